@@ -1,0 +1,274 @@
+// Arithmetic on dense tensors. src/backend/calls.rs documents the arguments.
+
+struct Map {
+  Walk<3> walk;
+  struct { const T* data; double constant; u64 step; } inputs[3];
+  u64 op;
+  T* out;
+};
+
+// With `N` above 1, the last axis is a multiple of `N` and is read with a step of 0 or 1.
+template <int N> INLINE void map(const Map& call) {
+  u64 index = thread_index() * N, offsets[3];
+  if (index >= call.walk.len) return;
+  call.walk.locate(index, offsets);
+  Pack<T, N> values[3];
+  UNROLLED for (int i = 0; i < 3; i++) {
+    const T* data = call.inputs[i].data;
+    if (data && call.inputs[i].step) {
+      values[i] = *(const Pack<T, N>*)(data + offsets[i]);
+    } else {
+      T value = data ? data[offsets[i]] : T(call.inputs[i].constant);
+      UNROLLED for (int j = 0; j < N; j++) values[i].x[j] = value;
+    }
+  }
+  UNROLLED for (int j = 0; j < N; j++)
+    values[0].x[j] = apply(Op(call.op), values[0].x[j], values[1].x[j], values[2].x[j]);
+  *(Pack<T, N>*)(call.out + index) = values[0];
+}
+
+KERNEL map_scalar(Map call) { map<1>(call); }
+KERNEL map_vector(Map call) { map<4>(call); }
+
+struct Dropout { Noise noise; u64 rows, width; const u32* row_ids; const T* input; T* out; };
+
+KERNEL dropout(Dropout call) {
+  u64 key = call.noise.key(), first = u64(blockIdx.x) * blockDim.x * 4 + threadIdx.x;
+  UNROLLED for (int i = 0; i < 4; i++) {
+    u64 index = first + i * blockDim.x, row = divide(index, call.width);
+    if (row >= call.rows) return;
+    u32 id = call.row_ids ? call.row_ids[row] : u32(row);
+    call.out[index] = call.input[index] * call.noise.factor(key, id, index - row * call.width);
+  }
+}
+
+enum Fold : u64 { SUM, MAX, MIN };
+
+struct Mask {
+  const u8* bytes;
+  u64 rows;
+  INLINE const u8* row(u64 index, u64 width) const { return bytes ? bytes + index % rows * width : bytes; }
+};
+
+struct Reduction {
+  u64 fold, outer, len, inner, piece, pieces, lanes;
+  const T* input;
+  Mask mask;
+  T* out;
+  u32* winners;
+};
+
+// `lanes` lanes share one output element.
+KERNEL reduce(Reduction call) {
+  u64 index = divide(thread_index(), call.lanes), part = divide(index, call.inner);
+  u64 row = divide(part, call.pieces), first = (part - row * call.pieces) * call.piece;
+  u32 lanes = call.lanes, lane = threadIdx.x & (lanes - 1);
+  u64 count = row < call.outer ? min(call.piece, call.len - first) : 0;
+  const T* input = call.input + (row * call.len + first) * call.inner + (index - part * call.inner);
+  T result = 0;
+  u32 winner = NONE;
+  if (call.fold == SUM) {
+#pragma unroll 8
+    for (u64 i = lane; i < count; i += lanes) result += input[i * call.inner];
+    result = group_sum(result, lanes);
+  } else {
+    const u8* mask = call.mask.row(row, call.len);
+    bool largest = call.fold == MAX;
+    for (u64 i = lane; i < count; i += lanes) {
+      T value = input[i * call.inner];
+      if ((!mask || mask[i]) && (winner == NONE || beats(value, result, largest))) result = value, winner = i;
+    }
+    for (int step = lanes / 2; step > 0; step /= 2) {
+      T value = __shfl_xor_sync(ALL_LANES, result, step);
+      u32 rival = __shfl_xor_sync(ALL_LANES, winner, step);
+      bool better = rival < winner ? !beats(result, value, largest) : beats(value, result, largest);
+      if (rival != NONE && (winner == NONE || better)) result = value, winner = rival;
+    }
+  }
+  if (lane || !count) return;
+  call.out[index] = result;
+  if (call.winners) call.winners[index] = winner;
+}
+
+enum RowOp : u64 { SOFTMAX, SOFTMAX_GRAD, CROSS_ENTROPY, DELTA };
+
+struct Rows {
+  u64 op, rows, width, lanes;
+  const T *input, *other;
+  Mask mask;
+  const u32* labels;
+  T *losses, *out;
+};
+
+// `lanes` lanes share one row.
+KERNEL rows(Rows call) {
+  u32 lanes = call.lanes, lane = threadIdx.x & (lanes - 1);
+  u64 row = divide(thread_index(), lanes), width = row < call.rows ? call.width : 0;
+  const T *input = call.input + row * width, *other = call.other + row * width;
+  T *out = call.out + row * width, sum = 0;
+  if (call.op == SOFTMAX_GRAD || call.op == DELTA) {
+#pragma unroll 4
+    for (u64 i = lane; i < width; i += lanes) sum += input[i] * other[i];
+    sum = group_sum(sum, lanes);
+    if (call.op == SOFTMAX_GRAD)
+      for (u64 i = lane; i < width; i += lanes) out[i] = input[i] * (other[i] - sum);
+    else if (width && !lane)
+      call.out[row * 4 + 2] = sum;
+    return;
+  }
+  const u8* mask = call.mask.row(row, width);
+  auto score = [&](u64 i) { return mask && !mask[i] ? -infinity() : input[i]; };
+  T shift = -infinity();
+  for (u64 i = lane; i < width; i += lanes) shift = fmax(shift, score(i));
+  shift = as_shift(group_max(shift, lanes));
+  for (u64 i = lane; i < width; i += lanes) sum += exp(score(i) - shift);
+  sum = group_sum(sum, lanes);
+  u64 label = call.op == CROSS_ENTROPY && width ? call.labels[row] : ~0ull;
+  for (u64 i = lane; i < width; i += lanes) {
+    out[i] = exp(score(i) - shift) * reciprocal_or_zero(sum) - T(i == label);
+    if (i == label) call.losses[row] = log(sum) - (input[i] - shift);
+  }
+}
+
+struct Scatter {
+  u64 fold, groups, width;
+  const u32 *ids, *offsets, *positions;
+  const T* input;
+  T* out;
+  u32* winners;
+};
+
+KERNEL scatter(Scatter call) {
+  u64 group = divide(thread_index(), call.width), column = thread_index() - group * call.width;
+  if (group >= call.groups) return;
+  u64 to = call.ids[group] * call.width + column;
+  u32 first = call.offsets[group], end = call.offsets[group + 1], winner = NONE;
+  T result = call.fold == SUM ? call.out[to] : T(0);
+#pragma unroll 4
+  for (u32 i = first; i < end; i++) {
+    u32 position = call.positions[i];
+    T value = call.input[position * call.width + column];
+    if (call.fold == SUM) result += value;
+    else if (i == first || beats(value, result, call.fold == MAX)) result = value, winner = position;
+  }
+  call.out[to] = result;
+  if (call.winners) call.winners[to] = winner;
+}
+
+struct Update {
+  u64 len;
+  double beta1, beta2, epsilon, coupled_decay, decoupled_decay;
+  const double* clock;
+  const T* grad;
+  T *param, *first, *second;
+};
+
+KERNEL update(Update call) {
+  __shared__ T adam_rate, correction;
+  double rate = call.clock[0], step = call.clock[1];
+  if (!threadIdx.x) {
+    adam_rate = rate / (1 - pow(call.beta1, step));
+    correction = 1 / sqrt(1 - pow(call.beta2, step));
+  }
+  __syncthreads();
+  u64 i = thread_index();
+  if (i >= call.len) return;
+  T param = call.param[i], grad = call.grad[i] + T(call.coupled_decay) * param;
+  param *= T(1 - rate * call.decoupled_decay);
+  T first = T(call.beta1) * call.first[i] + (call.second ? T(1 - call.beta1) * grad : grad);
+  call.first[i] = first;
+  if (!call.second) {
+    call.param[i] = param - T(rate) * first;
+    return;
+  }
+  T second = call.second[i] = T(call.beta2) * call.second[i] + T(1 - call.beta2) * grad * grad;
+  call.param[i] = param - adam_rate * first / (sqrt(second) * correction + T(call.epsilon));
+}
+
+struct TopK { u64 by_distance, k, width, num_queries, num_keys; const T *queries, *keys; T* scores; u32* ids; };
+
+// A thread for each query. A warp reads the same keys, and the sorted list lives in the output.
+KERNEL top_k(TopK call) {
+  constexpr int BLOCK = 16;
+  u64 row = thread_index(), k = call.k;
+  if (row >= call.num_queries) return;
+  T *best = call.scores + row * k, worst = 0;
+  u32* ids = call.ids + row * k;
+  auto better = [](T a, T b) { return a > b || (b != b && a == a); };
+  for (u64 first = 0; first < call.num_keys; first += BLOCK) {
+    int count = min(u64(BLOCK), call.num_keys - first);
+    T merit[BLOCK] = {};  // Larger is better, so distances are negated until the end.
+    for (u64 axis = 0; axis < call.width; axis++) {
+      T x = call.queries[row * call.width + axis];
+      const T* line = call.keys + axis * call.num_keys + first;
+      UNROLLED for (int i = 0; i < BLOCK; i++) {
+        T key = i < count ? line[i] : T(0);
+        merit[i] += call.by_distance ? (x - key) * (key - x) : x * key;
+      }
+    }
+    UNROLLED for (int i = 0; i < BLOCK; i++) {
+      u64 id = first + i, place = min(id, k - 1);
+      if (i >= count || (id >= k && !better(merit[i], worst))) continue;
+      for (; place && better(merit[i], best[place - 1]); place--)
+        best[place] = best[place - 1], ids[place] = ids[place - 1];
+      best[place] = merit[i], ids[place] = id;
+      worst = best[min(id, k - 1)];
+    }
+  }
+  if (call.by_distance)
+    for (u64 i = 0; i < k; i++) best[i] = fabs(best[i]);
+}
+
+struct Split { u32 row, first_slot, count; };
+enum Mode : u64 { ADD, WEIGH, LARGEST, SMALLEST };
+
+struct Merge {
+  u64 mode, num_splits, heads, width;
+  const Split* splits;
+  const T* partial;
+  const void* partial_extra;
+  T* out;
+  void* extra;
+};
+
+// Combines the partial results of split rows in order, a thread for each element.
+KERNEL merge(Merge call) {
+  u64 width = max(call.width, 1ull), cell = divide(thread_index(), width), column = thread_index() - cell * width;
+  u64 index = divide(cell, call.heads), head = cell - index * call.heads;
+  if (index >= call.num_splits) return;
+  Split split = call.splits[index];
+  u64 first = split.first_slot * call.heads + head, to = split.row * call.heads + head;
+  auto part = [&](u32 i) { return (first + i * call.heads) * width + column; };
+  T result = 0;
+  if (call.mode == ADD) {
+#pragma unroll 8
+    for (u32 i = 0; i < split.count; i++) result += call.partial[part(i)];
+  } else if (call.mode == WEIGH) {
+    const Pack<T, 4>* stats = (const Pack<T, 4>*)call.partial_extra + first;
+    T shift = -infinity(), sum = 0;
+#pragma unroll 8
+    for (u32 i = 0; i < split.count; i++) {
+      Pack<T, 4> own = stats[i * call.heads];
+      shift = own.x[1] != 0 ? fmax(shift, own.x[0]) : shift;
+    }
+    shift = as_shift(shift);
+#pragma unroll 8
+    for (u32 i = 0; i < split.count; i++) {
+      Pack<T, 4> own = stats[i * call.heads];
+      T mass = own.x[1] != 0 ? exponential(own.x[0] - shift) / own.x[1] : T(0);
+      sum += mass;
+      if (call.width) result += mass * call.partial[part(i)];
+    }
+    result *= reciprocal_or_zero(sum);
+    if (!column) ((Pack<T, 4>*)call.extra)[to] = {{shift, reciprocal_or_zero(sum), 0, 0}};
+  } else {
+    u32 winner = NONE;
+    for (u32 i = 0; i < split.count; i++) {
+      u32 rival = ((const u32*)call.partial_extra)[part(i)];
+      T value = call.partial[part(i)];
+      if (rival != NONE && (winner == NONE || beats(value, result, call.mode == LARGEST))) result = value, winner = rival;
+    }
+    ((u32*)call.extra)[to * width + column] = winner;
+  }
+  if (call.width) call.out[to * width + column] = result;
+}

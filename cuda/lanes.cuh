@@ -1,0 +1,104 @@
+// The values of a fused program, spread over a team of lanes.
+//
+// A team of `TEAM` lanes works on one head of one row. A vector of width class `W` is cut into
+// chunks of `PACK` elements, and lane `l` holds chunks `l`, `l + TEAM`, ... up to `chunks(W)` of
+// them. Every lane holds a copy of a scalar, whose class is 0.
+//
+// The host defines TEAM, PACK, chunks(W), exact(W) (the lanes cover the width exactly, so no bounds
+// are checked) and EACH_CHUNK (a pragma that unrolls, unless the vectors are too long).
+
+struct alignas(16) Item { u32 row, start, len, slot; };
+
+struct Sweep {
+  const Item* items;
+  const u32 *neighbors, *edges;
+  u64 num_items, items_per_round, heads, heads_per_pass, slab_width, edge_steps[2], widths[4];
+  Noise noise;
+  void *extra, *partial_extra;
+  const void* inputs[20];
+  T *outputs[16], *partials[16];
+  double constants[24];
+};
+
+template <int W, class E = T> struct Value {
+  static constexpr int LEN = W ? chunks(W) * PACK : 1;
+  E x[LEN];
+  INLINE E operator[](int i) const { return x[W ? i : 0]; }
+  INLINE void fill(E value) { EACH_CHUNK for (int i = 0; i < LEN; i++) x[i] = value; }
+};
+
+template <Op OP, int W, class A, class B, class C> INLINE Value<W> map(const A& a, const B& b, const C& c) {
+  Value<W> out;
+  EACH_CHUNK for (int i = 0; i < out.LEN; i++) out.x[i] = apply(OP, a[i], b[i], c[i]);
+  return out;
+}
+
+struct Lane {
+  const Sweep& call;
+  u32 head;
+  u32 column;  // of this lane's first element
+  u64 key;     // of the dropout mask
+
+  template <int W> INLINE u32 width() const { return !W ? 1 : exact(W) ? TEAM * PACK * chunks(W) : u32(call.widths[W]); }
+  template <int W> INLINE bool holds(int chunk) const { return exact(W) || column + chunk * TEAM * PACK < width<W>(); }
+
+  template <int W, bool PER_HEAD, class E> INLINE E* locate(E* base, u32 row) const {
+    u32 stride = PER_HEAD ? u32(call.heads) * width<W>() : width<W>();
+    return base + ((PER_HEAD ? head * width<W>() : 0) + (W ? column : 0)) + u64(row) * stride;
+  }
+
+  // Elements past the width are zero.
+  template <int W, bool PER_HEAD, class E> INLINE Value<W, E> read(int input, u32 row) const {
+    const E* from = locate<W, PER_HEAD>((const E*)call.inputs[input], row);
+    Value<W, E> out;
+    if constexpr (!W) {
+      out.x[0] = *from;
+    } else {
+      EACH_CHUNK for (int chunk = 0; chunk < chunks(W); chunk++) {
+        Pack<E, PACK> pack = {};
+        if (holds<W>(chunk)) pack = *(const Pack<E, PACK>*)(from + chunk * TEAM * PACK);
+        UNROLLED for (int i = 0; i < PACK; i++) out.x[chunk * PACK + i] = pack.x[i];
+      }
+    }
+    return out;
+  }
+
+  // 1 where an element equals `wanted` (or, with `EQUAL` false, where it does not), and 0 elsewhere.
+  template <int W, bool PER_HEAD, class E, bool EQUAL> INLINE Value<W> flags(int input, u32 row, E wanted) const {
+    Value<W, E> elements = read<W, PER_HEAD, E>(input, row);
+    Value<W> out;
+    EACH_CHUNK for (int i = 0; i < out.LEN; i++) out.x[i] = (elements[i] == wanted) == EQUAL;
+    return out;
+  }
+
+  INLINE Pack<T, 4> stats(int input, u32 row) const {
+    return *locate<0, true>((const Pack<T, 4>*)call.inputs[input], row);
+  }
+
+  template <int W, class E, class V> INLINE void write(E* base, u32 row, const V& value) const {
+    E* to = locate<W, true>(base, row);
+    if constexpr (!W) {
+      if (!column) *to = value[0];
+    } else {
+      EACH_CHUNK for (int chunk = 0; chunk < chunks(W); chunk++) {
+        Pack<E, PACK> pack;
+        UNROLLED for (int i = 0; i < PACK; i++) pack.x[i] = value[chunk * PACK + i];
+        if (holds<W>(chunk)) *(Pack<E, PACK>*)(to + chunk * TEAM * PACK) = pack;
+      }
+    }
+  }
+
+  // Writes an item's result to its row, or to its partial result if the row is split.
+  template <int W, class E> INLINE void finish(const Item& item, void* whole, void* partial, const Value<W, E>& value) const {
+    write<W>((E*)(item.slot == NONE ? whole : partial), item.slot == NONE ? item.row : item.slot, value);
+  }
+
+  template <int W> INLINE Value<0> sum(const Value<W>& value) const {
+    T total = holds<W>(0) ? value[0] : T(0);
+    EACH_CHUNK for (int i = 1; i < value.LEN; i++) total += holds<W>(i / PACK) ? value[i] : T(0);
+    return {{group_sum(total, TEAM)}};
+  }
+
+  INLINE Value<0> constant(int index) const { return {{T(call.constants[index])}}; }
+  INLINE Value<0> keep(u32 edge) const { return {{call.noise.factor(key, edge, head)}}; }
+};

@@ -1,0 +1,247 @@
+// Dot-product attention on dense tiles, on tensor cores at f32 accuracy.
+//
+// Each factor is split into two TF32 numbers, and the three products that matter are summed. One
+// warp computes one piece of a tile straight from global memory, with no barrier. The order of the
+// inner axis is free, and so is that of the output's columns, so both are permuted such that a
+// lane's share of a fragment is one vector load. Lane 4g + t is called (g, t).
+//
+// The host defines ALIGNED if widths and addresses allow 16-byte loads.
+
+// A piece of a tile: see `tile_jobs` in src/backend/cuda/tiles.rs.
+struct Piece { u32 row, rows, column, columns, pitch, unused; u64 first_cell; };
+
+struct Halves { u32 high, low; };
+
+INLINE Halves split(float x) {
+  u32 high = (__float_as_uint(x) + 0x1000) & ~0x1fffu;
+  return {high, __float_as_uint(x - __uint_as_float(high))};
+}
+
+INLINE void mma(float (&d)[4], u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
+#ifdef CUDA_SIM
+  u32 a[] = {a0, a1, a2, a3}, b[] = {b0, b1};
+  sim::mma_m16n8k8_tf32(d, a, b, d);
+#else
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+#endif
+}
+
+// d[j] += a b[j] for the first `count` of `N` fragments, the small products first.
+template <int N> INLINE void multiply(float (&d)[N][4], const Halves (&a)[4], const Halves (&b)[N][2], int count) {
+  UNROLLED for (int j = 0; j < N; j++)
+    if (j < count) mma(d[j], a[0].low, a[1].low, a[2].low, a[3].low, b[j][0].high, b[j][1].high);
+  UNROLLED for (int j = 0; j < N; j++)
+    if (j < count) mma(d[j], a[0].high, a[1].high, a[2].high, a[3].high, b[j][0].low, b[j][1].low);
+  UNROLLED for (int j = 0; j < N; j++)
+    if (j < count) mma(d[j], a[0].high, a[1].high, a[2].high, a[3].high, b[j][0].high, b[j][1].high);
+}
+
+// Four elements of a row from `column`, with zeros from `width` on.
+INLINE Pack<float, 4> load4(const float* row, u32 column, u32 width) {
+  Pack<float, 4> pack = {};
+#ifdef ALIGNED
+  if (column < width) pack = *(const Pack<float, 4>*)(row + column);
+#else
+  UNROLLED for (int i = 0; i < 4; i++)
+    if (column + i < width) pack.x[i] = row[column + i];
+#endif
+  return pack;
+}
+
+INLINE void store4(float* row, u32 column, u32 width, Pack<float, 4> pack) {
+#ifdef ALIGNED
+  if (column < width) *(Pack<float, 4>*)(row + column) = pack;
+#else
+  UNROLLED for (int i = 0; i < 4; i++)
+    if (column + i < width) row[column + i] = pack.x[i];
+#endif
+}
+
+struct Scores {
+  const Piece* pieces;
+  u64 num_pieces, heads, width, cells, count;
+  const float *columns, *rows[8];
+  float* out;  // [count, heads, cells]
+};
+
+// out = rows columns', for a piece of at most 16 M by 8 N cells.
+template <int M, int N> INLINE void score_piece(const Scores& call, const Piece& piece, const float* left, u32 head, float* out) {
+  u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, width = call.width;
+  const float *a[M][2], *b[N];
+  UNROLLED for (int i = 0; i < 2 * M; i++)
+    a[i / 2][i % 2] = left + ((piece.row + min(8 * i + g, piece.rows - 1)) * call.heads + head) * width;
+  UNROLLED for (int j = 0; j < N; j++)
+    b[j] = call.columns + ((piece.column + min(8 * j + g, piece.columns - 1)) * call.heads + head) * width;
+  float sums[M][N][4] = {};
+  Pack<float, 4> next_a[M][2], next_b[N];
+  auto fetch = [&](u32 k) {
+    UNROLLED for (int i = 0; i < 2 * M; i++) next_a[i / 2][i % 2] = load4(a[i / 2][i % 2], k + 4 * t, width);
+    UNROLLED for (int j = 0; j < N; j++) next_b[j] = load4(b[j], k + 4 * t, width);
+  };
+  fetch(0);
+#pragma unroll 1
+  for (u32 k = 0; k < width; k += 16) {
+    Pack<float, 4> x[M][2], y[N];
+    UNROLLED for (int i = 0; i < 2 * M; i++) x[i / 2][i % 2] = next_a[i / 2][i % 2];
+    UNROLLED for (int j = 0; j < N; j++) y[j] = next_b[j];
+    fetch(k + 16);
+    UNROLLED for (int half = 0; half < 4; half += 2) {
+      Halves right[N][2];
+      UNROLLED for (int j = 0; j < 2 * N; j++) right[j / 2][j % 2] = split(y[j / 2].x[half + j % 2]);
+      UNROLLED for (int i = 0; i < M; i++) {
+        Halves fragment[4];
+        UNROLLED for (int j = 0; j < 4; j++) fragment[j] = split(x[i][j % 2].x[half + j / 2]);
+        multiply(sums[i], fragment, right, N);
+      }
+    }
+  }
+  UNROLLED for (int i = 0; i < 2 * M; i++)
+    UNROLLED for (int j = 0; j < N; j++)
+      if (8 * i + g < piece.rows)
+        *(float2*)(out + (8 * i + g) * piece.pitch + 8 * j + 2 * t) =
+            make_float2(sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]);
+}
+
+template <int M> INLINE void score_rows(const Scores& call, const Piece& piece, const float* left, u32 head, float* out) {
+  switch ((piece.columns + 7) / 8) {
+    case 1: return score_piece<M, 1>(call, piece, left, head, out);
+    case 2: return score_piece<M, 2>(call, piece, left, head, out);
+    case 3: return score_piece<M, 3>(call, piece, left, head, out);
+    default: return score_piece<M, 4>(call, piece, left, head, out);
+  }
+}
+
+KERNEL __launch_bounds__(128) tile_scores(const Scores call) {
+  u64 warp = thread_index() / 32, job = divide(warp, call.count), index = divide(job, call.heads);
+  if (index >= call.num_pieces) return;
+  u32 which = warp - job * call.count, head = job - index * call.heads;
+  Piece piece = call.pieces[index];
+  const float* left = call.rows[0];
+  UNROLLED for (int i = 1; i < 8; i++) left = which == i ? call.rows[i] : left;
+  float* out = call.out + (which * call.heads + head) * call.cells + piece.first_cell;
+  if (piece.rows <= 16) score_rows<1>(call, piece, left, head, out);
+  else score_rows<2>(call, piece, left, head, out);
+}
+
+struct Softmax {
+  const Piece* strips;  // of at most 16 whole rows
+  u64 heads, cells, relations;
+  double scale;
+  const u8* masks;
+  const float* input;
+  float *weights, *out;
+};
+
+// Eight lanes share a row. Turns the scores in `input` into each relation's `weights`.
+KERNEL tile_softmax(const Softmax call) {
+  Piece strip = call.strips[blockIdx.x / call.heads];
+  u32 head = blockIdx.x % call.heads, row = threadIdx.x / 8, lane = threadIdx.x % 8;
+  u32 end = row < strip.rows ? strip.pitch : 0;
+  u64 first = strip.first_cell + row * strip.pitch;
+  const float* scores = call.input + head * call.cells + first;
+  for (u64 relation = blockIdx.y; relation < call.relations; relation += gridDim.y) {
+    const u8* mask = call.masks + (relation * call.cells + first) / 8;
+    auto score = [&](u32 i) { return mask[i / 8] >> lane & 1 ? scores[i] * float(call.scale) : -infinity(); };
+    float shift = -infinity(), sum = 0;
+    for (u32 i = lane; i < end; i += 8) shift = fmaxf(shift, score(i));
+    shift = as_shift(group_max(shift, 8));
+    for (u32 i = lane; i < end; i += 8) sum += exponential(score(i) - shift);
+    float reciprocal = reciprocal_or_zero(group_sum(sum, 8));
+    float* weights = call.weights + (relation * call.heads + head) * call.cells + first;
+    for (u32 i = lane; i < end; i += 8) weights[i] = exponential(score(i) - shift) * reciprocal;
+  }
+}
+
+// Turns the weights' gradients in `input` into the scores' gradient, summed over the relations.
+KERNEL tile_softmax_backward(const Softmax call) {
+  Piece strip = call.strips[blockIdx.x / call.heads];
+  u32 head = blockIdx.x % call.heads, row = threadIdx.x / 8, lane = threadIdx.x % 8;
+  u32 end = row < strip.rows ? strip.pitch : 0;
+  u64 first = head * call.cells + strip.first_cell + row * strip.pitch;
+  for (u64 relation = 0; relation < call.relations; relation++) {
+    u64 own = relation * call.heads * call.cells + first;
+    const float *weights = call.weights + own, *grads = call.input + own;
+    float delta = 0, *out = call.out + first;
+    for (u32 i = lane; i < end; i += 8) delta += weights[i] * grads[i];
+    delta = group_sum(delta, 8);
+    for (u32 i = lane; i < end; i += 8)
+      out[i] = (relation ? out[i] : 0.0f) + float(call.scale) * weights[i] * (grads[i] - delta);
+  }
+}
+
+struct Apply {
+  const Piece* pieces;
+  u64 num_pieces, heads, width, cells, count;
+  u64 add;  // whether the products are added to what `out` holds
+  struct { const float *cells, *features; float* out; } terms[8];
+};
+
+// out = cells features for at most 16 M output rows and 32 columns. Forward, each term has its own
+// output. TRANSPOSED, the piece's rows are the tile's columns, and the terms are summed.
+template <int M, bool TRANSPOSED>
+INLINE void apply_piece(const Apply& call, const Piece& piece, u32 head, u32 column, u32 first_term, u32 end_term) {
+  u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, width = call.width, stride = call.heads * width;
+  u32 steps = (piece.columns + 7) / 8;
+  float sums[M][4][4] = {};
+  float2 next_a[M][2];
+  Pack<float, 4> next_b[2];
+  const float *cells, *features;
+  u32 term = first_term, step = steps;
+  auto fetch = [&] {
+    if (step == steps) {
+      cells = call.terms[term].cells + head * call.cells + piece.first_cell;
+      features = call.terms[term].features + u64(piece.column) * stride + head * width;
+      step = 0, term++;
+    }
+    u32 k = 8 * step++ + 2 * t;
+    UNROLLED for (int j = 0; j < 2; j++)
+      next_b[j] = load4(features + u64(k + j) * stride, column + 4 * g, k + j < piece.columns ? width : 0);
+    UNROLLED for (int i = 0; i < 2 * M; i++) {
+      u32 row = 16 * (i / 2) + (TRANSPOSED ? 2 * g : g + 8 * (i % 2));
+      bool inside = row < piece.rows && (!TRANSPOSED || k + i % 2 < piece.columns);
+      u32 cell = TRANSPOSED ? (k + i % 2) * piece.pitch + row : row * piece.pitch + k;
+      next_a[i / 2][i % 2] = inside ? *(const float2*)(cells + cell) : make_float2(0, 0);
+    }
+  };
+  fetch();
+#pragma unroll 1
+  for (u32 left = steps * (end_term - first_term); left > 0; left--) {
+    Halves right[4][2], fragments[M][4];
+    UNROLLED for (int j = 0; j < 8; j++) right[j / 2][j % 2] = split(next_b[j % 2].x[j / 2]);
+    UNROLLED for (int i = 0; i < M; i++) {
+      float2 p = next_a[i][0], q = next_a[i][1];
+      fragments[i][0] = split(p.x), fragments[i][3] = split(q.y);
+      fragments[i][1] = split(TRANSPOSED ? p.y : q.x), fragments[i][2] = split(TRANSPOSED ? q.x : p.y);
+    }
+    if (left > 1) fetch();
+    UNROLLED for (int i = 0; i < M; i++) multiply(sums[i], fragments[i], right, 4);
+  }
+  UNROLLED for (int i = 0; i < 2 * M; i++) {
+    u32 row = 16 * (i / 2) + (TRANSPOSED ? 2 * g + i % 2 : g + 8 * (i % 2));
+    if (row >= piece.rows) continue;
+    float* out = call.terms[first_term].out + u64(piece.row + row) * stride + head * width;
+    UNROLLED for (int half = 0; half < 2; half++) {
+      u32 at = column + 8 * t + 4 * half;
+      Pack<float, 4> pack = load4(out, at, call.add ? width : 0);
+      UNROLLED for (int j = 0; j < 4; j++) pack.x[j] += sums[i / 2][j][i % 2 * 2 + half];
+      store4(out, at, width, pack);
+    }
+  }
+}
+
+template <bool TRANSPOSED> INLINE void apply_tiles(const Apply& call) {
+  u32 slabs = (call.width + 31) / 32, outputs = TRANSPOSED ? 1 : call.count;
+  u64 warp = thread_index() / 32, job = divide(warp, slabs * outputs), index = divide(job, call.heads);
+  if (index >= call.num_pieces) return;
+  u32 part = warp - job * slabs * outputs, head = job - index * call.heads;
+  u32 column = part / outputs * 32, first = part % outputs, end = TRANSPOSED ? call.count : first + 1;
+  Piece piece = call.pieces[index];
+  if (piece.rows <= 16) apply_piece<1, TRANSPOSED>(call, piece, head, column, first, end);
+  else if (piece.rows <= 32) apply_piece<2, TRANSPOSED>(call, piece, head, column, first, end);
+  else apply_piece<3, TRANSPOSED>(call, piece, head, column, first, end);
+}
+
+KERNEL __launch_bounds__(128) tile_apply(const __grid_constant__ Apply call) { apply_tiles<false>(call); }
+KERNEL __launch_bounds__(128) tile_apply_transposed(const __grid_constant__ Apply call) { apply_tiles<true>(call); }

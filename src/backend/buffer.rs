@@ -1,0 +1,142 @@
+//! Owned device memory.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::Device;
+use crate::Result;
+
+/// An address on some device. The default is null.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub(crate) struct Ptr(pub usize);
+
+impl Ptr {
+    pub const NULL: Self = Self(0);
+
+    pub fn offset(self, bytes: usize) -> Self {
+        Self(self.0 + bytes)
+    }
+
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+
+    pub(super) fn host<T>(self) -> *mut T {
+        std::ptr::with_exposed_provenance_mut(self.0)
+    }
+}
+
+enum Origin {
+    /// A block of this capacity from the device's allocator.
+    Allocator(usize),
+    /// Read-only memory that `_owner` keeps alive, of which `counted` bytes count as in use.
+    Borrowed { _owner: Arc<dyn Any + Send + Sync>, counted: usize },
+}
+
+pub(crate) struct Buffer {
+    ptr: Ptr,
+    bytes: usize,
+    origin: Origin,
+    device: Device,
+}
+
+impl Buffer {
+    /// Uninitialised memory for `shape` elements of `size` bytes. `op` and `shape` name the
+    /// request if it is refused.
+    pub fn new(device: &Device, op: &'static str, shape: &[usize], size: usize) -> Result<Self> {
+        let bytes = crate::shape::elements(shape).saturating_mul(size);
+        let block = device.allocator().allocate(device.backend(), bytes)?;
+        let (ptr, capacity) = block.ok_or_else(|| device.out_of_memory(op, shape, bytes))?;
+        Ok(Self { ptr, bytes, origin: Origin::Allocator(capacity), device: device.clone() })
+    }
+
+    /// `values` on `device`: shared if that is the CPU, and copied otherwise.
+    pub fn share<T>(device: &Device, op: &'static str, values: Arc<Vec<T>>) -> Result<Self>
+    where
+        T: bytemuck::NoUninit + Send + Sync,
+    {
+        let bytes: &[u8] = bytemuck::cast_slice(&values);
+        if !device.backend().is_host() {
+            let buffer = Self::new(device, op, &[values.len()], size_of::<T>())?;
+            if !bytes.is_empty() {
+                device.backend().upload(buffer.ptr(), bytes)?;
+            }
+            return Ok(buffer);
+        }
+        let (ptr, bytes) = (Ptr(bytes.as_ptr().expose_provenance()), bytes.len());
+        if !device.allocator().reserve(device.backend(), bytes) {
+            return Err(device.out_of_memory(op, &[values.len()], bytes));
+        }
+        let origin = Origin::Borrowed { _owner: values, counted: bytes };
+        Ok(Self { ptr, bytes, origin, device: device.clone() })
+    }
+
+    /// A file's bytes as a buffer of the shared CPU device. The system pages them in and out, so
+    /// they do not count against the budget.
+    pub fn map_file(file: &std::fs::File) -> std::io::Result<Self> {
+        // SAFETY: the map is read-only. That the file does not change meanwhile cannot be
+        // enforced, and is a documented condition of the public function.
+        let map = unsafe { memmap2::Mmap::map(file)? };
+        let (ptr, bytes) = (Ptr(map.as_ptr().expose_provenance()), map.len());
+        let origin = Origin::Borrowed { _owner: Arc::new(map), counted: 0 };
+        Ok(Self { ptr, bytes, origin, device: Device::cpu() })
+    }
+
+    /// The same host memory as a buffer of another CPU device.
+    pub fn alias(self: &Arc<Self>, device: &Device) -> Result<Self> {
+        let counted = match self.origin {
+            Origin::Allocator(_) => self.bytes,
+            Origin::Borrowed { counted, .. } => counted,
+        };
+        if !device.allocator().reserve(device.backend(), counted) {
+            return Err(device.out_of_memory("to", &[self.bytes], counted));
+        }
+        let origin = Origin::Borrowed { _owner: self.clone(), counted };
+        Ok(Self { ptr: self.ptr, bytes: self.bytes, origin, device: device.clone() })
+    }
+
+    /// The address, for a kernel. A step that is being recorded keeps this memory for its replays.
+    pub fn ptr(&self) -> Ptr {
+        self.device.allocator().touch(self.ptr);
+        self.ptr
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn is_writable(&self) -> bool {
+        matches!(self.origin, Origin::Allocator(_))
+    }
+
+    /// The content, if it is in host memory. It must have been written.
+    pub fn host_bytes(&self) -> Option<&[u8]> {
+        // SAFETY: the buffer owns or keeps alive `bytes` bytes at this non-null host address, and
+        // kernels write only to buffers that nothing else refers to.
+        let bytes = || unsafe { std::slice::from_raw_parts(self.ptr.host(), self.bytes) };
+        self.device.backend().is_host().then(bytes)
+    }
+
+    /// Zeroes a new host buffer and lends it out to be filled.
+    pub fn zeroed_host_bytes(&mut self) -> Result<Option<&mut [u8]>> {
+        if !self.device.backend().is_host() || !self.is_writable() {
+            return Ok(None);
+        }
+        self.device.backend().zero(self.ptr, self.bytes)?;
+        // SAFETY: the allocator gave these bytes to this buffer alone, and they are initialised.
+        Ok(Some(unsafe { std::slice::from_raw_parts_mut(self.ptr.host(), self.bytes) }))
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let allocator = self.device.allocator();
+        match self.origin {
+            Origin::Allocator(capacity) => {
+                allocator.free(self.device.backend(), self.ptr, capacity)
+            }
+            Origin::Borrowed { counted, .. } => allocator.unreserve(counted),
+        }
+    }
+}

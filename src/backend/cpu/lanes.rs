@@ -1,0 +1,253 @@
+//! The few vector operations that the compiler does not find by itself, at each SIMD level.
+
+use std::fmt;
+
+use super::real::Real;
+
+/// A set of vector instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Simd {
+    /// What every processor of the architecture has: SSE2, or NEON.
+    Baseline,
+    /// AVX2 and FMA.
+    Avx2,
+    /// AVX-512 F, BW, CD, DQ and VL.
+    Avx512,
+}
+
+impl Simd {
+    /// Whether this processor has these instructions.
+    pub fn is_supported(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        match self {
+            Self::Avx2 => return pulp::x86::V3::is_available(),
+            Self::Avx512 => return pulp::x86::V4::is_available(),
+            Self::Baseline => {}
+        }
+        self == Self::Baseline
+    }
+
+    pub(crate) fn best() -> Self {
+        [Self::Avx512, Self::Avx2]
+            .into_iter()
+            .find(|simd| simd.is_supported())
+            .unwrap_or(Self::Baseline)
+    }
+
+    pub(super) fn run(self, kernel: impl Kernel<f32>) {
+        #[cfg(target_arch = "x86_64")]
+        match (self, pulp::x86::V4::try_new(), pulp::x86::V3::try_new()) {
+            (Self::Avx512, Some(v4), _) => {
+                return v4.enter(
+                    #[inline(always)]
+                    || kernel.run(v4),
+                );
+            }
+            (Self::Avx2, _, Some(v3)) => {
+                return v3.enter(
+                    #[inline(always)]
+                    || kernel.run(v3),
+                );
+            }
+            _ => {}
+        }
+        kernel.run(Portable);
+    }
+}
+
+impl fmt::Display for Simd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Baseline => "baseline SIMD",
+            Self::Avx2 => "AVX2",
+            Self::Avx512 => "AVX-512",
+        })
+    }
+}
+
+/// Code that is compiled once for each SIMD level. `run`, and all that it calls on a hot path,
+/// must be `#[inline(always)]` to inherit the level.
+pub(super) trait Kernel<T: Real> {
+    fn run<L: Lanes<T>>(self, lanes: L);
+}
+
+pub(super) trait Lanes<T: Real>: Copy {
+    type Vector: Copy;
+    const LEN: usize;
+    /// Whether there are 32 vector registers rather than 16.
+    const MANY_REGISTERS: bool;
+
+    /// Runs `work` in a function of its own at this level, which keeps register allocation local.
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R;
+    fn splat(self, value: T) -> Self::Vector;
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+    fn sum(self, a: Self::Vector) -> T;
+
+    /// Reads `count <= LEN` elements; the other lanes are zero.
+    unsafe fn load_first(self, from: *const T, count: usize) -> Self::Vector;
+    /// Writes `count <= LEN` elements.
+    unsafe fn store_first(self, to: *mut T, count: usize, value: Self::Vector);
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const T) -> Self::Vector {
+        // SAFETY: the caller passes `LEN` readable elements.
+        unsafe { from.cast::<Self::Vector>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut T, value: Self::Vector) {
+        // SAFETY: the caller passes `LEN` writable elements.
+        unsafe { to.cast::<Self::Vector>().write_unaligned(value) }
+    }
+}
+
+/// Arrays of four, which the compiler maps to the baseline's registers.
+#[derive(Clone, Copy)]
+pub(super) struct Portable;
+
+impl<T: Real> Lanes<T> for Portable {
+    type Vector = [T; 4];
+    const LEN: usize = 4;
+    const MANY_REGISTERS: bool = false;
+
+    #[inline(never)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    #[inline(always)]
+    fn splat(self, value: T) -> [T; 4] {
+        [value; 4]
+    }
+
+    #[inline(always)]
+    fn add(self, a: [T; 4], b: [T; 4]) -> [T; 4] {
+        [a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]]
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: [T; 4], b: [T; 4], c: [T; 4]) -> [T; 4] {
+        self.add([a[0] * b[0], a[1] * b[1], a[2] * b[2], a[3] * b[3]], c)
+    }
+
+    #[inline(always)]
+    fn sum(self, a: [T; 4]) -> T {
+        (a[0] + a[2]) + (a[1] + a[3])
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(self, from: *const T, count: usize) -> [T; 4] {
+        // SAFETY: only the first `count` elements are read.
+        std::array::from_fn(|lane| if lane < count { unsafe { *from.add(lane) } } else { T::ZERO })
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut T, count: usize, value: [T; 4]) {
+        // SAFETY: only the first `count` elements are written.
+        (0..4).filter(|&lane| lane < count).for_each(|lane| unsafe { *to.add(lane) = value[lane] });
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use pulp::x86::{V3, V4};
+    use pulp::{MemMask, Simd};
+
+    use super::Lanes;
+
+    macro_rules! lanes {
+        ($level:ty, $len:literal, |$simd:ident, $count:ident| $mask:expr) => {
+            impl Lanes<f32> for $level {
+                type Vector = <$level as Simd>::f32s;
+                const LEN: usize = $len;
+                const MANY_REGISTERS: bool = $len == 16;
+
+                #[inline(never)]
+                fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+                    <$level>::vectorize(self, work)
+                }
+
+                #[inline(always)]
+                fn splat(self, value: f32) -> Self::Vector {
+                    self.splat_f32s(value)
+                }
+
+                #[inline(always)]
+                fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+                    self.add_f32s(a, b)
+                }
+
+                #[inline(always)]
+                fn mul_add(
+                    self,
+                    a: Self::Vector,
+                    b: Self::Vector,
+                    c: Self::Vector,
+                ) -> Self::Vector {
+                    self.mul_add_f32s(a, b, c)
+                }
+
+                #[inline(always)]
+                fn sum(self, a: Self::Vector) -> f32 {
+                    self.reduce_sum_f32s(a)
+                }
+
+                #[inline(always)]
+                unsafe fn load_first(self, from: *const f32, $count: usize) -> Self::Vector {
+                    let $simd = self;
+                    // SAFETY: the mask covers the elements that the caller vouches for.
+                    unsafe { $simd.mask_load_ptr_f32s(MemMask::new($mask), from) }
+                }
+
+                #[inline(always)]
+                unsafe fn store_first(self, to: *mut f32, $count: usize, value: Self::Vector) {
+                    let $simd = self;
+                    // SAFETY: the mask covers the elements that the caller vouches for.
+                    unsafe { $simd.mask_store_ptr_f32s(MemMask::new($mask), to, value) }
+                }
+            }
+        };
+    }
+
+    lanes!(V4, 16, |simd, count| pulp::b16(((1u32 << count) - 1) as u16));
+    lanes!(V3, 8, |simd, count| {
+        simd.cmp_gt_i32x8(simd.splat_i32x8(count as i32), pulp::i32x8(0, 1, 2, 3, 4, 5, 6, 7))
+    });
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(super) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Runs plain loops compiled for `$simd`. Expands to a closure that the level's function inlines.
+macro_rules! vectorized {
+    ($T:ty, $simd:expr, $body:block) => {
+        <$T>::vectorize(
+            $simd,
+            $crate::backend::cpu::lanes::Loops(
+                #[inline(always)]
+                || $body,
+            ),
+        )
+    };
+}
+pub(super) use vectorized;
+
+pub(super) struct Loops<F>(pub F);
+
+impl<T: Real, F: FnOnce()> Kernel<T> for Loops<F> {
+    #[inline(always)]
+    fn run<L: Lanes<T>>(self, _: L) {
+        self.0();
+    }
+}

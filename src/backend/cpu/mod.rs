@@ -1,0 +1,185 @@
+//! The CPU back end: rayon threads, and SIMD chosen at run time.
+//!
+//! Work is cut into tasks by its size alone, and each output element is written by one task, so
+//! results do not depend on the number of threads.
+
+mod elementwise;
+mod indexed;
+mod lanes;
+mod matmul;
+mod memory;
+mod merge;
+mod real;
+mod reduce;
+mod sweep;
+mod threads;
+mod tiles;
+mod top_k;
+
+pub use lanes::Simd;
+use threads::Threads;
+
+use super::sweep::{Launch, Merge, Work};
+use super::{Backend, Device, Ptr, TileAttention, TileGradients, calls};
+use crate::topology::{End, Schedule, Tile, Topology};
+use crate::{DType, Result};
+
+pub(super) struct Cpu {
+    threads: Threads,
+    simd: Simd,
+}
+
+impl Cpu {
+    pub fn new(threads: Option<usize>, simd: Simd) -> Self {
+        Self { threads: Threads::new(threads.unwrap_or_else(rayon::current_num_threads)), simd }
+    }
+}
+
+/// `len` elements of `T` from element `start` of `ptr`.
+///
+/// # Safety
+/// They are within the buffer, and nothing writes them while the slice is in use.
+#[inline(always)]
+unsafe fn slice<'a, T>(ptr: Ptr, start: usize, len: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts(ptr.host::<T>().add(start), len) }
+}
+
+/// # Safety
+/// As for [`slice`], and nothing else reads them either.
+#[inline(always)]
+unsafe fn slice_mut<'a, T>(ptr: Ptr, start: usize, len: usize) -> &'a mut [T] {
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts_mut(ptr.host::<T>().add(start), len) }
+}
+
+/// Calls a kernel with the call's floating-point type.
+macro_rules! real {
+    ($dtype:expr, $module:ident::$kernel:ident($($arg:expr),*)) => {
+        match $dtype {
+            DType::F64 => $module::$kernel::<f64>($($arg),*),
+            _ => $module::$kernel::<f32>($($arg),*),
+        }
+    };
+}
+
+/// Defines trait methods that only forward to a kernel.
+macro_rules! forward {
+    ($($module:ident::$name:ident($call:ty);)*) => {$(
+        fn $name(&self, call: &$call) -> Result<()> {
+            real!(call.dtype, $module::$name(self, call));
+            Ok(())
+        }
+    )*};
+}
+
+impl Backend for Cpu {
+    fn name(&self) -> String {
+        let threads = self.threads.count();
+        format!("cpu ({threads} thread{}, {})", if threads == 1 { "" } else { "s" }, self.simd)
+    }
+
+    fn is_host(&self) -> bool {
+        true
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Option<Ptr>> {
+        Ok(memory::allocate(bytes))
+    }
+
+    fn free(&self, ptr: Ptr, bytes: usize) {
+        memory::free(ptr, bytes);
+    }
+
+    fn available(&self) -> usize {
+        memory::available()
+    }
+
+    fn upload(&self, to: Ptr, bytes: &[u8]) -> Result<()> {
+        self.join(&[(Ptr(bytes.as_ptr().expose_provenance()), bytes.len())], to)
+    }
+
+    fn download(&self, from: Ptr, bytes: &mut [u8]) -> Result<()> {
+        self.join(&[(from, bytes.len())], Ptr(bytes.as_mut_ptr().expose_provenance()))
+    }
+
+    fn zero(&self, ptr: Ptr, bytes: usize) -> Result<()> {
+        // SAFETY: the back end's contract; the ranges are disjoint.
+        self.threads.ranges(bytes, 1 << 20, |r| unsafe {
+            ptr.host::<u8>().add(r.start).write_bytes(0, r.len())
+        });
+        Ok(())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn join(&self, parts: &[(Ptr, usize)], mut out: Ptr) -> Result<()> {
+        for &(from, bytes) in parts {
+            // SAFETY: the back end's contract; the ranges are disjoint.
+            self.threads.ranges(bytes, 1 << 20, |range| unsafe {
+                let (from, to) = (from.offset(range.start), out.offset(range.start));
+                from.host::<u8>().copy_to_nonoverlapping(to.host(), range.len());
+            });
+            out = out.offset(bytes);
+        }
+        Ok(())
+    }
+
+    forward! {
+        elementwise::map(calls::Map);
+        elementwise::dropout(calls::Dropout);
+        elementwise::update(calls::Update);
+        reduce::reduce(calls::Reduction);
+        reduce::rows(calls::Rows);
+        indexed::scatter(calls::Scatter);
+        top_k::top_k(calls::TopK);
+    }
+
+    fn convert(&self, call: &calls::Convert) -> Result<()> {
+        indexed::convert(self, call);
+        Ok(())
+    }
+
+    fn gather(&self, call: &calls::Gather) -> Result<()> {
+        indexed::gather(self, call);
+        Ok(())
+    }
+
+    fn matmul(&self, device: &Device, call: &calls::Matmul) -> Result<()> {
+        real!(call.dtype, matmul::matmul(self, device, call))
+    }
+
+    fn schedule(&self, topology: &Topology, end: End) -> Schedule {
+        Schedule::new(topology, end, (topology.num_edges() >> 14).max(2048))
+    }
+
+    fn total_rows(&self, work: &Work) -> usize {
+        work.tasks.len() - 1
+    }
+
+    fn sweep(&self, launch: &Launch) -> Result<()> {
+        real!(launch.call.dtype, sweep::sweep(self, launch));
+        Ok(())
+    }
+
+    fn merge(&self, call: &Merge) -> Result<()> {
+        real!(call.launch.call.dtype, merge::merge(self, call));
+        Ok(())
+    }
+
+    fn tile_jobs(&self, _: &[Tile]) -> Vec<Vec<super::tiles::Piece>> {
+        Vec::new()
+    }
+
+    fn tile_forward(&self, call: &TileAttention) -> Result<()> {
+        tiles::forward(self, call);
+        Ok(())
+    }
+
+    fn tile_backward(&self, call: &TileAttention, gradients: &TileGradients) -> Result<()> {
+        tiles::backward(self, call, gradients);
+        Ok(())
+    }
+}

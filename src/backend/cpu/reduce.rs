@@ -1,0 +1,135 @@
+//! Reductions along an axis, and kernels that work on whole rows.
+
+use super::elementwise::PIECE;
+use super::lanes::vectorized;
+use super::real::Real;
+use super::{Cpu, slice, slice_mut};
+use crate::backend::calls::{Fold, Mask, Reduction, RowOp, Rows};
+
+/// The sum of `term(0..len)`, in an order that vectorises.
+#[inline(always)]
+fn sum_of<T: Real>(a: &[T], b: &[T], term: impl Fn(T, T) -> T) -> T {
+    let ((blocks_a, tail_a), (blocks_b, tail_b)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+    let mut total = T::ZERO;
+    if !blocks_a.is_empty() {
+        let mut lanes = [T::ZERO; 16];
+        for (a, b) in blocks_a.iter().zip(blocks_b) {
+            (0..16).for_each(|i| lanes[i] += term(a[i], b[i]));
+        }
+        for half in [8, 4, 2, 1] {
+            (0..half).for_each(|i| lanes[i] = lanes[i] + lanes[i + half]);
+        }
+        total = lanes[0];
+    }
+    tail_a.iter().zip(tail_b).fold(total, |total, (&a, &b)| total + term(a, b))
+}
+
+/// The mask bytes of `row`, if there is a mask.
+#[inline(always)]
+fn mask_row<'a>(mask: Mask, row: usize, width: usize) -> Option<&'a [u8]> {
+    // SAFETY: a mask is `[mask.rows, width]`.
+    (!mask.bytes.is_null()).then(|| unsafe { slice(mask.bytes, row % mask.rows * width, width) })
+}
+
+pub(super) fn reduce<T: Real>(cpu: &Cpu, call: &Reduction) {
+    let Reduction { fold, outer, len, inner, piece, .. } = *call;
+    let pieces = len.div_ceil(piece);
+    cpu.threads.ranges(outer * pieces, PIECE / (piece * inner), |range| {
+        vectorized!(T, cpu.simd, {
+            for index in range {
+                let (row, first) = (index / pieces, index % pieces * piece);
+                let count = piece.min(len - first);
+                // SAFETY: the shapes are those of the call, and tasks write disjoint rows.
+                let (input, out) = unsafe {
+                    let input = slice::<T>(call.input, (row * len + first) * inner, count * inner);
+                    (input, slice_mut::<T>(call.out, index * inner, inner))
+                };
+                if fold == Fold::Sum && inner == 1 {
+                    out[0] = sum_of(input, input, |a, _| a);
+                    continue;
+                }
+                out.fill(T::ZERO);
+                if fold == Fold::Sum {
+                    for part in input.chunks_exact(inner) {
+                        (0..inner).for_each(|i| out[i] += part[i]);
+                    }
+                    continue;
+                }
+                // SAFETY: the winners have the output's shape.
+                let winners = unsafe { slice_mut::<u32>(call.winners, index * inner, inner) };
+                winners.fill(u32::MAX);
+                let mask = mask_row(call.mask, row, len);
+                for (position, part) in input.chunks_exact(inner).enumerate() {
+                    if mask.is_some_and(|mask| mask[position] == 0) {
+                        continue;
+                    }
+                    for i in 0..inner {
+                        if winners[i] == u32::MAX || part[i].beats(out[i], fold == Fold::Max) {
+                            (out[i], winners[i]) = (part[i], position as u32);
+                        }
+                    }
+                }
+            }
+        });
+    });
+}
+
+/// Turns scores into weights in place. Returns the shift and the sum of the shifted powers.
+#[inline(always)]
+pub(super) fn softmax<T: Real>(scores: &mut [T]) -> (T, T) {
+    let shift = scores.iter().fold(T::NEG_INFINITY, |largest, &x| largest.raised_to(x)).as_shift();
+    for score in scores.iter_mut() {
+        *score = (*score - shift).exp();
+    }
+    let sum = sum_of(scores, scores, |a, _| a);
+    let reciprocal = sum.reciprocal_or_zero();
+    scores.iter_mut().for_each(|weight| *weight *= reciprocal);
+    (shift, sum)
+}
+
+#[inline(always)]
+pub(super) fn dot<T: Real>(a: &[T], b: &[T]) -> T {
+    sum_of(a, b, |a, b| a * b)
+}
+
+pub(super) fn rows<T: Real>(cpu: &Cpu, call: &Rows) {
+    let width = call.width;
+    cpu.threads.ranges(call.rows, PIECE / width, |range| {
+        vectorized!(T, cpu.simd, {
+            for row in range {
+                // SAFETY: inputs are `[rows, width]`.
+                let read = |ptr| unsafe { slice::<T>(ptr, row * width, width) };
+                // SAFETY: an output has `len` elements a row, and tasks write disjoint rows.
+                let write = |ptr, len| unsafe { slice_mut::<T>(ptr, row * len, len) };
+                let input = read(call.input);
+                match call.op {
+                    RowOp::Softmax(mask) => {
+                        let out = write(call.out, width);
+                        out.copy_from_slice(input);
+                        for (score, &kept) in
+                            out.iter_mut().zip(mask_row(mask, row, width).unwrap_or(&[]))
+                        {
+                            *score = if kept == 0 { T::NEG_INFINITY } else { *score };
+                        }
+                        softmax(out);
+                    }
+                    RowOp::SoftmaxGrad { grad } => {
+                        let (grad, out) = (read(grad), write(call.out, width));
+                        let delta = dot(input, grad);
+                        (0..width).for_each(|i| out[i] = input[i] * (grad[i] - delta));
+                    }
+                    RowOp::CrossEntropy { labels, losses } => {
+                        // SAFETY: there is a label for each row.
+                        let label = unsafe { slice::<u32>(labels, row, 1) }[0] as usize;
+                        let out = write(call.out, width);
+                        out.copy_from_slice(input);
+                        let (shift, sum) = softmax(out);
+                        write(losses, 1)[0] = sum.ln() - (input[label] - shift);
+                        out[label] += -T::ONE;
+                    }
+                    RowOp::Delta { other } => write(call.out, 4)[2] = dot(input, read(other)),
+                }
+            }
+        });
+    });
+}

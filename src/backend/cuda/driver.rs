@@ -1,0 +1,265 @@
+//! The CUDA context and stream, and the lock that orders the threads that use them.
+
+use std::ffi::{CStr, c_void};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+
+use super::blas::Blas;
+use super::kernels::Kernels;
+use crate::backend::{Ptr, Recording};
+use crate::{Error, Result};
+
+pub(super) fn check(call: &'static str, result: CUresult) -> Result<()> {
+    match result {
+        CUresult::CUDA_SUCCESS => Ok(()),
+        failure => Err(Error::Cuda { call, problem: format!("{failure:?}") }),
+    }
+}
+
+/// Calls a driver function and names it on failure.
+macro_rules! cu {
+    ($function:ident($($arg:expr),*)) => {
+        $crate::backend::cuda::driver::check(stringify!($function), cudarc::driver::sys::$function($($arg),*))
+    };
+}
+pub(super) use cu;
+
+/// What only one thread may use at a time.
+pub(super) struct Queue {
+    pub stream: sys::CUstream,
+    pub kernels: Kernels,
+    pub blas: Option<Blas>,
+    capturer: Option<ThreadId>,
+}
+
+pub(super) struct Context {
+    device: sys::CUdevice,
+    context: sys::CUcontext,
+    queue: Mutex<Queue>,
+    capture_ended: Condvar,
+    pub name: String,
+    pub compute_capability: i32,
+    pub multiprocessors: usize,
+    pub l2_bytes: usize,
+}
+
+// SAFETY: driver handles may be used from any thread that has the context current. `bind` makes
+// it so, and the handles with state of their own are behind the lock.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+fn unavailable(missing: impl Into<String>) -> Error {
+    Error::CudaUnavailable { missing: missing.into() }
+}
+
+impl Context {
+    pub fn open(ordinal: usize) -> Result<Self> {
+        // SAFETY: the libraries are looked for first, because cudarc panics without them. All
+        // pointers are to locals of the types that the driver writes.
+        unsafe {
+            for (present, library) in [
+                (sys::is_culib_present as unsafe fn() -> bool, "the NVIDIA driver (libcuda)"),
+                (cudarc::nvrtc::sys::is_culib_present, "the run-time compiler (libnvrtc)"),
+                (cudarc::cublas::sys::is_culib_present, "cuBLAS (libcublas)"),
+            ] {
+                if !present() {
+                    return Err(unavailable(format!("{library} is not on the library path")));
+                }
+            }
+            let (mut count, mut device, mut context, mut stream, mut name) =
+                (0, 0, std::ptr::null_mut(), std::ptr::null_mut(), [0; 256]);
+            cu!(cuInit(0)).map_err(|error| {
+                unavailable(format!("the driver finds no usable GPU ({error})"))
+            })?;
+            cu!(cuDeviceGetCount(&mut count))?;
+            if ordinal >= count as usize {
+                return Err(unavailable(format!(
+                    "there is no GPU {ordinal}: the driver finds {count}"
+                )));
+            }
+            cu!(cuDeviceGet(&mut device, ordinal as i32))?;
+            cu!(cuDeviceGetName(name.as_mut_ptr(), 255, device))?;
+            let attribute = |which| {
+                let mut value = 0;
+                cu!(cuDeviceGetAttribute(&mut value, which, device)).map(|()| value)
+            };
+            let compute_capability = 10
+                * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+                + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+            let multiprocessors =
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
+            let l2_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
+            cu!(cuDevicePrimaryCtxRetain(&mut context, device))?;
+            cu!(cuCtxSetCurrent(context))?;
+            cu!(cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
+            let name = CStr::from_ptr(name.as_ptr()).to_string_lossy().into_owned();
+            let kernels = Kernels::new(&name, compute_capability);
+            Ok(Self {
+                device,
+                context,
+                queue: Mutex::new(Queue { stream, kernels, blas: None, capturer: None }),
+                capture_ended: Condvar::new(),
+                name: format!("cuda:{ordinal} ({name})"),
+                compute_capability,
+                multiprocessors,
+                l2_bytes,
+            })
+        }
+    }
+
+    pub fn bind(&self) -> Result<()> {
+        // SAFETY: the context is retained for as long as `self` lives.
+        unsafe { cu!(cuCtxSetCurrent(self.context)) }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The stream, once no other thread is recording it.
+    pub fn queue(&self) -> Result<MutexGuard<'_, Queue>> {
+        let busy =
+            |queue: &mut Queue| queue.capturer.is_some_and(|id| id != thread::current().id());
+        let queue = self.capture_ended.wait_while(self.lock(), busy);
+        self.bind()?;
+        Ok(queue.unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// The stream, for work that involves the host and so cannot be recorded.
+    pub fn host_queue(&self) -> Result<MutexGuard<'_, Queue>> {
+        let queue = self.queue()?;
+        if queue.capturer.is_some() {
+            let problem = "a replayed step cannot move data between host and device; make its \
+                           tensors, ids and graphs before the first run, and read results after";
+            return Err(Error::invalid("replay", problem));
+        }
+        Ok(queue)
+    }
+
+    pub fn allocate(&self, bytes: usize) -> Result<Option<Ptr>> {
+        self.bind()?;
+        let mut address = 0;
+        // SAFETY: the driver writes the address to a local.
+        match unsafe { sys::cuMemAlloc_v2(&mut address, bytes) } {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Ok(None),
+            result => check("cuMemAlloc", result).map(|()| Some(Ptr(address as usize))),
+        }
+    }
+
+    pub fn capture(&self, step: &mut dyn FnMut() -> Result<()>) -> Result<Recording> {
+        /// Ends the capture, also when the step fails or panics.
+        struct Capture<'a>(&'a Context, &'a mut Result<Graph>);
+        impl Drop for Capture<'_> {
+            fn drop(&mut self) {
+                let mut queue = self.0.lock();
+                *self.1 = self.0.bind().and_then(|()| Graph::end_capture(queue.stream));
+                queue.capturer = None;
+                self.0.capture_ended.notify_all();
+            }
+        }
+
+        let mut queue = self.host_queue()?;
+        // Relaxed, so that the step may allocate and compile.
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the stream is ours and is not being captured.
+        unsafe { cu!(cuStreamBeginCapture_v2(queue.stream, mode))? };
+        queue.capturer = Some(thread::current().id());
+        drop(queue);
+        let mut graph = Err(Error::invalid("replay", "the capture did not end"));
+        let capture = Capture(self, &mut graph);
+        step()?;
+        drop(capture);
+        Ok(Box::new(graph?))
+    }
+
+    pub fn replay(&self, recording: &Recording) -> Result<()> {
+        let graph: &Graph =
+            recording.downcast_ref().ok_or_else(|| Error::invalid("replay", "not a CUDA graph"))?;
+        let queue = self.host_queue()?;
+        // SAFETY: the graph is alive, and `Replay` keeps the memory that it uses.
+        unsafe { cu!(cuGraphLaunch(graph.0, queue.stream)) }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // Failures are ignored: the driver may be shutting down with the process.
+        let _ = self.bind();
+        let mut queue = self.lock();
+        // SAFETY: nothing else refers to these handles, and the stream is drained first.
+        unsafe {
+            sys::cuStreamSynchronize(queue.stream);
+            queue.blas = None;
+            queue.kernels.unload();
+            sys::cuStreamDestroy_v2(queue.stream);
+            sys::cuDevicePrimaryCtxRelease_v2(self.device);
+        }
+    }
+}
+
+impl Queue {
+    /// Launches a kernel whose one parameter is a struct with the content `words`.
+    pub fn launch(
+        &self,
+        function: sys::CUfunction,
+        grid: [usize; 2],
+        block: u32,
+        words: &[u64],
+    ) -> Result<()> {
+        if grid[0] > i32::MAX as usize || grid[1] > usize::from(u16::MAX) {
+            return Err(Error::invalid(
+                "launch",
+                format!("a grid of {grid:?} blocks is more than CUDA allows"),
+            ));
+        }
+        let mut parameter = words.as_ptr().cast_mut().cast::<c_void>();
+        let [x, y] = grid.map(|blocks| blocks as u32);
+        // SAFETY: `words` has the layout of the kernel's struct, and the driver copies it. The
+        // addresses in it satisfy the back end's contract.
+        unsafe {
+            cu!(cuLaunchKernel(
+                function,
+                x,
+                y,
+                1,
+                block,
+                1,
+                1,
+                0,
+                self.stream,
+                &mut parameter,
+                std::ptr::null_mut()
+            ))
+        }
+    }
+}
+
+struct Graph(sys::CUgraphExec);
+
+// SAFETY: the handle is launched only under the queue's lock, and destroyed by its sole owner.
+unsafe impl Send for Graph {}
+// SAFETY: as above.
+unsafe impl Sync for Graph {}
+
+impl Graph {
+    fn end_capture(stream: sys::CUstream) -> Result<Self> {
+        let (mut graph, mut executable) = (std::ptr::null_mut(), std::ptr::null_mut());
+        // SAFETY: the stream is being captured, and the executable does not need its graph.
+        unsafe {
+            cu!(cuStreamEndCapture(stream, &mut graph))?;
+            let made = cu!(cuGraphInstantiateWithFlags(&mut executable, graph, 0));
+            sys::cuGraphDestroy(graph);
+            made.map(|()| Self(executable))
+        }
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours. The driver lets launches in flight finish.
+        unsafe { sys::cuGraphExecDestroy(self.0) };
+    }
+}

@@ -1,0 +1,233 @@
+//! Launches the tile kernels of `cuda/tiles.cu`.
+
+use super::words::{Padded, words};
+use super::{Cuda, File, common_alignment};
+use crate::Result;
+use crate::backend::tiles::Piece;
+use crate::backend::{Buffer, Ptr, TileAttention, TileGradients};
+use crate::topology::Tile;
+
+/// Tensors in one launch.
+const TERMS: usize = 8;
+
+/// The lists that `tile_jobs` returns.
+#[derive(Clone, Copy, PartialEq)]
+enum List {
+    /// At most 32 by 32 cells.
+    Scores,
+    /// At most 16 whole rows.
+    Strips,
+    /// At most 48 whole rows.
+    Rows,
+    /// At most 48 whole columns, described as the rows of the transposed tile.
+    Columns,
+}
+
+/// `0..len` in about equal spans of whole `unit`s, none above `most`.
+fn spans(len: u32, unit: u32, most: u32) -> impl Iterator<Item = (u32, u32)> {
+    let (units, count) = (len.div_ceil(unit), len.div_ceil(most));
+    let bound = move |index: u32| ((index * units).div_ceil(count) * unit).min(len);
+    (0..count).map(move |index| (bound(index), bound(index + 1) - bound(index)))
+}
+
+pub(super) fn tile_jobs(tiles: &[Tile]) -> Vec<Vec<Piece>> {
+    let mut lists = vec![Vec::new(); 4];
+    // The largest first, so that the last warps to start are short ones.
+    let mut tiles = tiles.to_vec();
+    tiles.sort_by_key(|tile| std::cmp::Reverse(tile.rows * tile.columns));
+    for tile in tiles {
+        let pitch = tile.pitch() as u32;
+        let piece = |(row, rows), (column, columns)| Piece {
+            row: tile.row + row,
+            rows,
+            column: tile.column + column,
+            columns,
+            pitch,
+            unused: 0,
+            first_cell: tile.first_cell + u64::from(row * pitch + column),
+        };
+        for rows in spans(tile.rows, 16, 32) {
+            lists[List::Scores as usize]
+                .extend(spans(tile.columns, 8, 32).map(|columns| piece(rows, columns)));
+        }
+        for (list, most) in [(List::Strips, 16), (List::Rows, 48)] {
+            lists[list as usize]
+                .extend(spans(tile.rows, 16, most).map(|rows| piece(rows, (0, tile.columns))));
+        }
+        lists[List::Columns as usize].extend(spans(tile.columns, 16, 48).map(|columns| {
+            let own = piece((0, tile.rows), columns);
+            Piece { row: own.column, rows: own.columns, column: own.row, columns: own.rows, ..own }
+        }));
+    }
+    lists
+}
+
+struct Launcher<'a> {
+    cuda: &'a Cuda,
+    call: &'a TileAttention<'a>,
+    file: File,
+    /// The bytes of one relation's cells, for all heads.
+    layer: usize,
+}
+
+impl<'a> Launcher<'a> {
+    fn new(cuda: &'a Cuda, call: &'a TileAttention) -> Self {
+        let addresses =
+            [call.queries, call.keys, call.values].into_iter().chain(call.outputs.iter().copied());
+        let alignment = common_alignment(
+            addresses.map(|ptr| ptr.0).chain([4 * call.key_width, 4 * call.value_width]),
+        );
+        Self {
+            cuda,
+            call,
+            file: File::Tiles { aligned: alignment == 16 },
+            layer: 4 * call.heads * call.work.tiling.cells,
+        }
+    }
+
+    fn list(&self, list: List) -> (Ptr, usize) {
+        let (buffer, count) = &self.call.work.jobs[list as usize];
+        (buffer.ptr(), *count)
+    }
+
+    fn scratch(&self, layers: usize) -> Result<Buffer> {
+        Buffer::new(
+            self.call.device,
+            "attend",
+            &[layers, self.call.heads, self.call.work.tiling.cells],
+            4,
+        )
+    }
+
+    /// Layer `i` of `out` becomes `rows[i] columns'`.
+    fn scores(&self, rows: &[Ptr], columns: Ptr, width: usize, out: Ptr) -> Result<()> {
+        let ((pieces, count), heads) = (self.list(List::Scores), self.call.heads);
+        for (group, rows) in rows.chunks(TERMS).enumerate() {
+            let (cells, out) =
+                (self.call.work.tiling.cells, out.offset(group * TERMS * self.layer));
+            let words = words![
+                pieces,
+                count,
+                heads,
+                width,
+                cells,
+                rows.len(),
+                columns,
+                Padded(rows, TERMS),
+                out
+            ];
+            self.cuda.launch(self.file, c"tile_scores", 32 * count * heads * rows.len(), &words)?;
+        }
+        Ok(())
+    }
+
+    /// Forward if `out` is null.
+    fn softmax(&self, input: Ptr, out: Ptr) -> Result<()> {
+        let (call, (strips, count)) = (self.call, self.list(List::Strips));
+        let (relations, scale) = (call.outputs.len(), f64::from(call.scale));
+        let words = words![
+            strips,
+            call.heads,
+            call.work.tiling.cells,
+            relations,
+            scale,
+            call.work.masks.ptr(),
+            input,
+            call.weights,
+            out
+        ];
+        let (name, depth) = if out.is_null() {
+            (c"tile_softmax", relations.min(64))
+        } else {
+            (c"tile_softmax_backward", 1)
+        };
+        self.cuda.launch_grid(self.file, name, [count * call.heads, depth], 128, &words)
+    }
+
+    /// Each term is cells, features and output. Over `List::Columns` all share one output.
+    fn apply(
+        &self,
+        list: List,
+        width: usize,
+        terms: impl Iterator<Item = (Ptr, Ptr, Ptr)>,
+    ) -> Result<()> {
+        let ((pieces, count), heads) = (self.list(list), self.call.heads);
+        let (mut terms, mut add) = (terms.peekable(), false);
+        while terms.peek().is_some() {
+            let group: smallvec::SmallVec<[_; TERMS]> = terms.by_ref().take(TERMS).collect();
+            let words = words![
+                pieces,
+                count,
+                heads,
+                width,
+                self.call.work.tiling.cells,
+                group.len(),
+                add,
+                Padded(&group, TERMS)
+            ];
+            let (name, outputs) = if list == List::Columns {
+                (c"tile_apply_transposed", 1)
+            } else {
+                (c"tile_apply", group.len())
+            };
+            self.cuda.launch(
+                self.file,
+                name,
+                32 * count * heads * outputs * width.div_ceil(32),
+                &words,
+            )?;
+            add = list == List::Columns;
+        }
+        Ok(())
+    }
+
+    /// Each relation's weights, with its output or upstream gradient.
+    fn relations(&self) -> impl Iterator<Item = (Ptr, Ptr)> {
+        self.call
+            .outputs
+            .iter()
+            .enumerate()
+            .map(|(index, &ptr)| (self.call.weights.offset(index * self.layer), ptr))
+    }
+}
+
+pub(super) fn forward(cuda: &Cuda, call: &TileAttention) -> Result<()> {
+    let launcher = Launcher::new(cuda, call);
+    let scores = launcher.scratch(1)?;
+    launcher.scores(&[call.queries], call.keys, call.key_width, scores.ptr())?;
+    launcher.softmax(scores.ptr(), Ptr::NULL)?;
+    launcher.apply(
+        List::Rows,
+        call.value_width,
+        launcher.relations().map(|(weights, out)| (weights, call.values, out)),
+    )
+}
+
+pub(super) fn backward(cuda: &Cuda, call: &TileAttention, gradients: &TileGradients) -> Result<()> {
+    let launcher = Launcher::new(cuda, call);
+    let (d_weights, d_scores) = (launcher.scratch(call.outputs.len())?, launcher.scratch(1)?);
+    launcher.scores(call.outputs, call.values, call.value_width, d_weights.ptr())?;
+    launcher.softmax(d_weights.ptr(), d_scores.ptr())?;
+    let into_keys = (d_scores.ptr(), call.queries, gradients.keys);
+    let shared = gradients.keys == gradients.values;
+    if !gradients.values.is_null() {
+        let terms =
+            launcher.relations().map(|(weights, upstream)| (weights, upstream, gradients.values));
+        launcher.apply(
+            List::Columns,
+            call.value_width,
+            terms.chain(shared.then_some(into_keys)),
+        )?;
+    }
+    if !gradients.keys.is_null() && !shared {
+        launcher.apply(List::Columns, call.key_width, std::iter::once(into_keys))?;
+    }
+    if !gradients.queries.is_null() {
+        launcher.apply(
+            List::Rows,
+            call.key_width,
+            std::iter::once((d_scores.ptr(), call.keys, gradients.queries)),
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,188 @@
+//! The public handle on a back end and its memory.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use super::allocator::Allocator;
+use super::cpu::Cpu;
+use super::cuda::Cuda;
+use super::{Backend, MemoryLimit, MemoryStats, Simd};
+use crate::{Error, Result};
+
+struct Inner {
+    id: u64,
+    backend: Box<dyn Backend>,
+    allocator: Allocator,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.allocator.release(&*self.backend);
+    }
+}
+
+/// Where tensors live and kernels run. Clones refer to the same device and share its budget.
+///
+/// ```
+/// let device = fusegraph::Device::auto()?;
+/// device.set_memory_limit(Some("2GiB".parse()?));
+/// assert!(device.memory_stats().budget <= 2 << 30);
+/// # Ok::<(), fusegraph::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Device(Arc<Inner>);
+
+impl Device {
+    fn new(backend: impl Backend + 'static) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Self(Arc::new(Inner { id, backend: Box::new(backend), allocator: Allocator::default() }))
+    }
+
+    /// The process's shared CPU device, onto which files load. It has as many threads as rayon's
+    /// global pool.
+    pub fn cpu() -> Self {
+        static SHARED: OnceLock<Device> = OnceLock::new();
+        SHARED.get_or_init(|| Self::new(Cpu::new(None, Simd::best()))).clone()
+    }
+
+    /// Sets up a CPU device with threads and a budget of its own.
+    pub fn cpu_builder() -> CpuBuilder {
+        CpuBuilder { threads: None, simd: Simd::best() }
+    }
+
+    /// Opens GPU number `ordinal`. Each call gives a separate device, with its own stream and pool.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        Cuda::open(ordinal).map(Self::new)
+    }
+
+    /// The first GPU, or the CPU if CUDA is not installed or finds none.
+    pub fn auto() -> Result<Self> {
+        match Self::cuda(0) {
+            Err(Error::CudaUnavailable { .. }) => Ok(Self::cpu()),
+            opened => opened,
+        }
+    }
+
+    /// Whether this is a GPU.
+    pub fn is_cuda(&self) -> bool {
+        !self.backend().is_host()
+    }
+
+    /// Waits until all submitted work is done. Reading a tensor does so by itself.
+    pub fn synchronize(&self) -> Result<()> {
+        self.backend().synchronize()
+    }
+
+    /// Live, pooled and peak bytes, and the budget.
+    pub fn memory_stats(&self) -> MemoryStats {
+        self.allocator().stats(self.backend())
+    }
+
+    /// Starts [`MemoryStats::peak`] afresh from the live bytes.
+    pub fn reset_peak(&self) {
+        self.allocator().reset_peak();
+    }
+
+    /// Gives pooled memory back to the system.
+    pub fn release_cached(&self) {
+        self.allocator().release(self.backend());
+    }
+
+    /// Caps the budget, which is otherwise what the system has free.
+    pub fn set_memory_limit(&self, limit: Option<MemoryLimit>) {
+        self.allocator().set_limit(self.backend(), limit);
+    }
+
+    /// With pooling off, every buffer has its exact size and is freed at once, so that a
+    /// sanitizer sees overruns.
+    pub fn set_pooling(&self, enabled: bool) {
+        self.allocator().set_pooling(self.backend(), enabled);
+    }
+
+    /// How many kernels this device has compiled, not counting those found in the disk cache.
+    pub fn kernels_compiled(&self) -> usize {
+        self.backend().kernels_compiled()
+    }
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        &*self.0.backend
+    }
+
+    pub(super) fn allocator(&self) -> &Allocator {
+        &self.0.allocator
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    pub(crate) fn out_of_memory(&self, op: &'static str, shape: &[usize], bytes: usize) -> Error {
+        let (budget, live) = self.allocator().describe();
+        let (needed, in_use, device) = (bytes as u64, live as u64, self.to_string());
+        Error::OutOfMemory { op, shape: shape.into(), needed, in_use, budget, device }
+    }
+
+    pub(crate) fn require_same(&self, op: &'static str, other: &Self) -> Result<()> {
+        if self == other {
+            return Ok(());
+        }
+        let (left, mut right) = (self.to_string(), other.to_string());
+        if left == right {
+            right.insert_str(0, "a separately opened ");
+        }
+        Err(Error::DeviceMismatch { op, left, right })
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.backend().name())
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({self})")
+    }
+}
+
+/// Settings for a CPU device, from [`Device::cpu_builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CpuBuilder {
+    threads: Option<usize>,
+    simd: Simd,
+}
+
+impl CpuBuilder {
+    /// The number of threads. Results do not depend on it.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// The instructions that this crate's kernels use. Dense products always use the best.
+    pub fn simd(self, simd: Simd) -> Self {
+        Self { simd, ..self }
+    }
+
+    /// Starts the threads.
+    pub fn build(self) -> Result<Device> {
+        if self.threads == Some(0) {
+            return Err(Error::invalid("device", "the number of threads must be at least 1"));
+        }
+        if !self.simd.is_supported() {
+            return Err(Error::invalid("device", format!("this processor has no {}", self.simd)));
+        }
+        Ok(Device::new(Cpu::new(self.threads, self.simd)))
+    }
+}

@@ -1,0 +1,1 @@
+//! Opens what a command is given as FILE.

@@ -1,0 +1,37 @@
+//! The `fusegraph` command.
+
+mod convert;
+mod info;
+mod input;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Fused message passing for graph neural networks, on CPU and CUDA.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    Info(info::Args),
+    Convert(convert::Args),
+}
+
+/// Any failure of a command. Its text names the file or the argument.
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Info(args) => info::run(args),
+        Command::Convert(args) => convert::run(args),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    // A reader that has seen enough, such as `head`, is no failure.
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error}");
+    ExitCode::FAILURE
+}

@@ -1,0 +1,101 @@
+//! Element types.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use crate::{Error, Result};
+
+/// The type of a tensor's elements. Arithmetic takes `F32` and `F64`; the others are stored whole
+/// and converted with [`Tensor::cast`](crate::Tensor::cast).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "named after the Rust types")]
+pub enum DType {
+    Bool,
+    U8,
+    U16,
+    U32,
+    U64,
+    I8,
+    I16,
+    I32,
+    I64,
+    F16,
+    BF16,
+    F32,
+    F64,
+}
+
+impl DType {
+    /// Bytes an element.
+    pub fn size(self) -> usize {
+        match self {
+            Self::Bool | Self::U8 | Self::I8 => 1,
+            Self::U16 | Self::I16 | Self::F16 | Self::BF16 => 2,
+            Self::U32 | Self::I32 | Self::F32 => 4,
+            Self::U64 | Self::I64 | Self::F64 => 8,
+        }
+    }
+
+    /// Whether this is one of the four floating-point types.
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    pub(crate) fn computes(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    pub(crate) fn require_arithmetic(self, op: &'static str) -> Result<()> {
+        if self.computes() {
+            return Ok(());
+        }
+        Err(Error::dtype(op, format!("needs f32 or f64 values, not {self}; convert with `cast`")))
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+mod sealed {
+    pub trait Bytes: bytemuck::NoUninit {
+        fn from_bytes(bytes: &[u8]) -> std::borrow::Cow<'_, [Self]>;
+    }
+}
+
+/// A Rust type that a tensor can hold.
+pub trait Element: sealed::Bytes + Default + Send + Sync {
+    /// The matching run-time type.
+    const DTYPE: DType;
+}
+
+macro_rules! elements {
+    ($($rust:ty => $dtype:ident),*) => {$(
+        impl Element for $rust {
+            const DTYPE: DType = DType::$dtype;
+        }
+
+        impl sealed::Bytes for $rust {
+            fn from_bytes(bytes: &[u8]) -> Cow<'_, [Self]> {
+                let realigned = |_| Cow::Owned(bytemuck::pod_collect_to_vec(bytes));
+                bytemuck::try_cast_slice(bytes).map_or_else(realigned, Cow::Borrowed)
+            }
+        }
+    )*};
+}
+
+elements!(u8 => U8, u16 => U16, u32 => U32, u64 => U64, i8 => I8, i16 => I16, i32 => I32,
+    i64 => I64, f32 => F32, f64 => F64);
+
+impl Element for bool {
+    const DTYPE: DType = DType::Bool;
+}
+
+impl sealed::Bytes for bool {
+    fn from_bytes(bytes: &[u8]) -> Cow<'_, [Self]> {
+        bytes.iter().map(|&byte| byte != 0).collect()
+    }
+}

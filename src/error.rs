@@ -1,0 +1,130 @@
+//! The crate's one error type.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+/// The result of every fallible call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. The device and all arguments stay usable after any of these but `Cuda`.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages document the fields")]
+pub enum Error {
+    /// Shapes or row counts that do not fit together.
+    #[error("{op}: {problem}")]
+    #[non_exhaustive]
+    Shape { op: &'static str, problem: String },
+
+    /// An element type that the operation does not take.
+    #[error("{op}: {problem}")]
+    #[non_exhaustive]
+    DType { op: &'static str, problem: String },
+
+    /// Tensors on two devices in one operation.
+    #[error("{op}: one tensor is on {left} and another on {right}; move one with `Tensor::to`")]
+    #[non_exhaustive]
+    DeviceMismatch { op: &'static str, left: String, right: String },
+
+    /// A value out of range, such as an endpoint, a label or a probability.
+    #[error("{op}: {problem}")]
+    #[non_exhaustive]
+    Invalid { op: &'static str, problem: String },
+
+    /// A node type, relation, feature or parameter that does not exist.
+    #[error("no {kind} named `{name}`; {}", list(.known))]
+    #[non_exhaustive]
+    NotFound { kind: &'static str, name: String, known: Vec<String> },
+
+    /// A request past the device's memory budget.
+    #[error(
+        "{op}: a tensor of shape {shape:?} needs {} ({needed} bytes), but the budget of {device} \
+         is {budget} and {} are in use; keep messages fused (`attend`, `update_all`), stream all \
+         pairs with `Relation::complete` or `top_k`, train on sampled batches, or raise the \
+         memory limit",
+        format_bytes(*.needed), format_bytes(*.in_use)
+    )]
+    #[non_exhaustive]
+    OutOfMemory {
+        op: &'static str,
+        shape: Vec<usize>,
+        needed: u64,
+        in_use: u64,
+        budget: String,
+        device: String,
+    },
+
+    /// CUDA was asked for, and a library or the GPU is missing.
+    #[error("CUDA is not available: {missing}")]
+    #[non_exhaustive]
+    CudaUnavailable { missing: String },
+
+    /// The driver, the kernel compiler or cuBLAS reported a failure.
+    #[error("CUDA: {call} failed: {problem}")]
+    #[non_exhaustive]
+    Cuda { call: &'static str, problem: String },
+
+    /// The operating system refused to read or write a file.
+    #[error("{}: {cause}", .path.display())]
+    #[non_exhaustive]
+    Io { path: PathBuf, cause: std::io::Error },
+
+    /// A file whose content is not what its format requires.
+    #[error("{}: {problem}", .path.display())]
+    #[non_exhaustive]
+    Format { path: PathBuf, problem: String },
+}
+
+impl Error {
+    pub(crate) fn shape(op: &'static str, problem: impl Display) -> Self {
+        Self::Shape { op, problem: problem.to_string() }
+    }
+
+    pub(crate) fn dtype(op: &'static str, problem: impl Display) -> Self {
+        Self::DType { op, problem: problem.to_string() }
+    }
+
+    /// An [`Error::Invalid`], for layers and loaders written outside this crate.
+    pub fn invalid(op: &'static str, problem: impl Display) -> Self {
+        Self::Invalid { op, problem: problem.to_string() }
+    }
+
+    pub(crate) fn not_found(
+        kind: &'static str,
+        name: &str,
+        known: impl IntoIterator<Item = impl Display>,
+    ) -> Self {
+        let known = known.into_iter().map(|name| name.to_string()).collect();
+        Self::NotFound { kind, name: name.into(), known }
+    }
+
+    /// An [`Error::Io`] that names `path`.
+    pub fn io(path: &Path, cause: std::io::Error) -> Self {
+        Self::Io { path: path.into(), cause }
+    }
+
+    /// An [`Error::Format`] that names `path`.
+    pub fn format(path: &Path, problem: impl Display) -> Self {
+        Self::Format { path: path.into(), problem: problem.to_string() }
+    }
+}
+
+fn list(names: &[String]) -> String {
+    const SHOWN: usize = 20;
+    match names.len() {
+        0 => "there are none".into(),
+        1..=SHOWN => format!("there are: {}", names.join(", ")),
+        count => format!("there are: {} and {} more", names[..SHOWN].join(", "), count - SHOWN),
+    }
+}
+
+/// A byte count in binary units, such as `95.5 GiB`.
+pub(crate) fn format_bytes(bytes: u64) -> String {
+    let units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+    match bytes.max(1).ilog2() / 10 {
+        0 => format!("{bytes} B"),
+        power => {
+            format!("{:.1} {}", bytes as f64 / 1024f64.powi(power as i32), units[power as usize])
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! One layer's worth of a graph, with its own source and destination nodes.
+
+use super::subgraph::Renumbering;
+use super::{HeteroGraph, Relation, RelationKey, relation, type_position};
+use crate::{Ids, Result};
+
+/// Edges into some destination nodes, from the nodes that they need.
+///
+/// The destinations of each type are also its first sources, so a layer can take one tensor for
+/// the sources and find the destinations' rows at its top.
+#[derive(Clone, Debug)]
+pub struct Block {
+    type_names: Vec<String>,
+    src_nodes: Vec<Ids>,
+    dst_nodes: Vec<Ids>,
+    relations: Vec<Relation>,
+    edge_ids: Vec<Ids>,
+}
+
+/// The edges of one relation that go into a block: graph sources, block destinations, and ids.
+pub(crate) type BlockEdges = (Vec<u32>, Vec<u32>, Vec<u32>);
+
+impl Block {
+    /// `numberings` hold the destinations, and go on to number the sources.
+    pub(crate) fn new(
+        graph: &HeteroGraph,
+        numberings: &mut [Renumbering],
+        mut edges: Vec<BlockEdges>,
+    ) -> Result<Self> {
+        let nodes = |numberings: &[Renumbering]| -> Vec<Ids> {
+            numberings.iter().map(|n| Ids::trusted(n.old.clone())).collect()
+        };
+        let dst_nodes = nodes(numberings);
+        for (relation, (src, ..)) in graph.relations.iter().zip(&mut edges) {
+            let numbering = &mut numberings[graph.type_index(relation.src_type())?];
+            src.iter_mut().for_each(|node| *node = numbering.add(*node));
+        }
+        let src_nodes = nodes(numberings);
+        let relations = graph.relations.iter().zip(edges).map(|(relation, (src, dst, ids))| {
+            let [from, to] = graph.end_types(relation)?;
+            Ok((
+                relation.with_edges(src_nodes[from].len(), dst_nodes[to].len(), src, dst)?,
+                Ids::trusted(ids),
+            ))
+        });
+        let (relations, edge_ids) = relations.collect::<Result<_>>()?;
+        Ok(Self { type_names: graph.type_names.clone(), src_nodes, dst_nodes, relations, edge_ids })
+    }
+
+    /// The relations, in the graph's order and in the block's node numbers.
+    pub fn relations(&self) -> &[Relation] {
+        &self.relations
+    }
+
+    /// The relation of a block that has exactly one.
+    pub fn sole_relation(&self) -> Result<&Relation> {
+        relation::sole(&self.relations)
+    }
+
+    /// The graph's id of each source of this type: the rows of the features to gather.
+    pub fn src_nodes(&self, node_type: &str) -> Result<&Ids> {
+        Ok(&self.src_nodes[type_position(&self.type_names, node_type)?])
+    }
+
+    /// The graph's id of each destination of this type.
+    pub fn dst_nodes(&self, node_type: &str) -> Result<&Ids> {
+        Ok(&self.dst_nodes[type_position(&self.type_names, node_type)?])
+    }
+
+    /// The graph's id of each edge of a relation.
+    pub fn edge_ids(&self, key: impl RelationKey) -> Result<&Ids> {
+        Ok(&self.edge_ids[key.position(&self.relations)?])
+    }
+}
+
+impl HeteroGraph {
+    /// The block of all edges into the given destinations, in edge order. With `None`, those are
+    /// the nodes that have an in-edge, ascending.
+    pub fn to_block(&self, destinations: Option<&[(&str, &Ids)]>) -> Result<Block> {
+        let mut numberings = self.numberings("to_block", destinations.unwrap_or_default())?;
+        for (name, numbering) in
+            self.type_names.iter().zip(&mut numberings).filter(|_| destinations.is_none())
+        {
+            let into = self.relations.iter().filter(|relation| relation.dst_type() == name);
+            let mut reached: Vec<u32> =
+                into.flat_map(|relation| relation.edges().map(|edge| edge.1 as u32)).collect();
+            reached.sort_unstable();
+            reached.into_iter().for_each(|node| _ = numbering.add(node));
+        }
+        let edges = self.relations.iter().map(|relation| {
+            let (to, (src, dst)) =
+                (&numberings[self.end_types(relation)?[1]], relation.ends("to_block")?);
+            Ok((0..src.len())
+                .filter_map(|edge| Some((src[edge], to.get(dst[edge])?, edge as u32)))
+                .collect())
+        });
+        let edges = edges.collect::<Result<_>>()?;
+        Block::new(self, &mut numberings, edges)
+    }
+}

@@ -1,0 +1,158 @@
+//! Subgraphs, in DGL's order. The feature `_ID` holds the former number of what was selected.
+
+use super::{HeteroGraph, Relation, RelationKey};
+use crate::{End, Error, Ids, Result};
+
+/// New numbers for nodes, in order of first appearance.
+pub(crate) struct Renumbering {
+    /// One more than each node's new number, or 0. Untouched pages of it cost nothing.
+    new: Vec<u32>,
+    pub old: Vec<u32>,
+}
+
+impl Renumbering {
+    /// Starts with the distinct nodes `first`, out of `count`.
+    pub fn new(op: &'static str, count: usize, first: Option<&Ids>) -> Result<Self> {
+        let mut numbering = Self { new: vec![0; count], old: Vec::new() };
+        if let Some(first) = first {
+            first.require_below(op, "node", count)?;
+            if let Some((_, node)) =
+                (0..).zip(first.values()).find(|&(rank, &node)| numbering.add(node) != rank)
+            {
+                return Err(Error::invalid(op, format!("node {node} is given twice")));
+            }
+        }
+        Ok(numbering)
+    }
+
+    pub fn get(&self, node: u32) -> Option<u32> {
+        self.new[node as usize].checked_sub(1)
+    }
+
+    pub fn add(&mut self, node: u32) -> u32 {
+        self.get(node).unwrap_or_else(|| {
+            self.old.push(node);
+            self.new[node as usize] = self.old.len() as u32;
+            self.old.len() as u32 - 1
+        })
+    }
+}
+
+impl Relation {
+    /// The edges with one of `nodes` at `end`, by that node's position and then by id.
+    fn incident(&self, end: End, nodes: &[u32]) -> Vec<u32> {
+        let Some(adjacency) = self.topology.adjacency(end) else { return Vec::new() };
+        nodes
+            .iter()
+            .flat_map(|&node| &adjacency.edges[adjacency.row(node as usize)])
+            .copied()
+            .collect()
+    }
+}
+
+impl HeteroGraph {
+    /// A numbering for each node type that starts with the given nodes.
+    pub(crate) fn numberings(
+        &self,
+        op: &'static str,
+        nodes: &[(&str, &Ids)],
+    ) -> Result<Vec<Renumbering>> {
+        let given = by_position(op, self.nodes.len(), nodes, |name| self.type_index(name))?;
+        self.nodes
+            .iter()
+            .zip(given)
+            .map(|(table, ids)| Renumbering::new(op, table.rows(), ids))
+            .collect()
+    }
+
+    /// The given nodes of each named type, in that order, and the edges between them.
+    pub fn node_subgraph(&self, nodes: &[(&str, &Ids)]) -> Result<Self> {
+        let numberings = self.numberings("node_subgraph", nodes)?;
+        let edges = self.select_edges(|_, relation| {
+            let ([from, to], (_, dst)) =
+                (self.end_types(relation)?, relation.ends("node_subgraph")?);
+            let mut edges = relation.incident(End::Src, &numberings[from].old);
+            edges.retain(|&edge| numberings[to].get(dst[edge as usize]).is_some());
+            Ok(Ids::trusted(edges))
+        })?;
+        edges.renumber(numberings)
+    }
+
+    /// All nodes, and the edges into the given ones.
+    pub fn in_subgraph(&self, nodes: &[(&str, &Ids)]) -> Result<Self> {
+        let numberings = self.numberings("in_subgraph", nodes)?;
+        self.select_edges(|_, relation| {
+            Ok(Ids::trusted(
+                relation.incident(End::Dst, &numberings[self.end_types(relation)?[1]].old),
+            ))
+        })
+    }
+
+    /// All nodes, and the given edges of each named relation in that order. Follow it with
+    /// [`compact`](Self::compact) to drop the nodes that they do not touch.
+    pub fn edge_subgraph<K: RelationKey>(&self, edges: &[(K, &Ids)]) -> Result<Self> {
+        let given = by_position("edge_subgraph", self.relations.len(), edges, |key| {
+            key.position(&self.relations)
+        })?;
+        self.select_edges(|index, _| {
+            Ok(given[index].cloned().unwrap_or_else(|| Ids::trusted(Vec::new())))
+        })
+    }
+
+    /// Only the nodes that have an edge, numbered by first appearance: for each relation its
+    /// sources and then its destinations.
+    pub fn compact(&self) -> Result<Self> {
+        let mut numberings = self.numberings("compact", &[])?;
+        for relation in &self.relations {
+            let (src, dst) = relation.ends("compact")?;
+            for (index, nodes) in self.end_types(relation)?.into_iter().zip([src, dst]) {
+                nodes.iter().for_each(|&node| _ = numberings[index].add(node));
+            }
+        }
+        self.renumber(numberings)
+    }
+
+    fn select_edges(&self, choose: impl Fn(usize, &Relation) -> Result<Ids>) -> Result<Self> {
+        self.map_relations(|index, relation| {
+            let edges = choose(index, relation)?;
+            Ok((relation.select(&edges)?, self.edges[index].subset(&edges)?))
+        })
+    }
+
+    /// Keeps the numbered nodes, which include every endpoint. The result is no batch.
+    fn renumber(&self, numberings: Vec<Renumbering>) -> Result<Self> {
+        let graph = self.map_relations(|index, relation| {
+            let ([from, to], (src, dst)) = (
+                self.end_types(relation)?.map(|index| &numberings[index]),
+                relation.ends("subgraph")?,
+            );
+            let [src, dst] = [(from, src), (to, dst)]
+                .map(|(new, ids)| ids.iter().filter_map(|&id| new.get(id)).collect());
+            let mut features = self.edges[index].clone();
+            features.membership.take();
+            Ok((relation.with_edges(from.old.len(), to.old.len(), src, dst)?, features))
+        })?;
+        let nodes = self
+            .nodes
+            .iter()
+            .zip(numberings)
+            .map(|(table, numbering)| table.subset(&Ids::trusted(numbering.old)));
+        Ok(Self { nodes: nodes.collect::<Result<_>>()?, batch: None, ..graph })
+    }
+}
+
+/// Sorts named lists into `count` places.
+pub(crate) fn by_position<'a, K>(
+    op: &'static str,
+    count: usize,
+    lists: &[(K, &'a Ids)],
+    position: impl Fn(&K) -> Result<usize>,
+) -> Result<Vec<Option<&'a Ids>>> {
+    let mut places = vec![None; count];
+    for (key, ids) in lists {
+        if places[position(key)?].replace(*ids).is_some() {
+            return Err(Error::invalid(op, "a node type or relation is named twice"));
+        }
+    }
+    Ok(places)
+}

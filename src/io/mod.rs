@@ -1,0 +1,1 @@
+//! Reads and writes graph and tensor files.

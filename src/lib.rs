@@ -1,0 +1,65 @@
+//! Fused message passing for graph neural networks, on the CPU and on CUDA.
+//!
+//! A message is an [`Expr`] over source ([`u`]), destination ([`v`]), edge ([`e`]) and [`shared`]
+//! tensors. A [`Relation`] runs it straight from node data, forward and backward, and never copies
+//! features onto the edges.
+//!
+//! ```
+//! use fusegraph::{Device, Relation, Tape, Tensor, u, v};
+//!
+//! let device = Device::auto()?;
+//! let cites = Relation::new(3, 3, &[0, 1, 2, 2], &[1, 2, 0, 1])?;
+//! let tape = Tape::new();
+//! let h = tape.watch(&Tensor::randn(&[3, 16], 0, &device)?);
+//!
+//! // Score, softmax and weighted sum in one pass.
+//! let score = -(u(&h) - v(&h)).square().sum();
+//! let out = cites.attend(score, u(&h))?;
+//! let gradients = tape.backward(&out.sum_all()?)?;
+//! assert_eq!(gradients.get(&h)?.shape(), [3, 16]);
+//! # Ok::<(), fusegraph::Error>(())
+//! ```
+
+// Each module imports only those above it.
+mod dtype;
+mod error;
+mod rng;
+mod shape;
+
+mod topology;
+
+mod plan;
+
+mod backend;
+
+mod tensor;
+
+mod graph;
+
+mod message;
+
+pub mod io;
+
+pub use backend::{CpuBuilder, Device, MemoryLimit, MemoryStats, Replay, Simd};
+pub use dtype::{DType, Element};
+pub use error::{Error, Result};
+pub use graph::{
+    Block, EdgeWeight, Features, GraphBuilder, HeteroGraph, NodeWeight, Relation, RelationKey,
+};
+pub use message::{
+    Cross, Expr, Plan, Reduce, attend_each, builtin, concat, e, multi_attend, multi_edge_softmax,
+    multi_update_all, shared, u, v,
+};
+pub use rng::Rng;
+pub use tensor::{Gradients, Id, Ids, Metric, Operand, Tape, Tensor};
+pub use topology::End;
+pub use {ndarray, petgraph};
+
+/// Where compiled kernels and downloaded data sets are kept.
+fn cache_dir() -> Option<std::path::PathBuf> {
+    let folder =
+        |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(std::path::PathBuf::from);
+    let user_cache =
+        || folder("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    folder("FUSEGRAPH_CACHE").or_else(|| Some(user_cache()?.join("fusegraph")))
+}

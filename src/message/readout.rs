@@ -1,0 +1,36 @@
+//! Reductions over each member of a batch.
+
+use super::{Reduce, e, u};
+use crate::{End, HeteroGraph, RelationKey, Result, Tensor};
+
+impl HeteroGraph {
+    /// Combines the rows of each member's nodes: `[batch_size, ...]`. An empty member gives zeros.
+    pub fn readout_nodes(
+        &self,
+        node_type: &str,
+        values: &Tensor,
+        reduce: Reduce,
+    ) -> Result<Tensor> {
+        self.node_membership(self.type_index(node_type)?)?.update_all(u(values), reduce)
+    }
+
+    /// Combines the rows of each member's edges, like [`readout_nodes`](Self::readout_nodes).
+    pub fn readout_edges(
+        &self,
+        key: impl RelationKey,
+        values: &Tensor,
+        reduce: Reduce,
+    ) -> Result<Tensor> {
+        self.edge_membership(key.position(self.relations())?)?.update_all(u(values), reduce)
+    }
+
+    /// The softmax over each member's nodes, for each element of a row apart.
+    pub fn softmax_nodes(&self, node_type: &str, values: &Tensor) -> Result<Tensor> {
+        self.node_membership(self.type_index(node_type)?)?.edge_softmax(e(values), End::Dst)
+    }
+
+    /// The softmax over each member's edges.
+    pub fn softmax_edges(&self, key: impl RelationKey, values: &Tensor) -> Result<Tensor> {
+        self.edge_membership(key.position(self.relations())?)?.edge_softmax(e(values), End::Dst)
+    }
+}

@@ -1,0 +1,220 @@
+//! Lists of row numbers, and the gathers and scatters that they drive.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Tensor, record_one};
+use crate::backend::calls::{Fold, Gather, Scatter};
+use crate::backend::{Buffer, Ptr};
+use crate::shape::{elements, with_rows};
+use crate::topology::{Cache, Groups, MAX_COUNT};
+use crate::{DType, Device, Error, Result};
+
+/// An integer type that ids may be given in.
+pub trait Id: Copy + TryInto<u32> + fmt::Display {}
+impl<T: Copy + TryInto<u32> + fmt::Display> Id for T {}
+
+/// Checks that `ids` fit the private representation.
+pub(crate) fn narrow_ids(op: &'static str, what: &str, ids: &[impl Id]) -> Result<Vec<u32>> {
+    let narrowed: Vec<u32> = ids.iter().map(|&id| id.try_into().unwrap_or(u32::MAX)).collect();
+    if narrowed.iter().copied().max().is_none_or(|largest| (largest as usize) < MAX_COUNT) {
+        return Ok(narrowed);
+    }
+    let position = narrowed.iter().position(|&id| id as usize >= MAX_COUNT).unwrap_or(0);
+    let problem = format!(
+        "{what} {} at position {position} is not between 0 and {}",
+        ids[position],
+        MAX_COUNT - 1
+    );
+    Err(Error::invalid(op, problem))
+}
+
+struct Inner {
+    values: Arc<Vec<u32>>,
+    bound: usize,
+    cache: Cache,
+}
+
+/// Row numbers or class labels. They are checked once on the host and then kept on each device
+/// that uses them, so make them outside a training loop. Clones share all of that.
+#[derive(Clone)]
+pub struct Ids(Arc<Inner>);
+
+/// The three lists of a [`Groups`] on a device.
+struct DeviceGroups(usize, [Buffer; 3]);
+
+impl Ids {
+    /// From integers of any type.
+    pub fn new(ids: &[impl Id]) -> Result<Self> {
+        narrow_ids("ids", "id", ids).map(Self::trusted)
+    }
+
+    pub(crate) fn trusted(values: impl Into<Arc<Vec<u32>>>) -> Self {
+        let values = values.into();
+        let bound = values.iter().copied().max().map_or(0, |largest| largest as usize + 1);
+        Self(Arc::new(Inner { values, bound, cache: Cache::default() }))
+    }
+
+    /// From a tensor of integers with one in each row, such as a `label` feature.
+    pub fn from_tensor(tensor: &Tensor) -> Result<Self> {
+        if tensor.dtype.is_float() {
+            return Err(Error::dtype("ids", format!("ids are integers, not {}", tensor.dtype)));
+        }
+        Self::new(&column(tensor)?.cast(DType::I64)?.to_vec::<i64>()?)
+    }
+
+    /// The rows where `mask` is not zero.
+    pub fn from_mask(mask: &Tensor) -> Result<Self> {
+        let flags = column(mask)?.cast(DType::Bool)?.to_vec::<bool>()?;
+        Self::new(&(0..flags.len()).filter(|&row| flags[row]).collect::<Vec<_>>())
+    }
+
+    /// How many there are.
+    pub fn len(&self) -> usize {
+        self.0.values.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.values.is_empty()
+    }
+
+    /// The ids in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> + Clone + '_ {
+        self.0.values.iter().map(|&id| id as usize)
+    }
+
+    /// The ids at `positions`, such as the labels of the training nodes.
+    pub fn gather(&self, positions: &Self) -> Result<Self> {
+        positions.require_below("gather", "position", self.len())?;
+        Ok(Self::trusted(
+            positions.iter().map(|position| self.0.values[position]).collect::<Vec<_>>(),
+        ))
+    }
+
+    /// As an `i64` vector.
+    pub fn to_tensor(&self, device: &Device) -> Result<Tensor> {
+        Tensor::from_vec(self.iter().map(|id| id as i64).collect(), &[self.len()], device)
+    }
+
+    pub(crate) fn values(&self) -> &[u32] {
+        &self.0.values
+    }
+
+    pub(crate) fn cache(&self) -> &Cache {
+        &self.0.cache
+    }
+
+    pub(crate) fn require_below(&self, op: &'static str, what: &str, count: usize) -> Result<()> {
+        if self.0.bound <= count {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            op,
+            format!("{what} {} is out of range: it must be below {count}", self.0.bound - 1),
+        ))
+    }
+
+    pub(crate) fn on(&self, device: &Device) -> Result<Arc<Buffer>> {
+        self.0.cache.get(&[device.id()], || Buffer::share(device, "ids", self.0.values.clone()))
+    }
+
+    fn groups(&self, device: &Device) -> Result<Arc<DeviceGroups>> {
+        self.0.cache.get(&[device.id()], || {
+            let Groups { ids, offsets, positions } = Groups::new(&self.0.values, self.0.bound);
+            let place = |list: Vec<u32>| Buffer::share(device, "ids", list.into());
+            Ok(DeviceGroups(ids.len(), [place(ids)?, place(offsets)?, place(positions)?]))
+        })
+    }
+}
+
+fn column(tensor: &Tensor) -> Result<Tensor> {
+    match tensor.rows("ids")? {
+        (_, row) if elements(row) == 1 => tensor.detach().to(&Device::cpu()),
+        _ => Err(Error::shape(
+            "ids",
+            format!("shape {:?} does not have one value a row", tensor.shape),
+        )),
+    }
+}
+
+impl PartialEq for Ids {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.values == other.0.values
+    }
+}
+
+impl fmt::Debug for Ids {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Ids").field(&self.0.values).finish()
+    }
+}
+
+impl Tensor {
+    /// The rows that `ids` name, in that order.
+    pub fn gather(&self, ids: &Ids) -> Result<Self> {
+        let (count, saved) = (self.rows("gather")?.0, ids.clone());
+        ids.require_below("gather", "row", count)?;
+        record_one(self, self.gather_won(ids, None)?, move |grad| {
+            grad.scatter(Fold::Sum, &saved, count)
+        })
+    }
+
+    /// An untracked gather that keeps only the elements whose winner is the position gathered to.
+    pub(crate) fn gather_won(&self, ids: &Ids, winners: Option<&Self>) -> Result<Self> {
+        let (input, row) = (self.contiguous()?, self.rows("gather")?.1);
+        let out = self.empty_like("gather", &with_rows(ids.len(), row))?;
+        if !out.is_empty() {
+            self.device().backend().gather(&Gather {
+                dtype: self.dtype,
+                rows: ids.len(),
+                width: elements(row),
+                ids: ids.on(self.device())?.ptr(),
+                repeat: 1,
+                winners: winners.map_or(Ptr::NULL, Self::ptr),
+                input: input.ptr(),
+                out: out.ptr(),
+            })?;
+        }
+        Ok(out)
+    }
+
+    /// Folds row `i` into row `ids[i]` of `count` rows. Rows that receive nothing are zero.
+    pub(crate) fn scatter(&self, fold: Fold, ids: &Ids, count: usize) -> Result<Self> {
+        let shape = with_rows(count, self.rows("scatter")?.1);
+        let out = Self::zeros_for("scatter", &shape, self.dtype, self.device())?;
+        let winners = (fold != Fold::Sum)
+            .then(|| Self::empty("scatter", &shape, DType::U32, self.device()))
+            .transpose()?;
+        self.scatter_into(fold, ids, &out, winners.as_ref())?;
+        let ids = ids.clone();
+        record_one(self, out, move |grad| grad.gather_won(&ids, winners.as_ref()))
+    }
+
+    /// An untracked scatter into tensors that nothing else reads yet.
+    pub(crate) fn scatter_into(
+        &self,
+        fold: Fold,
+        ids: &Ids,
+        out: &Self,
+        winners: Option<&Self>,
+    ) -> Result<()> {
+        if self.is_empty() {
+            return Ok(());
+        }
+        let (input, groups) = (self.contiguous()?, ids.groups(self.device())?);
+        let [targets, offsets, positions] = groups.1.each_ref().map(Buffer::ptr);
+        self.device().backend().scatter(&Scatter {
+            fold,
+            dtype: self.dtype,
+            groups: groups.0,
+            width: self.len() / ids.len(),
+            ids: targets,
+            offsets,
+            positions,
+            input: input.ptr(),
+            out: out.ptr(),
+            winners: winners.map_or(Ptr::NULL, Self::ptr),
+        })
+    }
+}

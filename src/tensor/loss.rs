@@ -1,0 +1,55 @@
+//! Losses. Each is a mean, and a tensor without axes.
+
+use super::{Ids, Tensor, record_one};
+use crate::backend::calls::RowOp;
+use crate::{Error, Result};
+
+impl Tensor {
+    /// The cross-entropy of `[rows, classes]` logits against a label for each row.
+    pub fn cross_entropy(&self, labels: &Ids) -> Result<Self> {
+        const OP: &str = "cross_entropy";
+        self.dtype.require_arithmetic(OP)?;
+        let (rows, classes) = match *self.shape() {
+            [rows, classes] if rows == labels.len() && rows > 0 => (rows, classes),
+            _ => {
+                let problem = format!(
+                    "logits of shape {:?} do not match {} labels, or there are none",
+                    self.shape,
+                    labels.len()
+                );
+                return Err(Error::shape(OP, problem));
+            }
+        };
+        labels.require_below(OP, "label", classes)?;
+        let (losses, slopes) = (self.empty_like(OP, &[rows])?, self.empty_like(OP, &self.shape)?);
+        self.row_kernel(
+            RowOp::CrossEntropy { labels: labels.on(self.device())?.ptr(), losses: losses.ptr() },
+            &slopes,
+        )?;
+        record_one(self, losses.mean_all()?, move |grad| slopes.mul(&grad.div(rows as f64)?))
+    }
+
+    /// The binary cross-entropy of logits against targets between 0 and 1 of the same shape.
+    pub fn binary_cross_entropy(&self, targets: &Self) -> Result<Self> {
+        self.require_targets("binary_cross_entropy", targets)?;
+        self.softplus()?.sub(&self.mul(targets)?)?.mean_all()
+    }
+
+    /// The mean squared difference from targets of the same shape.
+    pub fn mse(&self, targets: &Self) -> Result<Self> {
+        self.require_targets("mse", targets)?;
+        let difference = self.sub(targets)?;
+        difference.mul(&difference)?.mean_all()
+    }
+
+    /// Targets may not broadcast: `[n, 1]` against `[n]` would silently compare all pairs.
+    fn require_targets(&self, op: &'static str, targets: &Self) -> Result<()> {
+        if self.shape != targets.shape {
+            return Err(Error::shape(
+                op,
+                format!("predictions have shape {:?}, and targets {:?}", self.shape, targets.shape),
+            ));
+        }
+        self.require_like(op, targets)
+    }
+}

@@ -1,0 +1,88 @@
+//! Matrix products.
+
+use super::{Tensor, record_result};
+use crate::backend::calls::{Matmul, Matrix};
+use crate::shape::{elements, split_last};
+use crate::{Error, Result};
+
+impl Tensor {
+    /// `[..., k] x [k, n]`, or `[batch, m, k] x [batch, k, n]`. Transposed views are read in place.
+    pub fn matmul(&self, other: &Self) -> Result<Self> {
+        self.dtype.require_arithmetic("matmul")?;
+        self.require_like("matmul", other)?;
+        match (self.shape(), other.shape()) {
+            ([_, k], [depth, _]) if k == depth => self.product(other),
+            ([a, _, k], [b, depth, _]) if a == b && k == depth => self.product(other),
+            ([leading @ .., k], [depth, n]) if k == depth => {
+                let out = self.reshape(&[elements(leading), *k])?.product(other)?;
+                out.reshape(&[leading, &[*n]].concat())
+            }
+            (left, right) => Err(Error::shape(
+                "matmul",
+                format!("shapes {left:?} and {right:?} cannot be multiplied"),
+            )),
+        }
+    }
+
+    fn product(&self, other: &Self) -> Result<Self> {
+        let ((leading, k), n) = (split_last(&self.shape), split_last(&other.shape).1);
+        let (batches, m) = split_last(leading);
+        let mut shape = self.shape.clone();
+        shape[leading.len()] = n;
+        let out = if k == 0 {
+            Self::zeros(&shape, self.dtype, self.device())?
+        } else {
+            self.empty_like("matmul", &shape)?
+        };
+        let (a, b) = (self.as_matrix()?, other.as_matrix()?);
+        if k > 0 && !out.is_empty() {
+            let (left, right) = (a.matrix(), b.matrix());
+            let call = Matmul {
+                dtype: self.dtype,
+                batch: elements(batches),
+                m,
+                n,
+                k,
+                left,
+                right,
+                out: out.ptr(),
+            };
+            self.device().backend().matmul(self.device(), &call)?;
+        }
+        // A transposed weight gets a transposed gradient, which is then dense in its own layout.
+        let transposed = n > 1 && b.matrix().column_stride != 1;
+        let (a, b) = (other.is_tracked().then_some(a), self.is_tracked().then_some(b));
+        record_result(&[self, other], out, move |grad, _| {
+            let d_left = b.as_ref().map(|b| grad.product(&b.t()?));
+            let d_right = a
+                .as_ref()
+                .map(|a| if transposed { grad.t()?.product(a)?.t() } else { a.t()?.product(grad) });
+            Ok(vec![d_left.transpose()?, d_right.transpose()?])
+        })
+    }
+
+    /// A detached tensor in a layout that matrix libraries read.
+    fn as_matrix(&self) -> Result<Self> {
+        let (rank, strides, shape) = (self.shape.len(), &self.strides, &self.shape);
+        let dense = |inner: usize, outer: usize| {
+            (strides[inner] == 1 || shape[inner] == 1)
+                && (strides[outer] >= shape[inner] || shape[outer] == 1)
+        };
+        if dense(rank - 1, rank - 2) || dense(rank - 2, rank - 1) {
+            Ok(self.detach())
+        } else {
+            self.copy()
+        }
+    }
+
+    fn matrix(&self) -> Matrix {
+        let rank = self.shape.len();
+        let batch_stride = if rank == 3 { self.strides[0] } else { 0 };
+        Matrix {
+            ptr: self.ptr(),
+            batch_stride,
+            row_stride: self.strides[rank - 2],
+            column_stride: self.strides[rank - 1],
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! Sums, extrema and the softmax.
+
+use super::{Tensor, record_one};
+use crate::backend::Ptr;
+use crate::backend::calls::{Fold, Gather, Mask, Reduction, RowOp, Rows};
+use crate::shape::{self, Shape, elements, split_last};
+use crate::{DType, Error, Result};
+
+impl Tensor {
+    /// The shape as `[outer, len, inner]` around `axis`, and without that axis.
+    fn around(&self, op: &'static str, axis: usize) -> Result<([usize; 3], Shape)> {
+        self.dtype.require_arithmetic(op)?;
+        let (len, mut rest) = (self.check_axis(op, axis)?, self.shape.clone());
+        rest.remove(axis);
+        Ok(([elements(&rest[..axis]), len, elements(&rest[axis..])], rest))
+    }
+
+    /// The sum along `axis`, which is removed.
+    pub fn sum(&self, axis: usize) -> Result<Self> {
+        let ([outer, mut len, inner], rest) = self.around("sum", axis)?;
+        let mut sums = self.detach().contiguous()?;
+        if self.is_empty() {
+            (sums, len) = (Self::zeros(&rest, self.dtype, self.device())?, 1);
+        }
+        // Summing in rounds of short pieces gives threads enough to do, and limits rounding.
+        while len > 1 {
+            let most = if inner == 1 { 2048 } else { 96 };
+            let (piece, dtype) = (len.div_ceil(len.div_ceil(most)), self.dtype);
+            let next = self.empty_like("sum", &[outer, len.div_ceil(piece), inner])?;
+            let (input, out, mask, winners) = (sums.ptr(), next.ptr(), Mask::default(), Ptr::NULL);
+            let call = Reduction {
+                fold: Fold::Sum,
+                dtype,
+                outer,
+                len,
+                inner,
+                piece,
+                input,
+                mask,
+                out,
+                winners,
+            };
+            self.device().backend().reduce(&call)?;
+            (sums, len) = (next, len.div_ceil(piece));
+        }
+        let (before, mut kept) = (self.shape.clone(), self.shape.clone());
+        kept[axis] = 1;
+        record_one(self, sums.reshape(&rest)?, move |grad| {
+            grad.reshape(&kept)?.broadcast_to(&before)
+        })
+    }
+
+    /// The mean along `axis`, which is removed.
+    pub fn mean(&self, axis: usize) -> Result<Self> {
+        self.sum(axis)?.div(self.shape[axis] as f64)
+    }
+
+    /// The sum of all elements.
+    pub fn sum_all(&self) -> Result<Self> {
+        self.reshape(&[self.len()])?.sum(0)
+    }
+
+    /// The mean of all elements.
+    pub fn mean_all(&self) -> Result<Self> {
+        self.sum_all()?.div(self.len() as f64)
+    }
+
+    /// Undoes a broadcast from `shape`.
+    pub(crate) fn sum_to(&self, shape: &[usize]) -> Result<Self> {
+        let (target, mut sums) = (shape::padded(shape, self.shape.len()), self.clone());
+        for axis in (0..target.len()).filter(|&axis| target[axis] != self.shape[axis]) {
+            let mut kept = sums.shape.clone();
+            kept[axis] = 1;
+            sums = sums.sum(axis)?.reshape(&kept)?;
+        }
+        sums.reshape(shape)
+    }
+
+    /// The largest value along `axis`, which is removed. The first of equals gets the gradient.
+    pub fn max(&self, axis: usize) -> Result<Self> {
+        Ok(self.extremum(Fold::Max, axis, None)?.0)
+    }
+
+    /// The smallest value along `axis`, like [`max`](Self::max).
+    pub fn min(&self, axis: usize) -> Result<Self> {
+        Ok(self.extremum(Fold::Min, axis, None)?.0)
+    }
+
+    /// The `i64` position of the first largest value along `axis`; -1 if the axis is empty.
+    pub fn argmax(&self, axis: usize) -> Result<Self> {
+        self.detach().extremum(Fold::Max, axis, None)?.1.winners_as_ids()
+    }
+
+    /// The largest value along the last axis where `keep` is true; 0 for a fully masked row.
+    ///
+    /// `keep` is `bool` or `u8`, and has this tensor's shape or its trailing axes.
+    pub fn masked_max(&self, keep: &Self) -> Result<Self> {
+        Ok(self.extremum(Fold::Max, self.shape.len().saturating_sub(1), Some(keep))?.0)
+    }
+
+    /// The `i64` position of [`masked_max`](Self::masked_max); -1 for a fully masked row.
+    pub fn masked_argmax(&self, keep: &Self) -> Result<Self> {
+        self.detach()
+            .extremum(Fold::Max, self.shape.len().saturating_sub(1), Some(keep))?
+            .1
+            .winners_as_ids()
+    }
+
+    /// `u32` winners as `i64`, with -1 for none.
+    pub(crate) fn winners_as_ids(&self) -> Result<Self> {
+        // Exact in `f64`, and small beside the tensor that was reduced.
+        let ids = self.cast(DType::F64)?;
+        ids.keep_or(&ids.sub(f64::from(u32::MAX))?, -1.0)?.cast(DType::I64)
+    }
+
+    fn extremum(&self, fold: Fold, axis: usize, keep: Option<&Self>) -> Result<(Self, Self)> {
+        let op = if fold == Fold::Max { "max" } else { "min" };
+        let ([outer, len, inner], rest) = self.around(op, axis)?;
+        if len >= u32::MAX as usize {
+            return Err(Error::shape(op, format!("the axis must be shorter than 2^32, not {len}")));
+        }
+        let (dtype, device, input) = (self.dtype, self.device(), self.detach().contiguous()?);
+        let (_keep, mask) = self.mask(op, keep)?;
+        let (out, winners) = if self.is_empty() {
+            (
+                Self::zeros(&rest, dtype, device)?,
+                Self::full(&rest, u32::MAX.into(), DType::U32, device)?,
+            )
+        } else {
+            let results =
+                (self.empty_like(op, &rest)?, Self::empty(op, &rest, DType::U32, device)?);
+            let (input, out, winners) = (input.ptr(), results.0.ptr(), results.1.ptr());
+            device.backend().reduce(&Reduction {
+                fold,
+                dtype,
+                outer,
+                len,
+                inner,
+                piece: len,
+                input,
+                mask,
+                out,
+                winners,
+            })?;
+            results
+        };
+        let (before, saved) = (self.shape.clone(), winners.clone());
+        let out = record_one(self, out, move |grad| {
+            let (grad, spread) = (grad.contiguous()?, grad.empty_like(op, &before)?);
+            let (ids, winners, input, out) = (Ptr::NULL, saved.ptr(), grad.ptr(), spread.ptr());
+            let call = Gather {
+                dtype,
+                rows: outer * len,
+                width: inner,
+                ids,
+                repeat: len,
+                winners,
+                input,
+                out,
+            };
+            if !spread.is_empty() {
+                grad.device().backend().gather(&call)?;
+            }
+            Ok(spread)
+        })?;
+        Ok((out, winners))
+    }
+
+    /// A mask for kernels, and the tensor that keeps it alive.
+    fn mask(&self, op: &'static str, keep: Option<&Self>) -> Result<(Option<Self>, Mask)> {
+        let Some(keep) = keep else { return Ok(Default::default()) };
+        self.device().require_same(op, keep.device())?;
+        if !matches!(keep.dtype, DType::Bool | DType::U8) {
+            return Err(Error::dtype(op, format!("a mask is bool or u8, not {}", keep.dtype)));
+        }
+        if keep.shape.is_empty() || !self.shape.ends_with(&keep.shape) {
+            let problem = format!(
+                "a mask of shape {:?} does not match the trailing axes of {:?}",
+                keep.shape, self.shape
+            );
+            return Err(Error::shape(op, problem));
+        }
+        let keep = keep.contiguous()?;
+        let mask = Mask { bytes: keep.ptr(), rows: elements(split_last(&keep.shape).0) };
+        Ok((Some(keep), mask))
+    }
+
+    /// The softmax along the last axis. A row that is all `-inf` gives zeros.
+    pub fn softmax(&self) -> Result<Self> {
+        self.softmax_where(None)
+    }
+
+    /// The softmax over the positions where `keep` is true, and zero elsewhere. `keep` is as for
+    /// [`masked_max`](Self::masked_max).
+    pub fn masked_softmax(&self, keep: &Self) -> Result<Self> {
+        self.softmax_where(Some(keep))
+    }
+
+    fn softmax_where(&self, keep: Option<&Self>) -> Result<Self> {
+        self.dtype.require_arithmetic("softmax")?;
+        let (_keep, mask) = self.mask("softmax", keep)?;
+        let out = self.empty_like("softmax", &self.shape)?;
+        self.row_kernel(RowOp::Softmax(mask), &out)?;
+        let weights = out.clone();
+        record_one(self, out, move |grad| {
+            let (grad, out) = (grad.contiguous()?, grad.empty_like("softmax", &grad.shape)?);
+            weights.row_kernel(RowOp::SoftmaxGrad { grad: grad.ptr() }, &out)?;
+            Ok(out)
+        })
+    }
+
+    /// Runs `op` on each run of the last axis.
+    pub(crate) fn row_kernel(&self, op: RowOp, out: &Self) -> Result<()> {
+        if self.is_empty() {
+            return Ok(());
+        }
+        let (input, (leading, width)) = (self.contiguous()?, split_last(&self.shape));
+        let call = Rows {
+            op,
+            dtype: self.dtype,
+            rows: elements(leading),
+            width,
+            input: input.ptr(),
+            out: out.ptr(),
+        };
+        self.device().backend().rows(&call)
+    }
+}

@@ -1,0 +1,244 @@
+//! Reverse-mode differentiation.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use smallvec::SmallVec;
+
+use super::Tensor;
+use crate::shape::Shape;
+use crate::{DType, Device, Error, Result};
+
+/// From the gradient of each output, and whether each input wants one, to the inputs' gradients.
+/// It may hold only detached tensors.
+type Backward = Box<dyn Fn(&[Option<Tensor>], &[bool]) -> Result<Vec<Option<Tensor>>> + Send>;
+
+struct Entry {
+    inputs: SmallVec<[Option<usize>; 4]>,
+    outputs: std::ops::Range<usize>,
+    backward: Backward,
+}
+
+#[derive(Default)]
+struct History {
+    entries: Vec<Entry>,
+    variables: usize,
+    watched: Vec<(usize, Shape, DType, Device)>,
+}
+
+/// A tensor's place on a tape. It is weak, so keeping a loss does not keep a step's activations.
+#[derive(Clone)]
+pub(super) struct Track {
+    tape: Weak<Mutex<History>>,
+    variable: usize,
+}
+
+impl PartialEq for Track {
+    fn eq(&self, other: &Self) -> bool {
+        self.variable == other.variable && self.tape.ptr_eq(&other.tape)
+    }
+}
+
+fn lock(history: &Mutex<History>) -> MutexGuard<'_, History> {
+    history.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Records what is computed from watched tensors, until [`backward`](Self::backward) consumes it.
+///
+/// ```
+/// use fusegraph::{Device, Tape, Tensor};
+///
+/// let tape = Tape::new();
+/// let x = tape.watch(&Tensor::from_vec(vec![3.0f32], &[1], &Device::cpu())?);
+/// let gradients = tape.backward(&x.mul(&x)?)?;
+/// assert_eq!(gradients.get(&x)?.item()?, 6.0);
+/// # Ok::<(), fusegraph::Error>(())
+/// ```
+#[derive(Default)]
+pub struct Tape(Arc<Mutex<History>>);
+
+impl Tape {
+    /// An empty tape.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The same values, as a tensor whose gradient will be computed.
+    pub fn watch(&self, tensor: &Tensor) -> Tensor {
+        let mut history = lock(&self.0);
+        let variable = history.variables;
+        history.variables += 1;
+        history.watched.push((
+            variable,
+            tensor.shape.clone(),
+            tensor.dtype,
+            tensor.device().clone(),
+        ));
+        Tensor { track: Some(Track { tape: Arc::downgrade(&self.0), variable }), ..tensor.clone() }
+    }
+
+    /// The gradients of a single number.
+    pub fn backward(self, loss: &Tensor) -> Result<Gradients> {
+        if loss.len() != 1 {
+            let problem = format!(
+                "the loss has shape {:?}; reduce it to one number, or use `backward_from`",
+                loss.shape
+            );
+            return Err(Error::shape("backward", problem));
+        }
+        self.backward_from(&[(loss, &Tensor::full(loss.shape(), 1.0, loss.dtype, loss.device())?)])
+    }
+
+    /// The gradients of the sum of `output * upstream` over the given pairs.
+    pub fn backward_from(self, seeds: &[(&Tensor, &Tensor)]) -> Result<Gradients> {
+        let history = std::mem::take(&mut *lock(&self.0));
+        let mut values = self.seed(history.variables, seeds)?;
+        // Each entry is dropped once it has run, and with it the activations that it saved.
+        history.entries.into_iter().rev().try_for_each(|entry| entry.run(&mut values))?;
+        self.finish(values, &history.watched)
+    }
+
+    fn seed(&self, variables: usize, seeds: &[(&Tensor, &Tensor)]) -> Result<Vec<Option<Tensor>>> {
+        let (mut values, tape) = (vec![None; variables], Arc::downgrade(&self.0));
+        let mut connected = false;
+        for &(output, upstream) in seeds {
+            output.require_like("backward", upstream)?;
+            if output.shape != upstream.shape {
+                let problem = format!(
+                    "an output has shape {:?}, and its gradient {:?}",
+                    output.shape, upstream.shape
+                );
+                return Err(Error::shape("backward", problem));
+            }
+            if let Some(track) = output.track.as_ref().filter(|track| track.tape.ptr_eq(&tape)) {
+                accumulate(&mut values[track.variable], upstream.detach())?;
+                connected = true;
+            }
+        }
+        if !connected {
+            return Err(Error::invalid(
+                "backward",
+                "the result was not computed from any tensor that this tape watches",
+            ));
+        }
+        Ok(values)
+    }
+
+    fn finish(
+        &self,
+        mut values: Vec<Option<Tensor>>,
+        watched: &[(usize, Shape, DType, Device)],
+    ) -> Result<Gradients> {
+        let values = watched.iter().map(|(variable, shape, dtype, device)| {
+            let gradient = values[*variable]
+                .take()
+                .map_or_else(|| Tensor::zeros(shape, *dtype, device), Ok)?;
+            Ok((*variable, gradient))
+        });
+        Ok(Gradients { tape: Arc::downgrade(&self.0), values: values.collect::<Result<_>>()? })
+    }
+}
+
+impl Entry {
+    fn run(&self, values: &mut [Option<Tensor>]) -> Result<()> {
+        let upstream: SmallVec<[_; 1]> =
+            values[self.outputs.clone()].iter_mut().map(Option::take).collect();
+        if upstream.iter().all(Option::is_none) {
+            return Ok(());
+        }
+        let wanted: SmallVec<[bool; 8]> = self.inputs.iter().map(Option::is_some).collect();
+        let gradients = (self.backward)(&upstream, &wanted)?;
+        drop(upstream);
+        for (variable, gradient) in self.inputs.iter().zip(gradients) {
+            if let (Some(variable), Some(gradient)) = (variable, gradient) {
+                accumulate(&mut values[*variable], gradient)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn accumulate(total: &mut Option<Tensor>, part: Tensor) -> Result<()> {
+    *total = Some(match total.take() {
+        None => part,
+        Some(earlier) if earlier.is_exclusive() => earlier.add_reusing(&part)?,
+        Some(earlier) => part.add_reusing(&earlier)?,
+    });
+    Ok(())
+}
+
+/// The gradient of each watched tensor.
+pub struct Gradients {
+    tape: Weak<Mutex<History>>,
+    /// By variable, ascending.
+    values: Vec<(usize, Tensor)>,
+}
+
+impl Gradients {
+    /// The gradient of a tensor that [`Tape::watch`] returned: zeros if nothing depended on it.
+    pub fn get(&self, watched: &Tensor) -> Result<&Tensor> {
+        let track = watched.track.as_ref().filter(|track| track.tape.ptr_eq(&self.tape));
+        let index = track.and_then(|track| {
+            self.values.binary_search_by_key(&track.variable, |value| value.0).ok()
+        });
+        let missing =
+            || Error::invalid("gradient", "pass the tensor that this tape's `watch` returned");
+        index.map(|index| &self.values[index].1).ok_or_else(missing)
+    }
+}
+
+impl Tensor {
+    pub(crate) fn is_tracked(&self) -> bool {
+        self.track.as_ref().is_some_and(|track| track.tape.strong_count() > 0)
+    }
+}
+
+/// Puts `outputs` on the tape of `inputs`, if they are on one.
+pub(crate) fn record(
+    inputs: &[&Tensor],
+    outputs: &mut [Tensor],
+    backward: impl Fn(&[Option<Tensor>], &[bool]) -> Result<Vec<Option<Tensor>>> + Send + 'static,
+) -> Result<()> {
+    let tracks = inputs.iter().map(|input| input.track.as_ref().filter(|_| input.is_tracked()));
+    let Some(tape) = tracks.clone().flatten().next().and_then(|track| track.tape.upgrade()) else {
+        return Ok(());
+    };
+    let weak = Arc::downgrade(&tape);
+    if tracks.clone().flatten().any(|track| !track.tape.ptr_eq(&weak)) {
+        return Err(Error::invalid(
+            "tape",
+            "the operands are on two different tapes; `detach` one of them",
+        ));
+    }
+    let mut history = lock(&tape);
+    let variables = history.variables..history.variables + outputs.len();
+    for (output, variable) in outputs.iter_mut().zip(variables.clone()) {
+        output.track = Some(Track { tape: weak.clone(), variable });
+    }
+    history.variables = variables.end;
+    let inputs = tracks.map(|track| track.map(|track| track.variable)).collect();
+    history.entries.push(Entry { inputs, outputs: variables, backward: Box::new(backward) });
+    Ok(())
+}
+
+/// [`record`] for one output.
+pub(crate) fn record_result(
+    inputs: &[&Tensor],
+    output: Tensor,
+    backward: impl Fn(&Tensor, &[bool]) -> Result<Vec<Option<Tensor>>> + Send + 'static,
+) -> Result<Tensor> {
+    let mut outputs = [output];
+    record(inputs, &mut outputs, move |grads, wanted| {
+        grads[0].as_ref().map_or(Ok(vec![]), |grad| backward(grad, wanted))
+    })?;
+    let [output] = outputs;
+    Ok(output)
+}
+
+/// [`record`] for one input and one output.
+pub(crate) fn record_one(
+    input: &Tensor,
+    output: Tensor,
+    backward: impl Fn(&Tensor) -> Result<Tensor> + Send + 'static,
+) -> Result<Tensor> {
+    record_result(&[input], output, move |grad, _| Ok(vec![Some(backward(grad)?)]))
+}

@@ -1,0 +1,188 @@
+//! Finds dense blocks: runs of destinations whose sources lie in one short range of ids.
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use rayon::prelude::*;
+
+use super::{End, Topology};
+use crate::Result;
+
+/// The longest side of a tile.
+const MAX_SIDE: u32 = 512;
+/// A tile pays off when at least one cell in this many holds an edge.
+const CELLS_PER_EDGE: u64 = 5;
+/// Below this many edges in a relation, a tile costs more to set up than it saves.
+const MIN_EDGES: u64 = 48;
+
+/// Destinations `row..row + rows` against sources `column..column + columns`. No two tiles share
+/// a destination or a source, so both gradients are written without conflict.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Tile {
+    pub row: u32,
+    pub rows: u32,
+    pub column: u32,
+    pub columns: u32,
+    /// Where the tile starts in a buffer of cells. Its rows are `pitch()` cells apart.
+    pub first_cell: u64,
+}
+
+impl Tile {
+    /// Whole mask bytes, and rows aligned for vector loads.
+    pub fn pitch(&self) -> usize {
+        (self.columns as usize).next_multiple_of(8)
+    }
+
+    fn cells(&self) -> usize {
+        self.rows as usize * self.pitch()
+    }
+}
+
+/// The tiles common to some relations over the same nodes.
+pub(crate) struct Tiling {
+    pub tiles: Vec<Tile>,
+    pub cells: usize,
+    /// A bit for each cell, relation after relation.
+    pub masks: Arc<Vec<u8>>,
+    /// For each relation, the edges of the destinations that no tile serves.
+    pub rest: Vec<Option<Arc<Topology>>>,
+}
+
+/// The range of one destination's sources, and their number.
+#[derive(Clone, Copy)]
+struct Span {
+    low: u32,
+    high: u32,
+    edges: u32,
+}
+
+impl Span {
+    const EMPTY: Self = Self { low: u32::MAX, high: 0, edges: 0 };
+
+    fn join(self, other: Self) -> Self {
+        let edges = self.edges.saturating_add(other.edges);
+        Self { low: self.low.min(other.low), high: self.high.max(other.high), edges }
+    }
+
+    fn is_narrow(&self) -> bool {
+        self.edges > 0 && self.high - self.low < MAX_SIDE
+    }
+}
+
+impl Tiling {
+    /// `None` unless tiles serve at least half of the edges.
+    pub fn find(relations: &[&Topology]) -> Result<Option<Self>> {
+        let edges = |relation: &Topology| {
+            let end = |end| relation.endpoints("attend", end).cloned();
+            Ok((end(End::Src)?, end(End::Dst)?))
+        };
+        let lists = relations.iter().map(|relation| edges(relation)).collect::<Result<Vec<_>>>()?;
+        let lists: Vec<_> = lists.iter().map(|(src, dst)| (&src[..], &dst[..])).collect();
+        let (num_src, num_dst) = (relations[0].count(End::Src), relations[0].count(End::Dst));
+        let total: u64 = lists.iter().map(|(src, _)| src.len() as u64).sum();
+
+        let spans = source_spans(&lists, num_dst);
+        let (tiles, served) = group_rows(&spans, lists.len() as u64);
+        if tiles.is_empty() || 2 * served < total {
+            return Ok(None);
+        }
+        let cells = tiles.iter().map(Tile::cells).sum::<usize>();
+        // For each destination in a tile, its cell of source 0 (modulo 2^64).
+        let mut origins = vec![None; num_dst];
+        for tile in &tiles {
+            for local in 0..tile.rows as usize {
+                let row = tile.row as usize + local;
+                let first = tile.first_cell as usize + local * tile.pitch();
+                origins[row] =
+                    spans[row].is_narrow().then(|| first.wrapping_sub(tile.column as usize));
+            }
+        }
+        let mut masks = vec![0; lists.len() * cells / 8];
+        let rest = masks.par_chunks_mut(cells / 8).zip(&lists).map(|(mask, &(src, dst))| {
+            let (src, dst) = fill_mask(mask, &origins, src, dst);
+            let build = || Topology::new(num_src, num_dst, src, dst).map(Into::into);
+            (mask.iter().map(|byte| byte.count_ones() as usize).sum::<usize>(), build())
+        });
+        let (bits, rest): (Vec<usize>, Vec<Result<Arc<Topology>>>) = rest.unzip();
+        if 2 * (bits.iter().sum::<usize>() as u64) < total {
+            return Ok(None);
+        }
+        let rest = rest.into_iter().map(|rest| rest.map(|r| (r.num_edges() > 0).then_some(r)));
+        Ok(Some(Self { tiles, cells, masks: masks.into(), rest: rest.collect::<Result<_>>()? }))
+    }
+}
+
+fn source_spans(lists: &[(&[u32], &[u32])], num_dst: usize) -> Vec<Span> {
+    let scan = |&(src, dst): &(&[u32], &[u32])| {
+        let mut spans = vec![Span::EMPTY; num_dst];
+        for (&u, &v) in src.iter().zip(dst) {
+            spans[v as usize] = spans[v as usize].join(Span { low: u, high: u, edges: 1 });
+        }
+        spans
+    };
+    let join = |a: Vec<Span>, b: Vec<Span>| a.iter().zip(b).map(|(a, b)| a.join(b)).collect();
+    lists.par_iter().map(scan).reduce_with(join).unwrap_or_default()
+}
+
+/// The tiles worth having, and how many edges they hold.
+fn group_rows(spans: &[Span], relations: u64) -> (Vec<Tile>, u64) {
+    // Runs of rows (first, last, sources) whose source ranges ascend without overlap.
+    let mut runs: Vec<(u32, u32, Span)> = Vec::new();
+    for (row, span) in (0..).zip(spans).filter(|(_, span)| span.is_narrow()) {
+        let mut run = (row, row, *span);
+        while let Some((first, _, earlier)) = runs.pop_if(|(.., earlier)| earlier.high >= run.2.low)
+        {
+            run = (first, row, run.2.join(earlier));
+        }
+        runs.push(run);
+    }
+    let (mut tiles, mut served, mut first_cell) = (Vec::new(), 0, 0);
+    for (first, last, span) in runs {
+        let (rows, columns) = (last - first + 1, span.high - span.low + 1);
+        let tile = Tile { row: first, rows, column: span.low, columns, first_cell };
+        let edges = u64::from(span.edges);
+        if rows.max(columns) <= MAX_SIDE
+            && edges >= MIN_EDGES * relations
+            && edges * CELLS_PER_EDGE >= u64::from(rows * columns) * relations
+        {
+            first_cell += tile.cells() as u64;
+            served += edges;
+            tiles.push(tile);
+        }
+    }
+    (tiles, served)
+}
+
+/// Sets the bit of each edge that a tile serves, and returns the others. A bit cannot count to
+/// two, so a destination with a multi-edge leaves its tile altogether.
+fn fill_mask(
+    mask: &mut [u8],
+    origins: &[Option<usize>],
+    src: &[u32],
+    dst: &[u32],
+) -> (Vec<u32>, Vec<u32>) {
+    let mut left_out: Vec<bool> = origins.iter().map(Option::is_none).collect();
+    let mut any = false;
+    for (&u, &v) in src.iter().zip(dst) {
+        let Some(origin) = origins[v as usize] else {
+            any = true;
+            continue;
+        };
+        let cell = origin.wrapping_add(u as usize);
+        if mask[cell / 8] >> (cell % 8) & 1 == 1 {
+            (left_out[v as usize], any) = (true, true);
+        }
+        mask[cell / 8] |= 1 << (cell % 8);
+    }
+    if !any {
+        return Default::default();
+    }
+    let rest = src.iter().zip(dst).filter(|(_, v)| left_out[**v as usize]);
+    rest.inspect(|&(&u, &v)| {
+        if let Some(cell) = origins[v as usize].map(|origin| origin.wrapping_add(u as usize)) {
+            mask[cell / 8] &= !(1 << (cell % 8));
+        }
+    })
+    .unzip()
+}
