@@ -1,0 +1,33 @@
+//! Holds what readers allocate outside tensors to the CPU's memory budget.
+
+use crate::{Device, Result};
+
+/// Smaller requests pass unasked, since the answer costs a system call.
+const SMALL: usize = 1 << 20;
+
+/// The bytes that the budget has left.
+pub(super) fn room() -> usize {
+    let stats = Device::cpu().memory_stats();
+    stats.budget.saturating_sub(stats.live)
+}
+
+/// Refuses `count` items of `size` bytes if they do not fit.
+pub(super) fn check(op: &'static str, count: usize, size: usize) -> Result<()> {
+    let bytes = count.saturating_mul(size);
+    if bytes < SMALL || bytes <= room() {
+        return Ok(());
+    }
+    Err(Device::cpu().out_of_memory(op, &[count], bytes))
+}
+
+/// An empty vector with room for `count` items.
+pub(super) fn vec<T>(count: usize) -> Result<Vec<T>> {
+    check("load", count, size_of::<T>())?;
+    Ok(Vec::with_capacity(count))
+}
+
+/// `count` copies of `value`.
+pub(super) fn repeat<T: Clone>(value: T, count: usize) -> Result<Vec<T>> {
+    check("load", count, size_of::<T>())?;
+    Ok(vec![value; count])
+}
