@@ -39,6 +39,9 @@ mod graph;
 mod message;
 
 pub mod io;
+pub mod nn;
+
+pub mod optim;
 
 pub use backend::{CpuBuilder, Device, MemoryLimit, MemoryStats, Replay, Simd};
 pub use dtype::{DType, Element};

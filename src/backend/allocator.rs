@@ -167,6 +167,10 @@ impl Allocator {
         true
     }
 
+    pub fn is_capturing(&self) -> bool {
+        self.lock().own_capture().is_some()
+    }
+
     pub fn touch(&self, ptr: Ptr) {
         if self.capturing.load(Ordering::Relaxed) {
             let mut state = self.lock();

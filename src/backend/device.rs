@@ -114,6 +114,11 @@ impl Device {
         &self.0.allocator
     }
 
+    /// Whether this thread is recording a step for replay.
+    pub(crate) fn is_recording(&self) -> bool {
+        self.allocator().is_capturing()
+    }
+
     pub(crate) fn id(&self) -> u64 {
         self.0.id
     }

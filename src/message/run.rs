@@ -125,7 +125,12 @@ impl Relation {
             .winners_as_ids()
     }
 
-    /// `max(degree, 1) ^ power` of the nodes at `end`, kept with the relation.
+    /// The degree of each node at `end`, kept with the relation.
+    pub(crate) fn degrees_on(&self, end: End, dtype: DType, device: &Device) -> Result<Tensor> {
+        self.of_degrees(end, u64::MAX, |degree| degree, dtype, device)
+    }
+
+    /// `max(degree, 1) ^ power`, likewise.
     pub(crate) fn degree_power(
         &self,
         end: End,
@@ -133,20 +138,24 @@ impl Relation {
         dtype: DType,
         device: &Device,
     ) -> Result<Tensor> {
+        self.of_degrees(end, power.to_bits(), |degree| degree.max(1.0).powf(power), dtype, device)
+    }
+
+    fn of_degrees(
+        &self,
+        end: End,
+        key: u64,
+        function: impl Fn(f64) -> f64,
+        dtype: DType,
+        device: &Device,
+    ) -> Result<Tensor> {
         let build = || {
-            let powers: Vec<f64> = self
-                .topology
-                .degrees(end)
-                .iter()
-                .map(|&degree| f64::from(degree.max(1)).powf(power))
-                .collect();
-            Tensor::from_vec(powers, &[self.topology.count(end)], device)?.cast(dtype)
+            let values: Vec<f64> =
+                self.topology.degrees(end).iter().map(|&degree| function(degree.into())).collect();
+            Tensor::from_vec(values, &[self.topology.count(end)], device)?.cast(dtype)
         };
         Ok(Tensor::clone(
-            &*self
-                .topology
-                .cache
-                .get(&[device.id(), end as u64, power.to_bits(), dtype as u64], build)?,
+            &*self.topology.cache.get(&[device.id(), end as u64, key, dtype as u64], build)?,
         ))
     }
 }

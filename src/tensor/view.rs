@@ -30,6 +30,26 @@ impl Tensor {
         Ok(out)
     }
 
+    /// Makes this tensor safe to overwrite, by copying it if anything else can see its elements.
+    pub(crate) fn make_exclusive(&mut self) -> Result<()> {
+        if self.is_exclusive() {
+            return Ok(());
+        }
+        if self.device().is_recording() {
+            let problem =
+                "a replayed step cannot update a parameter while a pass or a view of it is alive";
+            return Err(Error::invalid("replay", problem));
+        }
+        self.copy().map(|copy| *self = copy)
+    }
+
+    /// Replaces the elements. The memory stays the same if it can, for replayed steps to see them.
+    pub(crate) fn assign(&mut self, values: &Self) -> Result<()> {
+        let values = values.detach().cast(self.dtype)?.to(self.device())?;
+        self.make_exclusive()?;
+        values.reshape(&self.shape)?.copy_into(self)
+    }
+
     pub(crate) fn contiguous(&self) -> Result<Self> {
         if self.is_contiguous() {
             Ok(self.clone())

@@ -1,0 +1,188 @@
+//! Layers that treat each row alone, and the normalisations.
+
+use super::{Init, Param, Pass, Scope};
+use crate::{Error, Ids, Result, Tensor};
+
+/// A function of one tensor, with or without parameters. Closures are modules too.
+pub trait Module: Send + Sync {
+    /// Applies it.
+    fn forward(&self, pass: &Pass, input: &Tensor) -> Result<Tensor>;
+}
+
+impl<F: Fn(&Pass, &Tensor) -> Result<Tensor> + Send + Sync> Module for F {
+    fn forward(&self, pass: &Pass, input: &Tensor) -> Result<Tensor> {
+        self(pass, input)
+    }
+}
+
+/// `x weight' + bias`, with `weight` of shape `[out_width, in_width]`.
+#[derive(Clone, Debug)]
+pub struct Linear {
+    pub(super) weight: Param,
+    bias: Option<Param>,
+}
+
+builder! {
+    /// Starts a layer from `in_width` to `out_width` features.
+    Linear::builder(in_width: usize, out_width: usize) -> LinearBuilder {
+        /// Whether to add a bias.
+        bias: bool = true,
+        /// The weight's initial values, with a zero bias. `None` is PyTorch's rule for both.
+        init: Option<Init> = None,
+    }
+}
+
+impl LinearBuilder {
+    /// Adds `weight` and `bias` to `scope`.
+    pub fn build(self, mut scope: Scope) -> Result<Linear> {
+        let default = Init::by_fan_in(self.in_width);
+        let weight = scope.param(
+            "weight",
+            &[self.out_width, self.in_width],
+            self.init.unwrap_or(default),
+        )?;
+        let bias_init = self.init.map_or(default, |_| Init::Constant(0.0));
+        Ok(Linear {
+            weight,
+            bias: self
+                .bias
+                .then(|| scope.param("bias", &[self.out_width], bias_init))
+                .transpose()?,
+        })
+    }
+}
+
+impl Module for Linear {
+    fn forward(&self, pass: &Pass, input: &Tensor) -> Result<Tensor> {
+        add_bias(pass, input.matmul(&pass.get(self.weight)?.t()?)?, self.bias)
+    }
+}
+
+/// Adds a bias that has as many elements as the last axes of `output`.
+pub(super) fn add_bias(pass: &Pass, output: Tensor, bias: Option<Param>) -> Result<Tensor> {
+    bias.into_iter().try_fold(output, |output, bias| output.add_reusing(pass.get(bias)?))
+}
+
+/// A trainable row for each id.
+#[derive(Clone, Debug)]
+pub struct Embedding {
+    weight: Param,
+}
+
+impl Embedding {
+    /// Adds a standard normal `weight` of shape `[count, width]` to `scope`.
+    pub fn new(count: usize, width: usize, mut scope: Scope) -> Result<Self> {
+        Ok(Self { weight: scope.param("weight", &[count, width], Init::Normal(1.0))? })
+    }
+
+    /// The rows of `ids`.
+    pub fn forward(&self, pass: &Pass, ids: &Ids) -> Result<Tensor> {
+        pass.get(self.weight)?.gather(ids)
+    }
+}
+
+/// Normalises the last axis of each row.
+#[derive(Clone, Debug)]
+pub struct LayerNorm {
+    weight: Param,
+    bias: Param,
+}
+
+impl LayerNorm {
+    /// Adds `weight` and `bias` to `scope`.
+    pub fn new(width: usize, mut scope: Scope) -> Result<Self> {
+        let weight = scope.param("weight", &[width], Init::Constant(1.0))?;
+        Ok(Self { weight, bias: scope.param("bias", &[width], Init::Constant(0.0))? })
+    }
+
+    fn width(&self, pass: &Pass, op: &'static str, input: &Tensor) -> Result<usize> {
+        let width = pass.get(self.weight)?.len();
+        if input.shape().last() != Some(&width) {
+            return Err(Error::shape(
+                op,
+                format!("the layer is {width} wide, but its input has shape {:?}", input.shape()),
+            ));
+        }
+        Ok(width)
+    }
+
+    fn scale(&self, pass: &Pass, centered: &Tensor, variance: &Tensor) -> Result<Tensor> {
+        const EPSILON: f64 = 1e-5;
+        let normalised = centered.div(&variance.add(EPSILON)?.sqrt()?)?;
+        add_bias(pass, normalised.mul(pass.get(self.weight)?)?, Some(self.bias))
+    }
+}
+
+impl Module for LayerNorm {
+    fn forward(&self, pass: &Pass, input: &Tensor) -> Result<Tensor> {
+        self.width(pass, "LayerNorm", input)?;
+        let last = input.shape().len() - 1;
+        let mean =
+            |values: &Tensor| values.mean(last)?.reshape(&[&input.shape()[..last], &[1]].concat());
+        let centered = input.sub(&mean(input)?)?;
+        self.scale(pass, &centered, &mean(&centered.mul(&centered)?)?)
+    }
+}
+
+/// Normalises each column of `[rows, width]`: by the batch in training, and by running statistics
+/// otherwise. The optimizer's step stores those, with momentum 0.1.
+#[derive(Clone, Debug)]
+pub struct BatchNorm {
+    affine: LayerNorm,
+    mean: Param,
+    variance: Param,
+    batches: Param,
+}
+
+impl BatchNorm {
+    /// Adds `weight`, `bias`, `running_mean`, `running_var` and `num_batches_tracked` to `scope`.
+    pub fn new(width: usize, mut scope: Scope) -> Result<Self> {
+        Ok(Self {
+            affine: LayerNorm::new(width, scope.scope(""))?,
+            mean: scope.buffer("running_mean", &[width], Init::Constant(0.0))?,
+            variance: scope.buffer("running_var", &[width], Init::Constant(1.0))?,
+            batches: scope.buffer("num_batches_tracked", &[], Init::Constant(0.0))?,
+        })
+    }
+}
+
+impl Module for BatchNorm {
+    fn forward(&self, pass: &Pass, input: &Tensor) -> Result<Tensor> {
+        const MOMENTUM: f64 = 0.1;
+        let width = self.affine.width(pass, "BatchNorm", input)?;
+        if !pass.is_training() {
+            return self.affine.scale(
+                pass,
+                &input.sub(pass.get(self.mean)?)?,
+                pass.get(self.variance)?,
+            );
+        }
+        let rows = match *input.shape() {
+            [rows, _] if rows > 1 => rows as f64,
+            _ => {
+                return Err(Error::shape(
+                    "BatchNorm",
+                    format!(
+                        "training needs [rows, {width}] with two rows or more, not {:?}",
+                        input.shape()
+                    ),
+                ));
+            }
+        };
+        let mean = input.mean(0)?;
+        let centered = input.sub(&mean)?;
+        let variance = centered.mul(&centered)?.mean(0)?;
+        for (buffer, batch, unbias) in
+            [(self.mean, &mean, 1.0), (self.variance, &variance, rows / (rows - 1.0))]
+        {
+            pass.update_buffer(
+                buffer,
+                pass.get(buffer)?
+                    .mul(1.0 - MOMENTUM)?
+                    .add(&batch.detach().mul(MOMENTUM * unbias)?)?,
+            );
+        }
+        pass.update_buffer(self.batches, pass.get(self.batches)?.add(1.0)?);
+        self.affine.scale(pass, &centered, &variance)
+    }
+}

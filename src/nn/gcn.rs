@@ -1,0 +1,153 @@
+//! Convolutions with fixed, degree-normalised weights.
+
+use super::attention::check_in_edges;
+use super::dense::add_bias;
+use super::{Conv, Init, Inputs, Param, Pass, Scope};
+use crate::{End, Error, Expr, Reduce, Relation, Result, Tensor, e, u, v};
+
+/// How [`GraphConv`] scales a message. A degree of 0 counts as 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Norm {
+    /// Not at all.
+    None,
+    /// By the inverse square roots of both ends' degrees.
+    Both,
+    /// By the inverse of the source's out-degree.
+    Left,
+    /// By the inverse of the destination's in-degree.
+    Right,
+}
+
+impl Norm {
+    fn message(self, relation: &Relation, rows: &Tensor) -> Result<Expr> {
+        let factor = |end, power| relation.degree_power(end, power, rows.dtype(), rows.device());
+        Ok(match self {
+            Self::None => u(rows),
+            Self::Both => u(rows) * (u(&factor(End::Src, -0.5)?) * v(&factor(End::Dst, -0.5)?)),
+            Self::Left => u(rows) * u(&factor(End::Src, -1.0)?),
+            Self::Right => u(rows) * v(&factor(End::Dst, -1.0)?),
+        })
+    }
+}
+
+/// `aggregate(rows weight)`, with the product on whichever side leaves less to aggregate.
+pub(super) fn aggregate_product(
+    rows: &Tensor,
+    weight: &Tensor,
+    aggregate: impl Fn(&Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    if weight.shape()[0] > weight.shape()[1] {
+        aggregate(&rows.matmul(weight)?)
+    } else {
+        aggregate(rows)?.matmul(weight)
+    }
+}
+
+/// The graph convolution (Kipf and Welling), DGL's `GraphConv`. Gives `[num_dst, out_width]`, and
+/// takes optional edge weights.
+#[derive(Clone, Debug)]
+pub struct GraphConv {
+    settings: GraphConvBuilder,
+    weight: Param,
+    bias: Option<Param>,
+}
+
+builder! {
+    /// Starts a layer from `in_width` to `out_width` features.
+    GraphConv::builder(in_width: usize, out_width: usize) -> GraphConvBuilder {
+        /// The scaling by degrees.
+        norm: Norm = Norm::Both,
+        /// Whether there is a bias.
+        bias: bool = true,
+        /// Whether a node without in-edges is an error, as it is by default in DGL.
+        require_in_edges: bool = false,
+    }
+}
+
+impl GraphConvBuilder {
+    /// Adds the parameters to `scope`.
+    pub fn build(self, mut scope: Scope) -> Result<GraphConv> {
+        Ok(GraphConv {
+            weight: scope.param(
+                "weight",
+                &[self.in_width, self.out_width],
+                Init::XavierUniform(1.0),
+            )?,
+            bias: self
+                .bias
+                .then(|| scope.param("bias", &[self.out_width], Init::Constant(0.0)))
+                .transpose()?,
+            settings: self,
+        })
+    }
+}
+
+impl Conv for GraphConv {
+    fn apply(&self, pass: &Pass, relation: &Relation, inputs: Inputs) -> Result<Tensor> {
+        check_in_edges("GraphConv", relation, self.settings.require_in_edges)?;
+        let aggregate = |rows: &Tensor| {
+            relation.update_all(
+                inputs.weighted("GraphConv", self.settings.norm.message(relation, rows)?)?,
+                Reduce::Sum,
+            )
+        };
+        add_bias(
+            pass,
+            aggregate_product(inputs.src(), pass.get(self.weight)?, aggregate)?,
+            self.bias,
+        )
+    }
+}
+
+/// Personalised PageRank propagation (Gasteiger et al.), DGL's `APPNPConv`. It has no parameters,
+/// keeps the input's shape, and takes optional positive edge weights.
+#[derive(Clone, Debug)]
+pub struct Appnp {
+    steps: usize,
+    alpha: f64,
+    edge_dropout: f64,
+}
+
+impl Appnp {
+    /// `steps` rounds, each of which returns to the input with probability `alpha`.
+    pub fn new(steps: usize, alpha: f64) -> Self {
+        Self { steps, alpha, edge_dropout: 0.0 }
+    }
+
+    /// Dropout on the edges, drawn anew in each round.
+    #[must_use]
+    pub fn edge_dropout(self, edge_dropout: f64) -> Self {
+        Self { edge_dropout, ..self }
+    }
+}
+
+impl Conv for Appnp {
+    fn apply(&self, pass: &Pass, relation: &Relation, inputs: Inputs) -> Result<Tensor> {
+        if relation.num_src() != relation.num_dst() {
+            return Err(Error::invalid(
+                "Appnp",
+                format!("it repeats its step, so {relation} must stay within one set of nodes"),
+            ));
+        }
+        let normalised = inputs.edges().map(|_| {
+            let weight = inputs.weighted("Appnp", 1.0.into())?;
+            let into = relation.update_all(weight.clone(), Reduce::Sum)?;
+            let out_of = relation.reverse().update_all(weight.clone(), Reduce::Sum)?;
+            relation.apply_edges(weight / (u(&out_of) * v(&into)).sqrt())
+        });
+        let (normalised, home) = (normalised.transpose()?, inputs.src().mul(self.alpha)?);
+        (0..self.steps).try_fold(inputs.src().clone(), |rows, _| {
+            let message = normalised.as_ref().map_or_else(
+                || Norm::Both.message(relation, &rows),
+                |weight| Ok(u(&rows) * e(weight)),
+            )?;
+            relation
+                .update_all(
+                    pass.edge_dropout(message, self.edge_dropout)? * (1.0 - self.alpha),
+                    Reduce::Sum,
+                )?
+                .add_reusing(&home)
+        })
+    }
+}

@@ -1,0 +1,162 @@
+//! The named parameters of a model.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{Init, Pass};
+use crate::{DType, Device, Error, Result, Tensor, rng};
+
+/// A layer's handle on one parameter. [`Pass::get`] turns it into a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Param {
+    pub(super) owner: u64,
+    pub(super) index: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub name: String,
+    pub tensor: Tensor,
+    pub trainable: bool,
+}
+
+/// Owns a model's parameters, and the step counter that drives dropout. Layers hold only handles.
+#[derive(Debug)]
+pub struct Params {
+    pub(crate) id: u64,
+    pub(crate) entries: Vec<Entry>,
+    pub(super) seed: u64,
+    /// Selects the dropout masks, together with the step. Each process of a job has its own.
+    pub(crate) stream: u64,
+    dtype: DType,
+    /// An `f64` on the device, so that a replayed step advances it.
+    step: Tensor,
+}
+
+impl Params {
+    /// An empty set of `f32` parameters. Initial values depend on `seed` and the parameter's name.
+    pub fn new(device: &Device, seed: u64) -> Result<Self> {
+        Self::with_dtype(device, seed, DType::F32)
+    }
+
+    /// Like [`new`](Self::new), in `f32` or `f64`.
+    pub fn with_dtype(device: &Device, seed: u64, dtype: DType) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        dtype.require_arithmetic("params")?;
+        let (id, step) =
+            (NEXT_ID.fetch_add(1, Ordering::Relaxed), Tensor::zeros(&[], DType::F64, device)?);
+        Ok(Self { id, entries: Vec::new(), seed, stream: 0, dtype, step })
+    }
+
+    /// A place for a layer's parameters, whose names start with `name.` unless it is empty.
+    pub fn scope(&mut self, name: &str) -> Scope<'_> {
+        Scope { params: self, prefix: name.into() }
+    }
+
+    /// Where the parameters are.
+    pub fn device(&self) -> &Device {
+        self.step.device()
+    }
+
+    /// Starts the next training step: dropout is on, and gradients are recorded.
+    pub fn train(&mut self) -> Result<Pass> {
+        let step = self.step.copy()?;
+        self.step.advance(1.0)?;
+        Ok(Pass::new(self, Some(step), true))
+    }
+
+    /// Starts an inference: no dropout, and nothing is recorded.
+    pub fn eval(&self) -> Pass {
+        Pass::new(self, None, false)
+    }
+
+    /// Like [`eval`](Self::eval), but with gradients.
+    pub fn eval_with_gradients(&self) -> Pass {
+        Pass::new(self, None, true)
+    }
+
+    /// How many training steps have begun.
+    pub fn step(&self) -> Result<u64> {
+        Ok(self.step.item()? as u64)
+    }
+
+    /// Sets the step counter, to resume a run with the dropout masks that it would have had.
+    pub fn set_step(&mut self, step: u64) -> Result<()> {
+        self.step.assign(&Tensor::from_vec(vec![step as f64], &[], &Device::cpu())?)
+    }
+
+    /// A copy of every parameter and buffer, by name: a `state_dict`.
+    pub fn state(&self) -> Result<BTreeMap<String, Tensor>> {
+        self.entries.iter().map(|entry| Ok((entry.name.clone(), entry.tensor.copy()?))).collect()
+    }
+
+    /// Takes all values from `state`, converting type and device. The names and shapes must be
+    /// exactly those of the model; otherwise nothing changes.
+    pub fn load(&mut self, state: &BTreeMap<String, Tensor>) -> Result<()> {
+        for Entry { name, tensor, .. } in &self.entries {
+            let given = state
+                .get(name)
+                .ok_or_else(|| Error::not_found("stored tensor", name, state.keys()))?;
+            if given.shape() != tensor.shape() {
+                let problem = format!(
+                    "`{name}` has shape {:?} in the model, and {:?} as stored",
+                    tensor.shape(),
+                    given.shape()
+                );
+                return Err(Error::shape("load", problem));
+            }
+        }
+        let names = || self.entries.iter().map(|entry| &entry.name);
+        if let Some(extra) = state.keys().find(|&name| names().all(|known| known != name)) {
+            return Err(Error::not_found("parameter", extra, names()));
+        }
+        self.entries.iter_mut().try_for_each(|entry| entry.tensor.assign(&state[&entry.name]))
+    }
+}
+
+/// Adds parameters under a common prefix.
+#[derive(Debug)]
+pub struct Scope<'a> {
+    params: &'a mut Params,
+    prefix: String,
+}
+
+impl Scope<'_> {
+    fn path(&self, name: &str) -> String {
+        [&self.prefix, name]
+            .iter()
+            .filter(|part| !part.is_empty())
+            .copied()
+            .collect::<Vec<_>>()
+            .join(".")
+    }
+
+    /// A scope within this one.
+    pub fn scope(&mut self, name: &str) -> Scope<'_> {
+        Scope { prefix: self.path(name), params: self.params }
+    }
+
+    /// Adds a trainable parameter.
+    pub fn param(&mut self, name: &str, shape: &[usize], init: Init) -> Result<Param> {
+        self.add(name, shape, init, true)
+    }
+
+    /// Adds a tensor that is stored with the parameters but not trained.
+    pub fn buffer(&mut self, name: &str, shape: &[usize], init: Init) -> Result<Param> {
+        self.add(name, shape, init, false)
+    }
+
+    fn add(&mut self, name: &str, shape: &[usize], init: Init, trainable: bool) -> Result<Param> {
+        let (name, params) = (self.path(name), &mut *self.params);
+        if params.entries.iter().any(|entry| entry.name == name) {
+            return Err(Error::invalid(
+                "params",
+                format!("there already is a parameter `{name}`; give each layer its own scope"),
+            ));
+        }
+        let tensor =
+            init.draw(shape, rng::derive_named(params.seed, &name), params.dtype, params.device())?;
+        params.entries.push(Entry { name, tensor, trainable });
+        Ok(Param { owner: params.id, index: params.entries.len() - 1 })
+    }
+}

@@ -1,0 +1,171 @@
+//! One forward pass through a model, and the gradients that it ends in.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use super::{Param, Params};
+use crate::tensor::{Dropout, accumulate};
+use crate::{Error, Expr, Gradients, Result, Tape, Tensor, rng};
+
+/// The parameters, the mode and the tape of one forward pass, from [`Params::train`] or
+/// [`Params::eval`]. Dropping it, or calling [`backward`](Self::backward), frees the activations.
+pub struct Pass {
+    owner: u64,
+    tensors: Vec<Tensor>,
+    tape: Option<Tape>,
+    /// `None` outside training.
+    step: Option<Tensor>,
+    key: u64,
+    /// How many dropout masks have been drawn.
+    masks: AtomicU64,
+    /// New values of buffers, which the optimizer's step stores.
+    buffers: Mutex<Vec<(usize, Tensor)>>,
+}
+
+impl Pass {
+    pub(super) fn new(params: &Params, step: Option<Tensor>, records: bool) -> Self {
+        let tape = records.then(Tape::new);
+        let tensors = params.entries.iter().map(|entry| match &tape {
+            Some(tape) if entry.trainable => tape.watch(&entry.tensor),
+            _ => entry.tensor.clone(),
+        });
+        let key = rng::derive(params.seed, params.stream);
+        Self {
+            owner: params.id,
+            tensors: tensors.collect(),
+            tape,
+            step,
+            key,
+            masks: 0.into(),
+            buffers: Mutex::default(),
+        }
+    }
+
+    /// A parameter's value.
+    pub fn get(&self, param: Param) -> Result<&Tensor> {
+        let tensor = self.tensors.get(param.index).filter(|_| param.owner == self.owner);
+        tensor.ok_or_else(|| {
+            Error::invalid(
+                "pass",
+                "the layer was built on other `Params`, or after this pass began",
+            )
+        })
+    }
+
+    /// Whether this is a training step.
+    pub fn is_training(&self) -> bool {
+        self.step.is_some()
+    }
+
+    /// The same values as an input whose gradient [`ParamGradients::of`] will give.
+    pub fn watch(&self, tensor: &Tensor) -> Tensor {
+        self.tape.as_ref().map_or_else(|| tensor.clone(), |tape| tape.watch(tensor))
+    }
+
+    /// A new mask, if one applies.
+    fn mask(&self, probability: f64) -> Result<Option<Dropout>> {
+        Dropout::check(probability)?;
+        Ok((self.is_training() && probability > 0.0).then(|| {
+            let salt = rng::derive(self.key, self.masks.fetch_add(1, Ordering::Relaxed));
+            Dropout { probability, salt, step: self.step.clone() }
+        }))
+    }
+
+    /// In training, zeroes each element with this probability and scales the others up.
+    pub fn dropout(&self, input: &Tensor, probability: f64) -> Result<Tensor> {
+        self.mask(probability)?.map_or_else(|| Ok(input.clone()), |mask| mask.apply(input, None))
+    }
+
+    /// In training, [`Expr::dropout`] with a fresh mask for each step.
+    pub fn edge_dropout(&self, message: Expr, probability: f64) -> Result<Expr> {
+        Ok(self.mask(probability)?.into_iter().fold(message, Expr::dropout_with))
+    }
+
+    pub(super) fn update_buffer(&self, buffer: Param, value: Tensor) {
+        self.buffers
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push((buffer.index, value.detach()));
+    }
+
+    /// The gradients of a single number.
+    pub fn backward(self, loss: &Tensor) -> Result<ParamGradients> {
+        let tape = self.tape.ok_or_else(|| {
+            Error::invalid("backward", "`Params::eval` records nothing; use `train`")
+        })?;
+        let tracked: Vec<bool> = self.tensors.iter().map(Tensor::is_tracked).collect();
+        let all = tape.backward(loss)?;
+        let values = self
+            .tensors
+            .iter()
+            .zip(tracked)
+            .map(|(tensor, tracked)| tracked.then(|| all.get(tensor).cloned()).transpose());
+        let buffers = self.buffers.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Ok(ParamGradients {
+            owner: self.owner,
+            values: values.collect::<Result<_>>()?,
+            buffers,
+            all,
+        })
+    }
+}
+
+/// What an optimizer's step consumes: each parameter's gradient, and new running statistics.
+pub struct ParamGradients {
+    owner: u64,
+    pub(crate) values: Vec<Option<Tensor>>,
+    pub(crate) buffers: Vec<(usize, Tensor)>,
+    all: Gradients,
+}
+
+impl ParamGradients {
+    pub(crate) fn check_owner(&self, params: &Params) -> Result<()> {
+        if self.owner == params.id {
+            return Ok(());
+        }
+        Err(Error::invalid("gradients", "they were computed for other `Params`"))
+    }
+
+    /// The gradient of the trainable parameter called `name`.
+    pub fn get(&self, params: &Params, name: &str) -> Result<&Tensor> {
+        self.check_owner(params)?;
+        let mut known = params
+            .entries
+            .iter()
+            .zip(&self.values)
+            .filter_map(|(entry, value)| Some((&entry.name, value.as_ref()?)));
+        let names = known.clone().map(|pair| pair.0);
+        known
+            .find(|pair| pair.0 == name)
+            .map(|pair| pair.1)
+            .ok_or_else(|| Error::not_found("trainable parameter", name, names))
+    }
+
+    /// The gradient of an input that [`Pass::watch`] returned.
+    pub fn of(&self, watched: &Tensor) -> Result<&Tensor> {
+        self.all.get(watched)
+    }
+
+    /// Scales the parameters' gradients down so that their joint Euclidean norm is at most `most`.
+    pub fn clip_norm(mut self, most: f64) -> Result<Self> {
+        if most.is_nan() || most <= 0.0 {
+            return Err(Error::invalid(
+                "clip_norm",
+                format!("the norm must be above zero, not {most}"),
+            ));
+        }
+        let mut squares = None;
+        self.values
+            .iter()
+            .flatten()
+            .try_for_each(|value| accumulate(&mut squares, value.mul(value)?.sum_all()?))?;
+        if let Some(squares) = squares {
+            let excess = squares.sqrt()?.div(most)?.maximum(1.0)?;
+            self.values
+                .iter_mut()
+                .flatten()
+                .try_for_each(|value| value.div(&excess).map(|new| *value = new))?;
+        }
+        Ok(self)
+    }
+}
