@@ -57,6 +57,11 @@ impl Device {
         Cuda::open(ordinal).map(Self::new)
     }
 
+    /// How many GPUs there are; 0 if CUDA is not installed.
+    pub fn cuda_count() -> usize {
+        super::cuda::count().unwrap_or(0)
+    }
+
     /// The first GPU, or the CPU if CUDA is not installed or finds none.
     pub fn auto() -> Result<Self> {
         match Self::cuda(0) {

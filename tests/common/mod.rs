@@ -3,7 +3,7 @@
 #![allow(dead_code, reason = "each test program uses some of these")]
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fusegraph::{DType, Device, Relation, Rng, Tensor};
 
@@ -20,15 +20,33 @@ pub fn fresh_device() -> Device {
     if on_cuda() { Device::cuda(0) } else { Device::cpu_builder().build() }.unwrap()
 }
 
-/// The shared device. Its pool is off, so that the simulator and the sanitizer see overruns.
+/// This thread's device. Its pool is off, so that the simulator and the sanitizer see overruns.
 pub fn device() -> Device {
-    static SHARED: OnceLock<Device> = OnceLock::new();
-    let open = || {
-        let device = fresh_device();
+    thread_local! {
+        static DEVICE: Device = fresh_device();
+    }
+    DEVICE.with(|device| {
         device.set_pooling(false);
-        device
+        device.clone()
+    })
+}
+
+/// Runs `work` on `0..count` from all cores, since compiling kernels is most of a CUDA test.
+pub fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
+    let next = AtomicUsize::new(0);
+    let worker = || {
+        std::iter::repeat_with(|| next.fetch_add(1, Relaxed))
+            .take_while(|&index| index < count)
+            .for_each(&work)
     };
-    SHARED.get_or_init(open).clone()
+    std::thread::scope(|scope| {
+        (0..rayon::current_num_threads()).for_each(|_| drop(scope.spawn(worker)))
+    });
+}
+
+/// A count from the environment, for longer runs of a seeded test.
+pub fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
 pub fn on_simulator() -> bool {

@@ -69,12 +69,15 @@ impl Suite {
         let cases: Vec<_> =
             self.cases.iter().filter(|case| case["family"] == family).step_by(stride).collect();
         assert!(!cases.is_empty(), "there is no case of family {family}");
-        let fails = |json: &&Value| {
-            let attempt = || run(&Case { suite: self, json, store, dtype, limit }).unwrap();
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt)).is_err()
-        };
-        let failed: Vec<_> =
-            cases.into_iter().filter(fails).map(|case| text(&case["name"])).collect();
+        let failed = std::sync::Mutex::new(Vec::new());
+        crate::common::in_parallel(cases.len(), |index| {
+            let attempt =
+                || run(&Case { suite: self, json: cases[index], store, dtype, limit }).unwrap();
+            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt)).is_err() {
+                failed.lock().unwrap().push(text(&cases[index]["name"]));
+            }
+        });
+        let failed = failed.into_inner().unwrap();
         assert!(failed.is_empty(), "{} cases fail in {dtype}: {failed:?}", failed.len());
     }
 

@@ -55,31 +55,38 @@ fn unavailable(missing: impl Into<String>) -> Error {
     Error::CudaUnavailable { missing: missing.into() }
 }
 
+/// The number of GPUs, or what is missing.
+pub(in crate::backend) fn count() -> Result<usize> {
+    // SAFETY: the libraries are looked for first, because cudarc panics without them.
+    unsafe {
+        for (present, library) in [
+            (sys::is_culib_present as unsafe fn() -> bool, "the NVIDIA driver (libcuda)"),
+            (cudarc::nvrtc::sys::is_culib_present, "the run-time compiler (libnvrtc)"),
+            (cudarc::cublas::sys::is_culib_present, "cuBLAS (libcublas)"),
+        ] {
+            if !present() {
+                return Err(unavailable(format!("{library} is not on the library path")));
+            }
+        }
+        cu!(cuInit(0))
+            .map_err(|error| unavailable(format!("the driver finds no usable GPU ({error})")))?;
+        let mut count = 0;
+        cu!(cuDeviceGetCount(&mut count)).map(|()| count as usize)
+    }
+}
+
 impl Context {
     pub fn open(ordinal: usize) -> Result<Self> {
-        // SAFETY: the libraries are looked for first, because cudarc panics without them. All
-        // pointers are to locals of the types that the driver writes.
+        let count = count()?;
+        if ordinal >= count {
+            return Err(unavailable(format!(
+                "there is no GPU {ordinal}: the driver finds {count}"
+            )));
+        }
+        let (mut device, mut name) = (0, [0; 256]);
+        let (mut context, mut stream) = (std::ptr::null_mut(), std::ptr::null_mut());
+        // SAFETY: all pointers are to locals of the types that the driver writes.
         unsafe {
-            for (present, library) in [
-                (sys::is_culib_present as unsafe fn() -> bool, "the NVIDIA driver (libcuda)"),
-                (cudarc::nvrtc::sys::is_culib_present, "the run-time compiler (libnvrtc)"),
-                (cudarc::cublas::sys::is_culib_present, "cuBLAS (libcublas)"),
-            ] {
-                if !present() {
-                    return Err(unavailable(format!("{library} is not on the library path")));
-                }
-            }
-            let (mut count, mut device, mut context, mut stream, mut name) =
-                (0, 0, std::ptr::null_mut(), std::ptr::null_mut(), [0; 256]);
-            cu!(cuInit(0)).map_err(|error| {
-                unavailable(format!("the driver finds no usable GPU ({error})"))
-            })?;
-            cu!(cuDeviceGetCount(&mut count))?;
-            if ordinal >= count as usize {
-                return Err(unavailable(format!(
-                    "there is no GPU {ordinal}: the driver finds {count}"
-                )));
-            }
             cu!(cuDeviceGet(&mut device, ordinal as i32))?;
             cu!(cuDeviceGetName(name.as_mut_ptr(), 255, device))?;
             let attribute = |which| {

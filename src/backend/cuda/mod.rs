@@ -5,6 +5,8 @@ mod codegen;
 mod driver;
 mod kernels;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod tiles;
 mod words;
 
@@ -18,6 +20,7 @@ use super::{Backend, Device, Ptr, Recording, TileAttention, TileGradients};
 use crate::plan::Mode;
 use crate::topology::{End, Schedule, Tile, Topology};
 use crate::{DType, Result};
+pub(super) use driver::count;
 use driver::{Context, cu};
 use words::{Padded, words};
 

@@ -1,5 +1,7 @@
 //! The `fusegraph` command.
 
+mod bench;
+mod compute;
 mod convert;
 mod info;
 mod input;
@@ -12,6 +14,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(version)]
 enum Command {
+    Bench(bench::Args),
     Info(info::Args),
     Convert(convert::Args),
 }
@@ -21,6 +24,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Bench(args) => bench::run(args),
         Command::Info(args) => info::run(args),
         Command::Convert(args) => convert::run(args),
     };

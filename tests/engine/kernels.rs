@@ -1,0 +1,257 @@
+//! Forces each kernel variant and compares it with the reference: gathers, split hubs, dense
+//! tiles, chunks, complete relations, each SIMD level, and odd shapes.
+
+use fusegraph::{DType, Device, End, Expr, Reduce, Relation, Rng, Simd, Tensor};
+use fusegraph::{attend_each, concat, e, shared, u, v};
+
+use crate::common::*;
+use crate::reference::{Layer, compare_on, inputs, step};
+
+/// The GPU, or the CPU at each SIMD level that it has.
+fn variants() -> Vec<Device> {
+    if on_cuda() {
+        return vec![device()];
+    }
+    let levels =
+        [Simd::Baseline, Simd::Avx2, Simd::Avx512].into_iter().filter(|simd| simd.is_supported());
+    levels.map(|simd| Device::cpu_builder().simd(simd).build().unwrap()).collect()
+}
+
+fn compare(what: &str, relations: &[Relation], inputs: &[Tensor], layer: Layer) {
+    compare_on(&variants(), DType::F32, what, relations, inputs, layer);
+}
+
+/// Random edges, a hub at each end that is split on every device, and nodes without edges.
+fn with_hubs(nodes: usize) -> Relation {
+    let mut rng = Rng::new(1);
+    let mut end = |hub: bool| if hub { 3 } else { rng.below(nodes - 4) };
+    let (src, dst): (Vec<_>, Vec<_>) = (0..4600)
+        .map(|edge| (end(edge % 2 == 0 && edge < 4300), end(edge % 2 == 1 && edge < 4300)))
+        .unzip();
+    Relation::new(nodes, nodes, &src, &dst).unwrap()
+}
+
+#[test]
+fn attention_with_split_hubs_at_many_widths() {
+    let (nodes, all) =
+        (60, [(4, 32), (1, 7), (8, 8), (3, 33), (1, 100), (2, 300), (5, 1), (1, 1100)]);
+    let sizes = &all[..if on_simulator() { 2 } else { all.len() }];
+    in_parallel(sizes.len(), |index| {
+        let (heads, width) = sizes[index];
+        let rows = [nodes, heads, width];
+        let tensors = inputs(&[&rows, &rows, &[nodes, heads, 1], &[heads, width]]);
+        let scale = (width as f64).powf(-0.5);
+        compare(
+            &format!("{heads} x {width}"),
+            &[with_hubs(nodes)],
+            &tensors,
+            &|relations, tensors| {
+                let [x, y, own, a] = tensors else { unreachable!() };
+                let scores = [
+                    u(x).dot(v(y)) * scale,
+                    (u(own) + v(own)).leaky_relu(0.2),
+                    (u(x) + v(y)).leaky_relu(0.2).dot(shared(a)) * scale,
+                    (u(x) - v(y)).square().sum() * -scale,
+                ];
+                scores.into_iter().map(|score| relations[0].attend(score, u(x))).collect()
+            },
+        );
+    });
+}
+
+#[test]
+fn reducers_softmax_and_dropout_with_split_hubs() {
+    let relation = with_hubs(40);
+    let mut tensors =
+        inputs(&[&[40, 2, 12], &[relation.num_edges(), 2, 1], &[relation.num_edges()]]);
+    tensors[2] = tensors[2].relu().unwrap().cast(DType::Bool).unwrap();
+    compare("hubs", &[relation], &tensors, &|relations, tensors| {
+        let ([x, weight, keep], relation) = (tensors, &relations[0]) else { unreachable!() };
+        Ok(vec![
+            relation.update_all(u(x), Reduce::Mean)?,
+            relation.update_all(u(x) * e(weight), Reduce::Max)?,
+            relation.update_all((u(x) + e(weight)).mask(e(keep)), Reduce::Min)?,
+            relation.update_all(u(x).mask(e(keep)), Reduce::Mean)?,
+            relation.edge_softmax(e(weight).mask(e(keep)), End::Src)?,
+            relation.attend(e(weight).mask(e(keep)), u(x).dropout(0.4, 7))?,
+        ])
+    });
+}
+
+/// Dense blocks of the given sizes with shuffled edges. `strays` adds what tiles cannot hold:
+/// edges between distant nodes, a repeated edge, and nodes outside every block.
+fn blocks(sizes: &[usize], density: f64, strays: bool, seed: u64) -> Relation {
+    let (mut rng, mut edges, mut first) = (Rng::new(seed), Vec::new(), 0);
+    for &size in sizes {
+        edges.extend(
+            (0..size * size)
+                .map(|cell| (first + cell % size, first + cell / size))
+                .filter(|_| rng.uniform() < density),
+        );
+        first += size;
+    }
+    let nodes = if strays { first + 600 } else { first };
+    if strays {
+        edges.extend([edges[5], (nodes - 1, 2), (0, nodes - 2), (nodes - 3, nodes - 2)]);
+    }
+    rng.shuffle(&mut edges);
+    let (src, dst): (Vec<_>, Vec<_>) = edges.into_iter().unzip();
+    Relation::new(nodes, nodes, &src, &dst).unwrap()
+}
+
+#[test]
+fn dense_tiles_at_several_sizes_densities_and_widths() {
+    let cases: [(&[usize], f64, bool, [usize; 3], usize); 4] = [
+        (&[12, 72, 33, 49], 0.84, false, [1, 300, 300], 3),
+        (&[17, 3, 130, 9, 40], 0.4, true, [2, 17, 35], 2),
+        (&[16, 24], 1.0, false, [3, 32, 16], 9),
+        (&[20, 11], 0.7, true, [1, 64, 64], 1),
+    ];
+    for (sizes, density, strays, [heads, key_width, value_width], count) in cases {
+        let relations: Vec<_> =
+            (0..count).map(|seed| blocks(sizes, density, strays, seed as u64)).collect();
+        let keys = [relations[0].num_dst(), heads, key_width];
+        let tensors = inputs(&[&keys, &keys, &[keys[0], heads, value_width]]);
+        let score =
+            |tensors: &[Tensor]| u(&tensors[0]).dot(v(&tensors[1])) / (key_width as f64).sqrt();
+        let plan = relations[0].explain(Some(score(&tensors)), u(&tensors[2])).unwrap().to_string();
+        assert!(
+            plan.contains("dense tiles") && plan.contains("gather for 0 edges") != strays,
+            "{plan}"
+        );
+        for values in [0, 2] {
+            compare(&format!("{sizes:?}"), &relations, &tensors, &|relations, tensors| {
+                attend_each(relations, score(tensors), u(&tensors[values]))
+            });
+        }
+    }
+}
+
+#[test]
+fn what_does_not_fuse_runs_in_several_chunks() {
+    let (relation, width) = (with_hubs(50), if on_cuda() { 1024 } else { 256 });
+    let tensors = inputs(&[&[50, width], &[width, 3], &[relation.num_edges(), 3]]);
+    let mlp = |tensors: &[Tensor]| {
+        ((u(&tensors[0]) * v(&tensors[0])).tanh().matmul(&tensors[1]) * 0.05 + e(&tensors[2]))
+            .sigmoid()
+    };
+    if !on_simulator() {
+        let placed: Vec<_> = tensors.iter().map(|tensor| tensor.to(&device()).unwrap()).collect();
+        let plan = relation.explain(None, mlp(&placed)).unwrap().to_string();
+        assert!(plan.contains("chunks of") && !plan.contains("chunks of 4600"), "{plan}");
+    }
+    let tensors = if on_simulator() {
+        inputs(&[&[50, 4], &[4, 3], &[relation.num_edges(), 3]])
+    } else {
+        tensors
+    };
+    compare_on(
+        &[device()],
+        DType::F64,
+        "edge MLP",
+        &[relation],
+        &tensors,
+        &|relations, tensors| {
+            let relation = &relations[0];
+            Ok(vec![
+                relation.apply_edges(mlp(tensors))?,
+                relation.update_all(mlp(tensors), Reduce::Max)?,
+                relation.attend(
+                    mlp(tensors).sum(),
+                    concat([mlp(tensors), v(&tensors[0])]).dropout(0.3, 1),
+                )?,
+            ])
+        },
+    );
+}
+
+#[test]
+fn a_complete_relation_equals_its_stored_edges() {
+    let complete = Relation::complete(70, 9).unwrap();
+    let (src, dst): (Vec<_>, Vec<_>) = complete.edges().unzip();
+    let tensors = inputs(&[&[70, 2, 8], &[9, 2, 8]]);
+    let layer: Layer = &|relations, tensors| {
+        let (x, y) = (&tensors[0], &tensors[1]);
+        Ok(vec![
+            relations[0].attend(u(x).dot(v(y)), u(x).dropout(0.2, 3))?,
+            relations[0].update_all(u(x) * v(y), Reduce::Max)?,
+        ])
+    };
+    let want = step(
+        layer,
+        &[Relation::new(70, 9, &src, &dst).unwrap().materialized()],
+        &tensors,
+        DType::F64,
+        &Device::cpu(),
+    )
+    .unwrap();
+    for (got, want) in step(layer, std::slice::from_ref(&complete), &tensors, DType::F32, &device())
+        .unwrap()
+        .iter()
+        .zip(&want)
+    {
+        assert_close(got, want, 1e-5, "complete");
+    }
+    assert_fails(complete.apply_edges(u(&randn(&[70], 0))), "stores no edges");
+}
+
+#[test]
+fn unaligned_views_are_read_correctly() {
+    let tensors = inputs(&[&[30 * 8 + 1]]);
+    compare("offset", &[random_relation(30, 30, 100, 0)], &tensors, &|relations, tensors| {
+        let x = tensors[0].narrow(0, 1, 240)?.reshape(&[30, 8])?;
+        Ok(vec![relations[0].attend(u(&x).dot(v(&x)) * 0.3, u(&x))?])
+    });
+}
+
+/// Sparse products with sides from 1 to 2,000 and few entries, where a kernel that rounds its
+/// tiles up would read out of bounds. `FUSEGRAPH_SHAPES` sets how many.
+#[test]
+fn odd_shapes() {
+    in_parallel(setting("FUSEGRAPH_SHAPES", if on_simulator() { 4 } else { 60 }), |seed| {
+        let mut rng = Rng::new(seed as u64);
+        let mut side = || {
+            if rng.below(2) == 0 {
+                1 + rng.below(2000)
+            } else {
+                2000f64.powf(rng.uniform()) as usize
+            }
+        };
+        let (rows, columns, width) =
+            if seed == 0 { (956, 1, 1612) } else { (side(), side(), side()) };
+        let entries = if seed == 0 { 1 } else { 1 + rng.below(40) };
+        let (relation, dtype) = (
+            random_relation(columns, rows, entries, seed as u64),
+            [DType::F64, DType::F32][seed % 2],
+        );
+        let reduce = if seed % 8 < 6 { Reduce::Sum } else { Reduce::Max };
+        let message = |tensors: &[Tensor]| -> Expr { u(&tensors[0]) * e(&tensors[1]) };
+        let what = format!("{rows} x {columns} with {entries} entries, times {columns} x {width}");
+        compare_on(
+            &[device()],
+            dtype,
+            &what,
+            &[relation],
+            &inputs(&[&[columns, width], &[entries, 1]]),
+            &|relations, tensors| Ok(vec![relations[0].update_all(message(tensors), reduce)?]),
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs 18 GB of memory on the device"]
+fn large_tensor_is_addressed_to_its_last_row() {
+    let (rows, width, device) = (7_200_000, 300, fresh_device());
+    assert!(rows * width > 1 << 31);
+    let numbers =
+        Tensor::from_vec((0..rows).map(|row| row as f32).collect(), &[rows, 1], &device).unwrap();
+    let x = numbers.add(&Tensor::full(&[width], 1.0, DType::F32, &device).unwrap()).unwrap();
+    let relation =
+        Relation::new(rows, rows, &[rows - 1, rows - 2, 0], &[rows - 1, rows - 1, 1]).unwrap();
+    let last = |tensor: Tensor| values(&tensor.narrow(0, rows - 1, 1).unwrap());
+    assert_eq!(
+        last(relation.update_all(u(&x), Reduce::Sum).unwrap()),
+        vec![(2 * rows - 1) as f64; width]
+    );
+    assert_eq!(last(relation.attend(u(&numbers) * 1e3, u(&x)).unwrap()), vec![rows as f64; width]);
+}

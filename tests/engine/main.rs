@@ -1,0 +1,13 @@
+//! Tests of the library through its public interface.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod edge_cases;
+mod expressions;
+mod graphs;
+mod hetero;
+mod kernels;
+mod memory;
+mod reference;
+mod tensors;
+mod training;

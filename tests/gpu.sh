@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# Tests, sanitizes and benchmarks fusegraph on a GPU.
+#
+#   tests/gpu.sh                  everything
+#   tests/gpu.sh build            only fills gpu-bundle/, on a machine with cargo
+#   tests/gpu.sh STAGE...         runs stages from gpu-bundle/, which needs no cargo:
+#                                 test, sanitize (compute-sanitizer), train, bench and cliffs
+#                                 (both need Python with torch and torch_geometric)
+set -euo pipefail
+cd "$(dirname "$0")/.."
+bundle=gpu-bundle
+export FUSEGRAPH_DEVICE=cuda FUSEGRAPH_CASES=$PWD/tests/conformance/cases
+
+stage_build() {
+  mkdir -p $bundle
+  cargo build --release --locked
+  strip -o $bundle/fusegraph target/release/fusegraph
+  cargo test --locked --no-run --lib --test conformance --test engine 2>&1 |
+    sed -nE 's/.*Executable .*\((.*deps\/([a-z]+)-[0-9a-f]+)\)/\1 \2/p' |
+    while read -r path name; do strip -o "$bundle/test-$name" "$path"; done
+}
+
+stage_test() {
+  $bundle/test-fusegraph -q --include-ignored gpu_
+  $bundle/test-conformance -q
+  FUSEGRAPH_SHAPES=2000 FUSEGRAPH_REPEATS=8000 $bundle/test-engine -q --include-ignored --skip shared_
+}
+
+stage_sanitize() {
+  local jobs=()
+  for tool in memcheck racecheck initcheck; do
+    compute-sanitizer --tool $tool --error-exitcode 1 \
+      $bundle/test-engine -q kernels:: tensors:: edge_cases:: optimizers_ dropout_ >$bundle/$tool.log 2>&1 &
+    jobs+=($!)
+  done
+  local status=0
+  for job in "${jobs[@]}"; do wait "$job" || status=1; done
+  tail -n 4 $bundle/{memcheck,racecheck,initcheck}.log
+  return $status
+}
+
+stage_train() {
+  $bundle/fusegraph bench --device cuda
+  $bundle/fusegraph train --device cuda --json | tail -n 1
+}
+
+stage_bench() {
+  python3 benches/compare.py --device cuda --binary $bundle/fusegraph --json $bundle/cuda.jsonl
+}
+
+stage_cliffs() {
+  python3 benches/compare.py --device cuda --binary $bundle/fusegraph --cliffs --seconds 0.1
+}
+
+(($#)) || set -- build test sanitize train bench cliffs
+for stage in "$@"; do
+  echo "== $stage"
+  "stage_$stage"
+done
