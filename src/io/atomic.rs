@@ -60,6 +60,12 @@ pub(super) fn stage(
 }
 
 impl Staged {
+    /// Where the content is for now.
+    #[cfg(feature = "download")]
+    pub fn draft(&self) -> &Path {
+        self.rename.as_ref().map_or(&self.path, |(temporary, _)| temporary)
+    }
+
     pub fn commit(self) -> Result<()> {
         let Some((temporary, target)) = self.rename else { return Ok(()) };
         temporary

@@ -13,6 +13,8 @@ pub struct Dataset {
     /// Tensors that belong to no node or edge. The classes of a graph classification set are
     /// `labels["labels"]`, with a row for each graph.
     pub labels: BTreeMap<String, Tensor>,
+    /// The id that each graph had in the user's file, if those were not simply 0, 1, 2 and so on.
+    pub graph_names: Option<Vec<String>>,
     /// What the reader left out or assumed. Show these to the user.
     pub warnings: Vec<String>,
 }

@@ -79,7 +79,7 @@ impl Folder {
         exists.then(|| Self { path, archive: Some(Archive { prefix, ..archive.clone() }) })
     }
 
-    fn has_file(&self, name: &str) -> bool {
+    pub fn has_file(&self, name: &str) -> bool {
         match &self.archive {
             Some(Archive { zip, prefix, .. }) => {
                 zip.index_for_name(&format!("{prefix}{name}")).is_some()

@@ -1,53 +1,91 @@
 //! Reads and writes graph and tensor files.
+//!
+//! [`load`] and [`load_tensors`] tell a format from the content, unpack gzip wherever it occurs,
+//! and put everything on [`Device::cpu`](crate::Device::cpu), within its memory budget. Writers
+//! replace their target atomically. `docs/formats.md` describes each format.
+//!
+//! ```
+//! use fusegraph::io;
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("cora.bin");
+//! let warnings = io::save_dgl(&path, &io::cora()?)?;
+//! assert!(warnings.is_empty());
+//! let graph = &io::load(&path)?.graphs[0];
+//! assert_eq!(graph.nodes("_N")?.get("feat")?.shape(), [2708, 1433]);
+//! # Ok::<(), fusegraph::Error>(())
+//! ```
 
+// What the formats share.
 mod array;
 mod atomic;
 mod budget;
 mod cursor;
 mod dataset;
-mod dgl;
+mod flat;
 mod folder;
+mod numbering;
+mod pickle;
+mod source;
+mod text;
+
+// The formats.
+mod csv_dataset;
+mod dgl;
+mod edge_list;
+mod graphbolt;
 mod npy;
 mod npz;
+mod ogb;
+mod planetoid;
 mod safetensors;
-mod source;
+mod torch;
+mod tu;
+
+// The choice among them.
+mod detect;
+#[cfg(feature = "download")]
+mod download;
+mod identify;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use self::safetensors::save_safetensors;
 pub use atomic::write_atomically;
+pub use csv_dataset::save_csv;
 pub use dataset::Dataset;
-use dataset::check_indices;
 pub use dgl::{save_dgl, save_dgl_tensors};
-use folder::Folder;
+#[cfg(feature = "download")]
+pub use download::{Progress, load_named};
 pub use npy::map_npy;
-use source::{Source, blame};
+use source::Source;
 
 use crate::{Result, Tensor};
 
-/// Reads the graphs of a file, whose format is told from its content.
+const _: () = assert!(cfg!(target_endian = "little"), "files are read in the machine's byte order");
+
+/// Reads the graphs of a file, a folder or a zip archive.
+///
+/// It takes DGL's `save_graphs` files, edge lists, NumPy's `.npz` and `.npy`, and the folders of
+/// `CSVDataset`, GraphBolt, OGB, TU and Planetoid. Large files are mapped while they are read, and
+/// must not be shortened meanwhile.
 pub fn load(path: impl AsRef<Path>) -> Result<Dataset> {
-    graphs(&Source::open(path.as_ref())?)
+    detect::graphs(path.as_ref(), None)
 }
 
-fn graphs(source: &Source) -> Result<Dataset> {
-    match source.bytes().starts_with(b"PK") {
-        true => npz::read_graph(&Folder::zip(source)?),
-        false => dgl::read_graphs(source.bytes(), None),
-    }
-    .map_err(blame(&source.path))
+/// Like [`load`], for the graphs at `indices`, in that order. Labels with a row for each graph keep
+/// the rows of these. Of an uncompressed DGL file, no other graph is read.
+pub fn load_subset(path: impl AsRef<Path>, indices: &[usize]) -> Result<Dataset> {
+    detect::graphs(path.as_ref(), Some(indices))
 }
 
-/// Reads named tensors from a file, whose format is told from its content.
+/// Reads named tensors from a file of safetensors, `torch.save`, NumPy or DGL's `save_tensors`.
+///
+/// No code in a PyTorch file is run. Its nested dictionaries give dotted names, such as
+/// `model.fc.weight`. A file of one nameless tensor, such as `feat.npy`, gives it the name `feat`.
 pub fn load_tensors(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
-    let source = Source::open(path.as_ref())?;
-    match source.bytes() {
-        [b'P', b'K', 3, 4, ..] => npz::read_tensors(&Folder::zip(&source)?),
-        bytes if bytes.starts_with(&dgl::TENSOR_FILE.to_le_bytes()) => dgl::read_tensors(bytes),
-        _ => safetensors::read(&source),
-    }
-    .map_err(blame(&source.path))
+    detect::tensors(&Source::open(path.as_ref())?)
 }
 
 /// The Cora citation graph, which is built into the crate: 2,708 papers in 7 classes, with the
@@ -55,5 +93,5 @@ pub fn load_tensors(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> 
 /// the split is not Planetoid's.
 pub fn cora() -> Result<Dataset> {
     let packed = include_bytes!("../../datasets/cora.bin.gz");
-    graphs(&Source::new(Path::new("cora"), packed.into())?.gunzip()?)
+    detect::file(&Source::new(Path::new("cora"), packed.into())?.gunzip()?, None, 0)
 }

@@ -145,6 +145,10 @@ impl<'a> Npy<'a> {
         Self::new(code, shape, column_major, cursor.rest())
     }
 
+    pub fn dtype(&self) -> DType {
+        self.stored.dtype
+    }
+
     pub fn shape(&self) -> Vec<usize> {
         let sizes = self.stored.shape.iter().copied();
         if self.column_major { sizes.rev().collect() } else { sizes.collect() }

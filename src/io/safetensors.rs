@@ -43,6 +43,11 @@ pub fn save_safetensors(path: impl AsRef<Path>, tensors: &BTreeMap<String, Tenso
     super::write_atomically(path, &bytes)
 }
 
+/// The format has no magic number, but starts with the length of a JSON object and the object.
+pub(super) fn is_safetensors(bytes: &[u8]) -> bool {
+    matches!(bytes, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
+}
+
 pub(super) fn read(source: &Source) -> Result<BTreeMap<String, Tensor>> {
     let file = SafeTensors::deserialize(source.bytes()).map_err(|cause| {
         source.error(format!("the safetensors file is cut or damaged: {cause}"))

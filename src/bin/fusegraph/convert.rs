@@ -1,23 +1,137 @@
 //! The `convert` command.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-/// Write a graph file in DGL's binary format.
+use fusegraph::io::{self, Dataset};
+use fusegraph::{HeteroGraph, Tensor};
+
+use crate::input;
+
+/// Write graphs as a DGL file or a CSV folder, or weights as safetensors
 #[derive(clap::Args)]
 pub struct Args {
+    /// A graph file or folder, a data set's name, or a file of tensors
+    #[arg(value_name = "IN")]
     input: PathBuf,
+    /// Where to write: NAME.bin, NAME.bin.gz, NAME.safetensors, or a folder with --to csv
+    #[arg(value_name = "OUT")]
     output: PathBuf,
-    /// Replace the output if it exists
+    /// The format, if OUT's ending does not give it
+    #[arg(long, value_enum)]
+    to: Option<Format>,
+    /// Keep only these graphs, numbered from 0
+    #[arg(long, value_delimiter = ',', value_name = "N,N,...")]
+    graphs: Option<Vec<usize>>,
+    /// Add the tensors of a file, such as feat.npy, as node features; may be repeated
+    #[arg(long, value_name = "[NAME=]FILE")]
+    node_data: Vec<String>,
+    /// Replace OUT if it exists
     #[arg(long)]
     force: bool,
 }
 
-pub fn run(args: Args) -> crate::Result {
-    if args.output.exists() && !args.force {
-        return Err(format!("{} exists; replace it with --force", args.output.display()).into());
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// A file for DGL's load_graphs, gzipped if OUT ends in .gz
+    Bin,
+    /// A folder for DGL's CSVDataset
+    Csv,
+    /// Tensors, such as those of a PyTorch state_dict
+    Safetensors,
+}
+
+fn format_of(path: &Path) -> crate::Result<Format> {
+    let name = path.to_string_lossy().to_lowercase();
+    match name.trim_end_matches(".gz").rsplit_once('.') {
+        Some((_, "bin" | "dgl")) => Ok(Format::Bin),
+        _ if name.ends_with(".safetensors") => Ok(Format::Safetensors),
+        _ => Err(format!(
+            "{}: the name must end in .bin, .bin.gz or .safetensors; for a CSV folder, add --to csv",
+            path.display()
+        )
+        .into()),
     }
-    for warning in fusegraph::io::save_dgl(&args.output, &crate::input::open(Some(&args.input))?)? {
-        eprintln!("warning: {warning}");
+}
+
+pub fn run(args: Args) -> crate::Result {
+    let output = &args.output;
+    let format = args.to.map_or_else(|| format_of(output), Ok)?;
+    let is_empty_folder = output.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    if output.symlink_metadata().is_ok() && !is_empty_folder && !args.force {
+        return Err(format!("{} exists; replace it with --force", output.display()).into());
+    }
+    if format == Format::Safetensors {
+        if args.graphs.is_some() || !args.node_data.is_empty() {
+            return Err("--graphs and --node-data apply to graphs, not to safetensors".into());
+        }
+        return Ok(io::save_safetensors(output, &io::load_tensors(&args.input)?)?);
+    }
+    let mut dataset = match &args.graphs {
+        Some(indices) => {
+            io::load_subset(&args.input, indices).inspect(|it| input::warn(&it.warnings))?
+        }
+        None => input::open(Some(&args.input))?,
+    };
+    for given in &args.node_data {
+        add_node_data(&mut dataset, given)
+            .map_err(|error| format!("--node-data {given}: {error}"))?;
+    }
+    input::warn(&match format {
+        Format::Csv => io::save_csv(output, &dataset)?,
+        _ => io::save_dgl(output, &dataset)?,
+    });
+    Ok(())
+}
+
+fn add_node_data(dataset: &mut Dataset, given: &str) -> crate::Result {
+    let named = given.split_once('=').filter(|_| !Path::new(given).exists());
+    let tensors = io::load_tensors(named.map_or(given, |(_, file)| file))?;
+    if named.is_some() && tensors.len() != 1 {
+        return Err(format!("the file has {} tensors, so it takes no name", tensors.len()).into());
+    }
+    let [graph] = &mut dataset.graphs[..] else {
+        return Err("there is not exactly one graph".into());
+    };
+    let [kind] = graph.node_types() else {
+        return Err("there is not exactly one node type".into());
+    };
+    let kind = kind.clone();
+    for (name, tensor) in tensors {
+        if let Some(numbered) = numbered_by_id(graph, &kind, &tensor)? {
+            *graph = numbered;
+        }
+        graph.nodes_mut(&kind)?.insert(named.map_or(&name, |(name, _)| name), tensor)?;
     }
     Ok(())
+}
+
+/// An edge list has no nodes without edges. If its ids are row numbers of `tensor`, this is the
+/// graph with a node for every row.
+fn numbered_by_id(
+    graph: &HeteroGraph,
+    kind: &str,
+    tensor: &Tensor,
+) -> crate::Result<Option<HeteroGraph>> {
+    let (nodes, rows) = (graph.nodes(kind)?, tensor.shape().first().copied().unwrap_or(0));
+    let ids: Option<Vec<usize>> = match nodes.row_names() {
+        Some(names) => names.iter().map(|name| name.parse().ok().filter(|&id| id < rows)).collect(),
+        None => Some((0..nodes.rows()).collect()),
+    };
+    let Some(ids) = ids.filter(|_| rows > nodes.rows() && nodes.iter().len() == 0) else {
+        return Ok(None);
+    };
+    let mut builder = HeteroGraph::builder().nodes(kind, rows);
+    for relation in graph.relations() {
+        let (src, dst): (Vec<_>, Vec<_>) = relation.edges().map(|(u, v)| (ids[u], ids[v])).unzip();
+        builder = builder.edges((kind, relation.name(), kind), &src, &dst);
+    }
+    let mut numbered = builder.build()?;
+    for relation in graph.relations() {
+        *numbered.edges_mut(relation)? = graph.edges(relation)?.clone();
+    }
+    input::warn(&[format!(
+        "ids are taken as row numbers, which adds {} nodes without edges",
+        rows - ids.len()
+    )]);
+    Ok(Some(numbered))
 }

@@ -1,8 +1,235 @@
 //! The `info` command.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::collections::{BTreeMap, HashMap};
+use std::io::Write;
+use std::path::PathBuf;
 
-pub fn run(_: Args) -> crate::Result {
-    Err("not built yet".into())
+use fusegraph::io::Dataset;
+use fusegraph::{Features, Relation, Tensor};
+use serde::Serialize;
+
+use crate::input::{self, printable};
+
+/// Show the types, counts, degrees and features of a graph file
+#[derive(clap::Args)]
+pub struct Args {
+    /// A graph file or folder, or a data set's name [default: the built-in Cora]
+    file: Option<PathBuf>,
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Every count is a total over the graphs.
+#[derive(Default, Serialize)]
+struct Summary<'a> {
+    graphs: usize,
+    nodes: usize,
+    edges: usize,
+    node_types: Vec<NodeType<'a>>,
+    relations: Vec<Edges<'a>>,
+    labels: Vec<Field<'a>>,
+    warnings: &'a [String],
+}
+
+#[derive(Default, Serialize)]
+struct NodeType<'a> {
+    name: &'a str,
+    nodes: usize,
+    original_ids: bool,
+    features: Vec<Field<'a>>,
+}
+
+#[derive(Default, Serialize)]
+struct Edges<'a> {
+    src_type: &'a str,
+    name: &'a str,
+    dst_type: &'a str,
+    edges: usize,
+    self_loops: usize,
+    in_degree: Degrees,
+    out_degree: Degrees,
+    features: Vec<Field<'a>>,
+}
+
+#[derive(Serialize)]
+struct Field<'a> {
+    name: &'a str,
+    dtype: String,
+    shape: Vec<usize>,
+}
+
+#[derive(Default, Serialize)]
+struct Degrees {
+    min: usize,
+    median: usize,
+    mean: f64,
+    max: usize,
+    /// The number of nodes of degree 0.
+    zero: usize,
+    /// The number of nodes of each degree.
+    #[serde(skip)]
+    histogram: BTreeMap<usize, usize>,
+}
+
+impl<'a> Field<'a> {
+    fn new(name: &'a str, tensor: &Tensor) -> Self {
+        Self { name, dtype: tensor.dtype().to_string(), shape: tensor.shape().into() }
+    }
+
+    /// Adds the rows of each feature to the field of its name, type and row shape.
+    fn add(fields: &mut Vec<Self>, table: &'a Features) {
+        for new in table.iter().map(|(name, tensor)| Self::new(name, tensor)) {
+            let same = |old: &&mut Self| {
+                (old.name, &old.dtype, &old.shape[1..]) == (new.name, &new.dtype, &new.shape[1..])
+            };
+            match fields.iter_mut().find(same) {
+                Some(old) => old.shape[0] += new.shape[0],
+                None => fields.push(new),
+            }
+        }
+    }
+}
+
+impl Degrees {
+    /// Counts the degrees of `nodes` nodes from one end of each edge.
+    fn add(&mut self, nodes: usize, ends: impl ExactSizeIterator<Item = usize>) {
+        // A small file can have billions of nodes without edges.
+        let degrees: Vec<u32> = if nodes / 4 > ends.len() {
+            let mut degrees = HashMap::new();
+            ends.for_each(|node| *degrees.entry(node).or_default() += 1);
+            degrees.into_values().collect()
+        } else {
+            let mut degrees = vec![0; nodes];
+            ends.for_each(|node| degrees[node] += 1);
+            degrees
+        };
+        if nodes > degrees.len() {
+            *self.histogram.entry(0).or_default() += nodes - degrees.len();
+        }
+        degrees
+            .into_iter()
+            .for_each(|degree| *self.histogram.entry(degree as usize).or_default() += 1);
+    }
+
+    fn finish(&mut self, edges: usize) {
+        let (nodes, mut seen) = (self.histogram.values().sum::<usize>(), 0);
+        let middle = self.histogram.iter().find(|(_, count)| {
+            seen += **count;
+            2 * seen >= nodes
+        });
+        self.median = middle.map_or(0, |(degree, _)| *degree);
+        self.min = self.histogram.keys().next().copied().unwrap_or(0);
+        self.max = self.histogram.keys().next_back().copied().unwrap_or(0);
+        self.zero = self.histogram.get(&0).copied().unwrap_or(0);
+        self.mean = edges as f64 / nodes.max(1) as f64;
+    }
+}
+
+impl<'a> Edges<'a> {
+    fn add(&mut self, relation: &'a Relation, table: &'a Features) {
+        (self.src_type, self.name, self.dst_type) = key(relation);
+        self.edges += relation.num_edges();
+        if self.src_type == self.dst_type {
+            self.self_loops += relation.edges().filter(|(u, v)| u == v).count();
+        }
+        self.in_degree.add(relation.num_dst(), relation.edges().map(|(_, v)| v));
+        self.out_degree.add(relation.num_src(), relation.edges().map(|(u, _)| u));
+        Field::add(&mut self.features, table);
+    }
+}
+
+fn key(relation: &Relation) -> (&str, &str, &str) {
+    (relation.src_type(), relation.name(), relation.dst_type())
+}
+
+/// The item that `matches`, which is added if there is none.
+fn entry<T: Default>(items: &mut Vec<T>, matches: impl Fn(&T) -> bool) -> &mut T {
+    let place = items.iter().position(matches).unwrap_or_else(|| {
+        items.push(T::default());
+        items.len() - 1
+    });
+    &mut items[place]
+}
+
+fn summarize(dataset: &Dataset) -> crate::Result<Summary<'_>> {
+    let mut summary = Summary {
+        graphs: dataset.graphs.len(),
+        labels: dataset.labels.iter().map(|(name, tensor)| Field::new(name, tensor)).collect(),
+        warnings: &dataset.warnings,
+        ..Summary::default()
+    };
+    for graph in &dataset.graphs {
+        summary.nodes += graph.num_nodes();
+        summary.edges += graph.num_edges();
+        for name in graph.node_types() {
+            let (table, total) =
+                (graph.nodes(name)?, entry(&mut summary.node_types, |it| it.name == name));
+            total.name = name;
+            total.nodes += table.rows();
+            total.original_ids |= table.row_names().is_some();
+            Field::add(&mut total.features, table);
+        }
+        for relation in graph.relations() {
+            let same = |it: &Edges| (it.src_type, it.name, it.dst_type) == key(relation);
+            entry(&mut summary.relations, same).add(relation, graph.edges(relation)?);
+        }
+    }
+    for relation in &mut summary.relations {
+        relation.in_degree.finish(relation.edges);
+        relation.out_degree.finish(relation.edges);
+    }
+    Ok(summary)
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn print_fields(out: &mut impl Write, fields: &[Field]) -> std::io::Result<()> {
+    let width = fields.iter().map(|field| field.name.chars().count()).fold(10, usize::max).min(40);
+    fields.iter().try_for_each(|Field { name, dtype, shape }| {
+        writeln!(out, "  {:width$}  {dtype:4} {shape:?}", printable(name))
+    })
+}
+
+fn print(out: &mut impl Write, summary: &Summary) -> std::io::Result<()> {
+    let totals = [(summary.graphs, "graph"), (summary.nodes, "node"), (summary.edges, "edge")];
+    writeln!(out, "{}", totals.map(|(count, noun)| counted(count, noun)).join(", "))?;
+    for NodeType { name, nodes, original_ids, features } in &summary.node_types {
+        let ids = if *original_ids { ", with their original ids" } else { "" };
+        writeln!(out, "\nnode type {}: {}{ids}", printable(name), counted(*nodes, "node"))?;
+        print_fields(out, features)?;
+    }
+    for relation in &summary.relations {
+        let names = printable(&[relation.src_type, relation.name, relation.dst_type].join(", "));
+        let (edges, loops) =
+            (counted(relation.edges, "edge"), counted(relation.self_loops, "self loop"));
+        writeln!(out, "\nrelation ({names}): {edges}, {loops}")?;
+        for (name, degrees) in
+            [("in-degree", &relation.in_degree), ("out-degree", &relation.out_degree)]
+        {
+            let Degrees { min, median, mean, max, zero, .. } = degrees;
+            writeln!(
+                out,
+                "  {name:10}  min {min}, median {median}, mean {mean:.2}, max {max}; {} with none",
+                counted(*zero, "node")
+            )?;
+        }
+        print_fields(out, &relation.features)?;
+    }
+    if !summary.labels.is_empty() {
+        writeln!(out, "\nlabels")?;
+    }
+    print_fields(out, &summary.labels)
+}
+
+pub fn run(args: Args) -> crate::Result {
+    let dataset = input::open(args.file.as_deref())?;
+    let (summary, mut out) = (summarize(&dataset)?, std::io::stdout().lock());
+    match args.json {
+        true => writeln!(out, "{}", serde_json::to_string(&summary)?)?,
+        false => print(&mut out, &summary)?,
+    }
+    Ok(())
 }

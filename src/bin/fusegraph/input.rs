@@ -2,11 +2,68 @@
 
 use std::path::Path;
 
-use fusegraph::io::{self, Dataset};
+use fusegraph::Error;
+use fusegraph::io::{self, Dataset, Progress};
+use indicatif::{ProgressBar, ProgressStyle};
 
-/// Loads `file`, or the built-in Cora, and prints the reader's warnings.
+/// Loads a file, a folder or a named data set, or with no `file` the built-in Cora, and prints the
+/// reader's warnings.
 pub fn open(file: Option<&Path>) -> crate::Result<Dataset> {
-    let dataset = file.map_or_else(io::cora, io::load)?;
-    dataset.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let dataset = match file {
+        None => io::cora()?,
+        Some(path) => match path.to_str().filter(|_| is_name(path)) {
+            Some(name) => named(name)?,
+            None => io::load(path)?,
+        },
+    };
+    warn(&dataset.warnings);
     Ok(dataset)
+}
+
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+}
+
+/// Text from a file, without the control characters that a terminal would obey.
+pub fn printable(text: &str) -> String {
+    let shown = |letter: char| match letter.is_control() {
+        true => letter.escape_default().to_string(),
+        false => letter.into(),
+    };
+    text.chars().map(shown).collect()
+}
+
+/// A bare word that no file is called.
+fn is_name(path: &Path) -> bool {
+    let is_word = !path.to_string_lossy().contains(['.', '/', '\\']);
+    is_word && path.symlink_metadata().is_err()
+}
+
+fn named(name: &str) -> crate::Result<Dataset> {
+    if name.eq_ignore_ascii_case("cora") {
+        return Ok(io::cora()?);
+    }
+    let style = ProgressStyle::with_template("{bar:40} {bytes}/{total_bytes} {bytes_per_sec}")?;
+    let mut bar = ProgressBar::hidden();
+    let mut current = String::new();
+    let loaded = io::load_named(name, |Progress { file, done, total, .. }| {
+        if file != current {
+            bar.finish_and_clear();
+            eprintln!("downloading {file}");
+            bar = total
+                .map_or_else(ProgressBar::no_length, ProgressBar::new)
+                .with_style(style.clone());
+            current = file.into();
+        }
+        bar.set_position(done);
+    });
+    bar.finish_and_clear();
+    loaded.map_err(|error| match error {
+        Error::NotFound { known, .. } => format!(
+            "{name}: no such file or data set; the data sets are cora, {}",
+            known.join(", ")
+        )
+        .into(),
+        other => other.into(),
+    })
 }

@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use super::fields::{Dict, Matrix, dict, list, magic, name, size};
 use super::{GRAPH, GRAPH_FILE, HEADER, RELATION, TENSOR_FILE};
 use crate::io::cursor::Cursor;
+use crate::io::dataset::{Dataset, check_indices};
+use crate::io::flat::in_graph;
 use crate::io::source::excerpt;
-use crate::io::{Dataset, check_indices};
 use crate::{Error, HeteroGraph, Result, Tensor};
 
 struct StoredRelation<'a> {
@@ -54,14 +55,9 @@ pub(in crate::io) fn read_graphs(bytes: &[u8], wanted: Option<&[usize]>) -> Resu
         Ok((number, graph))
     };
     let stored = wanted.unwrap_or(&all).iter().map(stored).collect::<Result<Vec<_>>>()?;
-    let graphs = stored.into_iter().map(|(number, graph)| {
-        build(graph).map_err(|error| match error {
-            Error::Invalid { op, problem } | Error::Shape { op, problem } if count > 1 => {
-                Error::invalid(op, format!("graph {number}: {problem}"))
-            }
-            other => other,
-        })
-    });
+    let graphs = stored
+        .into_iter()
+        .map(|(number, graph)| build(graph).map_err(|error| in_graph(error, number, count)));
     let mut dataset = Dataset::new(graphs.collect::<Result<_>>()?);
     dataset.labels = tensors(index.labels)?;
     wanted.map_or(Ok(()), |wanted| dataset.select_labels(wanted, count))?;

@@ -138,6 +138,11 @@ impl Writer<'_> {
         self.words(&[trial.at])?;
         self.dict(&labels)?;
 
+        if dataset.graph_names.is_some() {
+            self.warnings.insert(
+                "the original graph ids are dropped: a DGL file numbers them from 0".into(),
+            );
+        }
         let mut offsets = Vec::new();
         for graph in &dataset.graphs {
             offsets.push(self.at);

@@ -1,0 +1,100 @@
+//! Says what a file is that a reader cannot take.
+
+use super::{dgl, npy, pickle, safetensors, torch};
+
+const TO_CSV: &str = "export it as CSV";
+const UNPACK: &str = "unpack it first; gzip and zip are read directly";
+
+/// The first bytes of a kind of file, its name, and what to do with it.
+const SIGNATURES: [(&[u8], &str, &str); 14] = [
+    (
+        b"version https://git-lfs",
+        "a Git LFS pointer, not the file itself",
+        "fetch the file with `git lfs pull`",
+    ),
+    (
+        b"/annex/objects/",
+        "a git-annex pointer, not the file itself",
+        "fetch the file with `git annex get`",
+    ),
+    (
+        b"%%MatrixMarket",
+        "a Matrix Market file",
+        "remove its first line and its line of sizes to read it as an edge list",
+    ),
+    (b"\x89HDF", "an HDF5 file", "save its arrays with numpy.savez"),
+    (b"MATLAB 5", "a MATLAB file", "save its arrays with numpy.savez"),
+    (b"PAR1\x15", "a Parquet file", TO_CSV),
+    (b"SQLite format 3", "an SQLite database", TO_CSV),
+    (b"\xd0\xcf\x11\xe0", "an old Excel or Office file", TO_CSV),
+    (b"%PDF-", "a PDF document", "give the data file"),
+    (b"BZh91AY", "a bzip2 file", UNPACK),
+    (b"\xfd7zXZ", "an xz file", UNPACK),
+    (b"\x28\xb5\x2f\xfd", "a Zstandard file", UNPACK),
+    (b"7z\xbc\xaf", "a 7z archive", UNPACK),
+    (b"Rar!\x1a", "a RAR archive", UNPACK),
+];
+
+/// For a pickle that holds a known library's graph, the words for it and how to convert it.
+pub(super) fn pickled_graph(bytes: &[u8]) -> Option<String> {
+    let libraries = [
+        ("dgl.", "DGL", "dgl.save_graphs('graph.bin', [g])"),
+        ("torch_geometric.data", "PyG", "numpy.savez('graph.npz', **data.to_dict())"),
+        ("networkx.classes", "NetworkX", "networkx.write_edgelist(g, 'edges.txt', data=False)"),
+    ];
+    let start = &bytes[..bytes.len().min(1 << 16)];
+    let mentioned =
+        |(module, ..): &(&str, _, _)| memchr::memmem::find(start, module.as_bytes()).is_some();
+    let (_, library, call) = libraries.into_iter().find(mentioned)?;
+    Some(format!(
+        "a pickled {library} graph, which only Python can open; load it there and save it with {call}"
+    ))
+}
+
+/// What `bytes` are, in words that follow "this is"; `None` for text that may be a table.
+pub(super) fn describe(bytes: &[u8]) -> Option<String> {
+    if let Some((_, what, advice)) = SIGNATURES.iter().find(|(start, ..)| bytes.starts_with(start))
+    {
+        return Some(format!("{what}; {advice}"));
+    }
+    let start = &bytes[..bytes.len().min(1024)];
+    let lower = String::from_utf8_lossy(start).trim_start().to_lowercase();
+    let begins = |starts: &[&str]| starts.iter().any(|start| lower.starts_with(start));
+    let packed: String = lower.chars().filter(|letter| !letter.is_whitespace()).take(3).collect();
+    let what = match bytes {
+        _ if bytes.starts_with(&dgl::GRAPH_FILE.to_le_bytes()) => "a DGL graph file",
+        _ if bytes.starts_with(&dgl::TENSOR_FILE.to_le_bytes()) => {
+            "a tensor file of DGL's save_tensors"
+        }
+        _ if bytes.starts_with(npy::MAGIC) => "a NumPy tensor file",
+        _ if safetensors::is_safetensors(bytes) => "a safetensors tensor file",
+        _ if pickle::is_pickle(bytes) => match pickled_graph(bytes) {
+            Some(what) => return Some(what),
+            None if torch::is_old_format(bytes) => "a PyTorch tensor file",
+            None => {
+                "a Python pickle, which only Python can open; load it there and save it with \
+                 dgl.save_graphs, numpy.savez or torch.save"
+            }
+        },
+        [b'P', b'K', 3, 4, ..] => "a zip archive",
+        _ if bytes.get(257..262) == Some(b"ustar") => "a tar archive; unpack it first",
+        _ if begins(&["<"])
+            && ["<!doctype html", "<html", "<head>", "<body"]
+                .iter()
+                .any(|tag| lower.contains(tag)) =>
+        {
+            "an HTML page, perhaps saved in place of a download; fetch the raw file"
+        }
+        _ if begins(&["<?xml", "<graphml", "<gexf"]) => {
+            "an XML file; export the graph as an edge list"
+        }
+        _ if ["{\"", "[{", "[["].iter().any(|start| packed.starts_with(start)) => {
+            "a JSON file; export the graph as an edge list"
+        }
+        _ if start.iter().any(|byte| matches!(byte, 0..=8 | 14..=25)) => {
+            "binary data of no known format"
+        }
+        _ => return None,
+    };
+    Some(what.into())
+}

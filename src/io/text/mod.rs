@@ -1,0 +1,21 @@
+//! Text files as people save them.
+
+mod cell;
+mod column;
+mod decode;
+mod rows;
+mod table;
+mod yaml;
+
+pub(super) use cell::{integer, is_value};
+pub(super) use column::{Column, Keys, Kind};
+pub(super) use decode::Text;
+pub(super) use rows::{Dialect, Row, SPACES};
+pub(super) use table::{Table, read_matrix, read_pairs};
+pub(super) use yaml::Yaml;
+
+/// A name without its letter case and spacing: `Node ID` becomes `node_id`.
+pub(super) fn plain_name(name: &str) -> String {
+    let words = name.split(|letter: char| letter.is_whitespace() || letter == '-');
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_").to_lowercase()
+}

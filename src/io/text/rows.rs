@@ -1,0 +1,204 @@
+//! Splits text into rows and cells.
+//!
+//! CSV libraries take neither runs of spaces as a separator nor a space before a quote, and edge
+//! lists and typed files have both.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use super::cell::is_value;
+
+/// The separator that stands for any run of spaces and tabs.
+pub(in crate::io) const SPACES: u8 = b' ';
+/// In order of preference: a file with tabs or semicolons may well have commas in its cells.
+const SEPARATORS: [u8; 5] = [b'\t', b';', b',', b'|', SPACES];
+/// How many rows are looked at to tell a file's form.
+const SAMPLE: usize = 64;
+
+#[derive(Clone, Copy)]
+pub(in crate::io) struct Dialect {
+    pub separator: u8,
+    /// Whether `#` starts a comment, and `%` a comment line.
+    pub comments: bool,
+    /// Whether a row of bare separators holds missing values, and is not simply blank.
+    pub keep_bare_rows: bool,
+}
+
+/// A row from the start of a file.
+pub(in crate::io) struct Row<'a> {
+    pub start: usize,
+    pub end: usize,
+    pub cells: Vec<Cow<'a, str>>,
+}
+
+impl Row<'_> {
+    /// The number of cells, less the empty ones at the end.
+    pub fn width(&self) -> usize {
+        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+    }
+}
+
+impl Dialect {
+    pub fn new(separator: u8, comments: bool) -> Self {
+        Self { separator, comments, keep_bare_rows: false }
+    }
+
+    pub fn all(comments: bool) -> [Self; 5] {
+        SEPARATORS.map(|separator| Self::new(separator, comments))
+    }
+
+    /// The dialect that splits the first rows most evenly, in a file that may have comments.
+    pub fn guess(text: &str) -> Self {
+        let score = |dialect: &Self| {
+            let sample = dialect.sample(text);
+            // Titles and headers are at the top.
+            let data = &sample[sample.len() / 2..];
+            let cells = || data.iter().flat_map(|row| &row.cells);
+            if dialect.separator == SPACES && cells().any(|cell| cell.ends_with([',', ';'])) {
+                return (0, false);
+            }
+            let like =
+                |row: &Row| data.iter().filter(|it| it.cells.len() == row.cells.len()).count();
+            let even = data.iter().filter(|row| row.cells.len() > 1).map(like).max().unwrap_or(0);
+            (100 * even / data.len().max(1), even > 0 && cells().all(|cell| is_value(cell)))
+        };
+        let all = Self::all(true);
+        let best = all.iter().map(|it| (score(it), *it)).min_by_key(|(score, _)| Reverse(*score));
+        best.filter(|((even, _), _)| *even > 0).map_or(Self::new(b',', true), |(_, best)| best)
+    }
+
+    /// The first rows, up to any that is malformed.
+    pub fn sample(self, text: &str) -> Vec<Row<'_>> {
+        let mut rows = Rows::new(text, 0, self);
+        let next = || {
+            let mut cells = Vec::new();
+            let start = rows.next(&mut cells).ok()??;
+            Some(Row { start, end: rows.at, cells })
+        };
+        std::iter::from_fn(next).take(SAMPLE).collect()
+    }
+}
+
+pub(super) struct Rows<'a> {
+    text: &'a str,
+    at: usize,
+    dialect: Dialect,
+    /// The bytes that end an unquoted cell.
+    stops: [bool; 256],
+}
+
+/// Where a row starts that cannot be split, and why.
+pub(super) type Malformed = (usize, &'static str);
+
+/// More cells than any table has columns.
+const MAX_CELLS: usize = 1 << 20;
+
+impl<'a> Rows<'a> {
+    pub fn new(text: &'a str, at: usize, dialect: Dialect) -> Self {
+        let mut stops = [false; 256];
+        for byte in [b'\n', b'\r', dialect.separator] {
+            stops[usize::from(byte)] = true;
+        }
+        stops[usize::from(b'\t')] |= dialect.separator == SPACES;
+        Self { text, at, dialect, stops }
+    }
+
+    fn peek(&self) -> Option<u8> {
+        self.text.as_bytes().get(self.at).copied()
+    }
+
+    fn skip_spaces(&mut self) {
+        let tab_separates = self.dialect.separator == b'\t';
+        while self.peek().is_some_and(|byte| byte == b' ' || (byte == b'\t' && !tab_separates)) {
+            self.at += 1;
+        }
+    }
+
+    fn skip_line(&mut self) {
+        let rest = &self.text.as_bytes()[self.at..];
+        self.at += memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
+    }
+
+    /// Fills `cells` with the next row that is not blank, and returns where it starts.
+    pub fn next(&mut self, cells: &mut Vec<Cow<'a, str>>) -> Result<Option<usize>, Malformed> {
+        loop {
+            let start = self.at;
+            self.skip_spaces();
+            match self.peek() {
+                None => return Ok(None),
+                Some(b'\n' | b'\r') => self.at += 1,
+                Some(b'#' | b'%') if self.dialect.comments => self.skip_line(),
+                // The fence of a table that was copied from Markdown.
+                Some(b'`') if self.text[self.at..].starts_with("```") => self.skip_line(),
+                Some(_) => {
+                    self.split(cells).map_err(|why| (start, why))?;
+                    if self.dialect.keep_bare_rows || cells.iter().any(|cell| !cell.is_empty()) {
+                        return Ok(Some(start));
+                    }
+                }
+            }
+        }
+    }
+
+    fn split(&mut self, cells: &mut Vec<Cow<'a, str>>) -> Result<(), &'static str> {
+        let Dialect { separator, comments, .. } = self.dialect;
+        cells.clear();
+        while cells.len() < MAX_CELLS {
+            cells.push(if self.peek() == Some(b'"') { self.quoted()? } else { self.bare().into() });
+            if separator == SPACES {
+                self.skip_spaces();
+                if comments && self.peek() == Some(b'#') {
+                    self.skip_line();
+                }
+            }
+            match self.peek() {
+                None => return Ok(()),
+                Some(b'\n' | b'\r') => {
+                    self.at += 1;
+                    return Ok(());
+                }
+                Some(_) if separator == SPACES => {}
+                Some(byte) if byte == separator => {
+                    self.at += 1;
+                    self.skip_spaces();
+                }
+                Some(_) => return Err("text follows a closing quote"),
+            }
+        }
+        Err("the row has more than a million cells")
+    }
+
+    #[inline]
+    fn bare(&mut self) -> &'a str {
+        let rest = &self.text[self.at..];
+        let len = rest.bytes().position(|byte| self.stops[usize::from(byte)]).unwrap_or(rest.len());
+        let mut cell = &rest[..len];
+        self.at += len;
+        if self.dialect.comments
+            && cell.bytes().any(|byte| byte == b'#')
+            && let Some((before, _)) = cell.split_once(" # ")
+        {
+            cell = before;
+            self.skip_line();
+        }
+        match cell.as_bytes() {
+            [b'!'..=b'~', .., b'!'..=b'~'] | [b'!'..=b'~'] => cell,
+            _ => cell.trim(),
+        }
+    }
+
+    fn quoted(&mut self) -> Result<Cow<'a, str>, &'static str> {
+        let (start, mut doubled) = (self.at + 1, false);
+        loop {
+            let rest = &self.text.as_bytes()[self.at + 1..];
+            self.at += 2 + memchr::memchr(b'"', rest).ok_or("a quote is never closed")?;
+            if self.peek() != Some(b'"') {
+                break;
+            }
+            doubled = true;
+        }
+        let cell = &self.text[start..self.at - 1];
+        self.skip_spaces();
+        Ok(if doubled { cell.replace("\"\"", "\"").into() } else { cell.into() })
+    }
+}

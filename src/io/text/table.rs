@@ -1,0 +1,227 @@
+//! Reads the columns of a table on all threads, and names the cell that an error is about.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+
+use rayon::prelude::*;
+
+use super::cell::is_value;
+use super::rows::{Dialect, Row, Rows};
+use super::{Column, Kind, Text};
+use crate::io::budget;
+use crate::io::numbering::Numbering;
+use crate::io::source::{Source, excerpt};
+use crate::{Error, Result, Tensor};
+
+/// About this many bytes go to a thread at a time.
+const CHUNK: usize = 1 << 20;
+
+pub(in crate::io) struct Table<'a> {
+    pub text: &'a Text<'a>,
+    pub dialect: Dialect,
+    /// Where the data rows start.
+    pub start: usize,
+    /// A name for each column, which is empty if it has none.
+    pub names: Vec<String>,
+}
+
+/// A malformed row or cell. It becomes an error only if a serial pass confirms it.
+struct Fault {
+    offset: usize,
+    column: Option<usize>,
+    problem: String,
+}
+
+impl<'a> Table<'a> {
+    pub fn below(text: &'a Text<'a>, dialect: Dialect, header: &Row) -> Self {
+        let names = header.cells[..header.width()].iter().map(|name| name.to_string()).collect();
+        Self { text, dialect, start: header.end, names }
+    }
+
+    /// Reads each (position, kind) of `wanted`.
+    pub fn read(&self, wanted: &[(usize, Kind)]) -> Result<Vec<Column<'a>>> {
+        let content: &'a str = &self.text.content;
+        let bytes = content.as_bytes();
+        let count = |byte| memchr::memchr_iter(byte, &bytes[self.start..]).count();
+        let cells = count(b'\n').saturating_mul(wanted.len()).max(count(b',')).min(bytes.len());
+        let has_text = wanted.iter().any(|(_, kind)| *kind == Kind::Text);
+        budget::check("load", cells, if has_text { size_of::<Cow<str>>() } else { 8 })?;
+
+        let next = |&at: &usize| {
+            let rest = bytes.get(at + CHUNK..)?;
+            Some(at + CHUNK + memchr::memchr(b'\n', rest)? + 1)
+        };
+        let mut cuts: Vec<usize> = std::iter::successors(Some(self.start), next).collect();
+        cuts.push(bytes.len());
+        // A cut inside a quoted cell leaves an open quote before it, so it cannot go unnoticed.
+        if cuts.len() > 2
+            && let Some(columns) = self.read_chunks(&cuts, wanted)
+        {
+            return Ok(columns);
+        }
+        self.scan(content, self.start, wanted)
+            .map_err(|fault| self.error_at(fault.offset, fault.column, fault.problem))
+    }
+
+    fn read_chunks(&self, cuts: &[usize], wanted: &[(usize, Kind)]) -> Option<Vec<Column<'a>>> {
+        let content: &'a str = &self.text.content;
+        let scan = |cut: &[usize]| self.scan(&content[..cut[1]], cut[0], wanted).ok();
+        let mut parts: Vec<Vec<Column>> = wanted.iter().map(|_| Vec::new()).collect();
+        for chunk in cuts.par_windows(2).map(scan).collect::<Option<Vec<_>>>()? {
+            parts.iter_mut().zip(chunk).for_each(|(parts, part)| parts.push(part));
+        }
+        parts.into_par_iter().zip(wanted).map(|(parts, it)| Column::join(it.1, parts)).collect()
+    }
+
+    fn scan(
+        &self,
+        content: &'a str,
+        start: usize,
+        wanted: &[(usize, Kind)],
+    ) -> Result<Vec<Column<'a>>, Fault> {
+        let mut columns: Vec<Column> = wanted.iter().map(|&(_, kind)| Column::new(kind)).collect();
+        let (mut rows, mut cells) = (Rows::new(content, start, self.dialect), Vec::new());
+        let malformed =
+            |(offset, why): (usize, &str)| Fault { offset, column: None, problem: why.into() };
+        let width = self.names.len();
+        while let Some(offset) = rows.next(&mut cells).map_err(malformed)? {
+            if cells.get(width..).is_none_or(|extra| extra.iter().any(|cell| !cell.is_empty())) {
+                let problem =
+                    format!("there are {} cells, but the table has {width} columns", cells.len());
+                return Err(malformed((offset, &problem)));
+            }
+            for (column, &(position, _)) in columns.iter_mut().zip(wanted) {
+                let cell = &cells[position];
+                column.push(cell).map_err(|why| {
+                    let problem = match cell.is_empty() {
+                        true => format!("an empty cell {why}"),
+                        false => format!("`{}` {why}", excerpt(&**cell)),
+                    };
+                    Fault { offset, column: Some(position), problem }
+                })?;
+            }
+        }
+        Ok(columns)
+    }
+
+    /// Reads `wanted`, with all its integer columns as text if one of them needs it.
+    pub fn read_ids(&self, wanted: &mut [(usize, Kind)]) -> Result<Vec<Column<'a>>> {
+        match self.read(wanted) {
+            Err(Error::Format { .. }) if wanted.iter().any(|(_, kind)| *kind == Kind::Integers) => {
+                let integers = wanted.iter_mut().filter(|(_, kind)| *kind == Kind::Integers);
+                integers.for_each(|(_, kind)| *kind = Kind::Text);
+                self.read(wanted)
+            }
+            result => result,
+        }
+    }
+
+    /// The column at `position` as the feature `name`. If `pairs_are_vectors`, cells such as `1,5`
+    /// are read as DGL reads them, and otherwise refused.
+    pub fn feature(
+        &self,
+        (position, name): (usize, &str),
+        column: Column,
+        pairs_are_vectors: bool,
+        warnings: &mut Vec<String>,
+    ) -> Result<Tensor> {
+        if column.is_ambiguous() && self.dialect.separator != b',' {
+            let doubt = "may be a number with a decimal comma or a vector; write 1.5 or [1, 5]";
+            let error = self.cell_error(0, position, doubt);
+            if !pairs_are_vectors {
+                return Err(error);
+            }
+            warnings.push(format!("{error}. It was read as a vector"));
+        }
+        column.into_tensor(name == "mask" || name.ends_with("_mask"))
+    }
+
+    /// An error that quotes the cell at `position` of data row number `row`, counted from 0.
+    pub fn cell_error(&self, row: usize, position: usize, problem: impl Display) -> Error {
+        let (mut rows, mut cells) =
+            (Rows::new(&self.text.content, self.start, self.dialect), Vec::new());
+        let offset = std::iter::from_fn(|| rows.next(&mut cells).ok()?).nth(row);
+        let cell = cells.get(position).map_or(String::new(), |cell| excerpt(&**cell));
+        self.error_at(offset.unwrap_or(self.start), Some(position), format!("`{cell}` {problem}"))
+    }
+
+    fn error_at(&self, offset: usize, column: Option<usize>, problem: String) -> Error {
+        let column = match column.map(|position| (position, &self.names[position])) {
+            None => String::new(),
+            Some((position, name)) if name.is_empty() => format!(", column {}", position + 1),
+            Some((_, name)) => format!(", column `{}`", excerpt(name)),
+        };
+        self.text.source.error(format!("row {}{column}: {problem}", self.text.line(offset)))
+    }
+
+    /// A table of numbers, below any title or header. `keep_bare_rows` is for files in which a
+    /// whole row may be missing.
+    pub fn of_numbers(
+        text: &'a Text<'a>,
+        keep_bare_rows: bool,
+        warnings: &mut Vec<String>,
+    ) -> Self {
+        let dialect = Dialect { keep_bare_rows, ..Dialect::guess(&text.content) };
+        let sample = dialect.sample(&text.content);
+        let is_data = |row: &Row| row.cells.first().is_some_and(|cell| is_value(cell));
+        let first = sample.iter().position(is_data).unwrap_or(0);
+        warnings.extend(sample[..first].iter().map(|row| text.skipped(row)));
+        let widths = sample[first..].iter().map(Row::width);
+        let width = match sample.get(first) {
+            Some(row) if keep_bare_rows => row.cells.len(),
+            Some(row) => widths.max().unwrap_or(1).min(row.cells.len()),
+            None => 1,
+        };
+        let start = sample.get(first).map_or(0, |row| row.start);
+        Self { text, dialect, start, names: vec![String::new(); width] }
+    }
+
+    /// All columns as one `i64` or `f32` tensor of shape `[rows, columns]`.
+    pub fn matrix(&self, kind: Kind) -> Result<Tensor> {
+        let wanted: Vec<_> = (0..self.names.len()).map(|position| (position, kind)).collect();
+        let columns = self.read(&wanted)?;
+        if let Some(position) = columns.iter().position(|column| !column.is_flat()) {
+            return Err(self.cell_error(0, position, "is not one number; write 1234.5"));
+        }
+        let shape = [columns.len(), columns.first().map_or(0, Column::rows)];
+        let mixed = || self.text.source.error("the file mixes true and false with numbers");
+        let all = Column::join(kind, columns).ok_or_else(mixed)?;
+        all.into_tensor(false)?.reshape(&shape)?.t()?.contiguous()
+    }
+}
+
+impl Text<'_> {
+    /// The warning for a row above the data.
+    pub fn skipped(&self, row: &Row) -> String {
+        let shown = excerpt(self.content[row.start..row.end].trim());
+        self.error(row.start, format!("`{shown}` was skipped as a title")).to_string()
+    }
+}
+
+/// A file of numbers without a header, as [`Table::matrix`] gives it.
+pub(in crate::io) fn read_matrix(
+    source: &Source,
+    kind: Kind,
+    warnings: &mut Vec<String>,
+) -> Result<Tensor> {
+    let text = Text::decode(source, warnings)?;
+    Table::of_numbers(&text, false, warnings).matrix(kind)
+}
+
+/// A file with a source and a destination in each row, both numbered from 0.
+pub(in crate::io) fn read_pairs(
+    source: &Source,
+    warnings: &mut Vec<String>,
+) -> Result<[Vec<u32>; 2]> {
+    let text = Text::decode(source, warnings)?;
+    let table =
+        Table { names: vec![String::new(); 2], ..Table::of_numbers(&text, false, warnings) };
+    let mut ends = [Vec::new(), Vec::new()];
+    for (end, column) in table.read(&[0, 1].map(|at| (at, Kind::Integers)))?.into_iter().enumerate()
+    {
+        let any = Numbering::Range { first: 0, len: crate::topology::MAX_COUNT };
+        let wrong = |row| table.cell_error(row, end, "is not the number of a node");
+        ends[end] = any.apply(&column.into_keys()).map_err(wrong)?;
+    }
+    Ok(ends)
+}
