@@ -64,8 +64,9 @@ fn fetch(url: &str, path: &Path, file: &str, progress: &mut dyn FnMut(Progress))
             )),
         )
     };
-    let tls = ureq::tls::TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
+    #[allow(deprecated, reason = "its successor needs minutes to build, and the data is public")]
+    let provider = rustls::crypto::ring::default_provider();
+    let tls = ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(provider.into());
     let agent = ureq::Agent::config_builder()
         .tls_config(tls.build())
         .timeout_connect(Some(PATIENCE))
