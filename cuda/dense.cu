@@ -42,6 +42,17 @@ KERNEL dropout(Dropout call) {
   }
 }
 
+// Passes `load(i)` to `use` for each `i` below `count`, in order, with several loads in flight.
+template <class Load, class Use> INLINE void each_loaded(u32 count, Load load, Use use) {
+  constexpr int AHEAD = 8;
+  for (u32 first = 0; first < count; first += AHEAD) {
+    decltype(load(0)) values[AHEAD];
+    UNROLLED for (int i = 0; i < AHEAD; i++) values[i] = load(min(first + i, count - 1));
+    UNROLLED for (int i = 0; i < AHEAD; i++)
+      if (first + i < count) use(values[i]);
+  }
+}
+
 enum Fold : u64 { SUM, MAX, MIN };
 
 struct Mask {
@@ -68,8 +79,8 @@ KERNEL reduce(Reduction call) {
   T result = 0;
   u32 winner = NONE;
   if (call.fold == SUM) {
-#pragma unroll 8
-    for (u64 i = lane; i < count; i += lanes) result += input[i * call.inner];
+    each_loaded((count + lanes - 1 - lane) / lanes, [&](u32 i) { return input[(u64(i) * lanes + lane) * call.inner]; },
+                [&](T value) { result += value; });
     result = group_sum(result, lanes);
   } else {
     const u8* mask = call.mask.row(row, call.len);
@@ -241,24 +252,20 @@ KERNEL merge(Merge call) {
   auto part = [&](u32 i) { return (first + i * call.heads) * width + column; };
   T result = 0;
   if (call.mode == ADD) {
-#pragma unroll 8
-    for (u32 i = 0; i < split.count; i++) result += call.partial[part(i)];
+    each_loaded(split.count, [&](u32 i) { return call.partial[part(i)]; }, [&](T value) { result += value; });
   } else if (call.mode == WEIGH) {
-    const Pack<T, 4>* stats = (const Pack<T, 4>*)call.partial_extra + first;
+    // A part is its shift, the reciprocal of its sum (0 if all is masked), and its value.
+    auto load = [&](u32 i) {
+      Pack<T, 2> own = ((const Pack<T, 2>*)call.partial_extra)[2 * (first + i * call.heads)];
+      return Pack<T, 4>{{own.x[0], own.x[1], call.width ? call.partial[part(i)] : T(0), 0}};
+    };
     T shift = -infinity(), sum = 0;
-#pragma unroll 8
-    for (u32 i = 0; i < split.count; i++) {
-      Pack<T, 4> own = stats[i * call.heads];
-      shift = own.x[1] != 0 ? fmax(shift, own.x[0]) : shift;
-    }
+    each_loaded(split.count, load, [&](Pack<T, 4> own) { shift = own.x[1] != 0 ? fmax(shift, own.x[0]) : shift; });
     shift = as_shift(shift);
-#pragma unroll 8
-    for (u32 i = 0; i < split.count; i++) {
-      Pack<T, 4> own = stats[i * call.heads];
+    each_loaded(split.count, load, [&](Pack<T, 4> own) {
       T mass = own.x[1] != 0 ? exponential(own.x[0] - shift) / own.x[1] : T(0);
-      sum += mass;
-      if (call.width) result += mass * call.partial[part(i)];
-    }
+      sum += mass, result += mass * own.x[2];
+    });
     result *= reciprocal_or_zero(sum);
     if (!column) ((Pack<T, 4>*)call.extra)[to] = {{shift, reciprocal_or_zero(sum), 0, 0}};
   } else {

@@ -42,6 +42,10 @@ pub mod io;
 pub mod nn;
 
 pub mod optim;
+pub mod sample;
+
+#[cfg(feature = "mpi")]
+pub mod cluster;
 
 pub use backend::{CpuBuilder, Device, MemoryLimit, MemoryStats, Replay, Simd};
 pub use dtype::{DType, Element};

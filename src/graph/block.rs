@@ -47,6 +47,11 @@ impl Block {
         Ok(Self { type_names: graph.type_names.clone(), src_nodes, dst_nodes, relations, edge_ids })
     }
 
+    /// The graph's node types.
+    pub fn node_types(&self) -> &[String] {
+        &self.type_names
+    }
+
     /// The relations, in the graph's order and in the block's node numbers.
     pub fn relations(&self) -> &[Relation] {
         &self.relations

@@ -11,9 +11,11 @@ mod transform;
 
 pub use self::petgraph::{EdgeWeight, NodeWeight};
 pub use block::Block;
+pub(crate) use block::BlockEdges;
 pub use builder::GraphBuilder;
 pub use features::Features;
 pub use relation::{Relation, RelationKey};
+pub(crate) use subgraph::Renumbering;
 
 use crate::{Device, Error, Id, Result};
 

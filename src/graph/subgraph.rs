@@ -11,18 +11,18 @@ pub(crate) struct Renumbering {
 }
 
 impl Renumbering {
-    /// Starts with the distinct nodes `first`, out of `count`.
-    pub fn new(op: &'static str, count: usize, first: Option<&Ids>) -> Result<Self> {
-        let mut numbering = Self { new: vec![0; count], old: Vec::new() };
+    /// Forgets all numbers, in time proportional to how many there are, and numbers `first`.
+    fn restart(&mut self, op: &'static str, first: Option<&Ids>) -> Result<()> {
+        self.old.drain(..).for_each(|node| self.new[node as usize] = 0);
         if let Some(first) = first {
-            first.require_below(op, "node", count)?;
+            first.require_below(op, "node", self.new.len())?;
             if let Some((_, node)) =
-                (0..).zip(first.values()).find(|&(rank, &node)| numbering.add(node) != rank)
+                (0..).zip(first.values()).find(|&(rank, &node)| self.add(node) != rank)
             {
                 return Err(Error::invalid(op, format!("node {node} is given twice")));
             }
         }
-        Ok(numbering)
+        Ok(())
     }
 
     pub fn get(&self, node: u32) -> Option<u32> {
@@ -57,12 +57,21 @@ impl HeteroGraph {
         op: &'static str,
         nodes: &[(&str, &Ids)],
     ) -> Result<Vec<Renumbering>> {
+        let empty =
+            |table: &super::Features| Renumbering { new: vec![0; table.rows()], old: Vec::new() };
+        let mut numberings: Vec<_> = self.nodes.iter().map(empty).collect();
+        self.restart(op, &mut numberings, nodes).map(|()| numberings)
+    }
+
+    /// Makes used numberings start with the given nodes.
+    pub(crate) fn restart(
+        &self,
+        op: &'static str,
+        numberings: &mut [Renumbering],
+        nodes: &[(&str, &Ids)],
+    ) -> Result<()> {
         let given = by_position(op, self.nodes.len(), nodes, |name| self.type_index(name))?;
-        self.nodes
-            .iter()
-            .zip(given)
-            .map(|(table, ids)| Renumbering::new(op, table.rows(), ids))
-            .collect()
+        numberings.iter_mut().zip(given).try_for_each(|(numbering, ids)| numbering.restart(op, ids))
     }
 
     /// The given nodes of each named type, in that order, and the edges between them.
@@ -142,7 +151,7 @@ impl HeteroGraph {
 }
 
 /// Sorts named lists into `count` places.
-pub(crate) fn by_position<'a, K>(
+fn by_position<'a, K>(
     op: &'static str,
     count: usize,
     lists: &[(K, &'a Ids)],

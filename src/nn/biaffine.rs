@@ -41,7 +41,7 @@ impl BiaffineAttention {
             }
         };
         let parts = a.narrow(0, 0, width)?.t()?.split(0, &[width, 1])?;
-        Ok(u(src).dot(v(&dst.matmul(&parts[0])?.add_reusing(&parts[1])?)))
+        Ok(u(src).dot(v(&dst.matmul(&parts[0])?.add_reusing(&parts[1].contiguous()?)?)))
     }
 
     fn run(&self, pass: &Pass, relation: &Relation, inputs: Inputs) -> Result<(Tensor, Expr)> {

@@ -88,6 +88,14 @@ impl Pass {
             .push((buffer.index, value.detach()));
     }
 
+    /// Zero gradients, for a process whose share of a batch is empty.
+    pub fn zero_gradients(self) -> Result<ParamGradients> {
+        let any = self.tensors.iter().find(|tensor| tensor.is_tracked());
+        let any = any.ok_or_else(|| Error::invalid("backward", "the pass records no parameter"))?;
+        let nothing = any.reshape(&[any.len()])?.narrow(0, 0, 0)?.sum_all()?;
+        self.backward(&nothing)
+    }
+
     /// The gradients of a single number.
     pub fn backward(self, loss: &Tensor) -> Result<ParamGradients> {
         let tape = self.tape.ok_or_else(|| {

@@ -24,7 +24,7 @@ impl Tensor {
         }
         // Summing in rounds of short pieces gives threads enough to do, and limits rounding.
         while len > 1 {
-            let most = if inner == 1 { 2048 } else { 96 };
+            let most = if inner == 1 { 2048 } else { 48 };
             let (piece, dtype) = (len.div_ceil(len.div_ceil(most)), self.dtype);
             let next = self.empty_like("sum", &[outer, len.div_ceil(piece), inner])?;
             let (input, out, mask, winners) = (sums.ptr(), next.ptr(), Mask::default(), Ptr::NULL);

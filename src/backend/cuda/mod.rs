@@ -64,8 +64,18 @@ impl Cuda {
             ),
         };
         let mut queue = self.context.queue()?;
-        let function =
-            queue.kernels.get(("file", file), dtype, || [prefix, text].concat(), name)?;
+        let function = queue.kernels.get(
+            ("file", file),
+            dtype,
+            || {
+                format!(
+                    "#define RESIDENT {}\n#define MOST {}\n{prefix}{text}",
+                    sweep::knob("resident").unwrap_or(4),
+                    sweep::knob("most").unwrap_or(3)
+                )
+            },
+            name,
+        )?;
         queue.launch(function, grid, block, words)
     }
 

@@ -30,7 +30,9 @@ pub(super) fn schedule(context: &Context, topology: &Topology, end: End) -> Sche
     // An item should be a small part of what one resident warp does in the whole launch.
     let share = topology.num_edges() / (context.multiprocessors * 64);
     let most = if topology.is_complete() { usize::MAX } else { 1024 };
-    let limit = knob("limit").unwrap_or((share / 2).clamp(32, most));
+    // Ordinary rows stay whole, since each piece costs a partial result.
+    let ordinary = (8 * topology.num_edges() / topology.count(end).max(1)).clamp(32, 256);
+    let limit = knob("limit").unwrap_or(share.clamp(ordinary, most));
     let mut schedule = Schedule::new(topology, end, limit);
     schedule.sort_by_length(limit / 4);
     schedule
@@ -64,7 +66,7 @@ fn passes(context: &Context, launch: &Launch, widest: usize) -> Passes {
     // Narrow passes pay when the gathered rows exceed the cache, and a line of each nearly fits.
     let blocked = column_bytes * call.heads * widest > context.l2_bytes
         && column_bytes * (LINE / size) < 2 * context.l2_bytes
-        && call.topology.num_edges() > 64 * others;
+        && call.topology.num_edges() > 6 * others;
     let blocked = knob("line").map_or(blocked, |line| line > 0);
     let columns = if blocked { knob("line").unwrap_or(LINE) / size } else { usize::MAX };
     let slab_width = match columns.min(1024 / size) {

@@ -5,6 +5,10 @@ mod compute;
 mod convert;
 mod info;
 mod input;
+mod model;
+mod predict;
+mod svg;
+mod train;
 
 use std::process::ExitCode;
 
@@ -15,6 +19,8 @@ use clap::Parser;
 #[command(version)]
 enum Command {
     Bench(bench::Args),
+    Train(Box<train::Args>),
+    Predict(predict::Args),
     Info(info::Args),
     Convert(convert::Args),
 }
@@ -25,6 +31,8 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Bench(args) => bench::run(args),
+        Command::Train(args) => train::run(*args),
+        Command::Predict(args) => predict::run(args),
         Command::Info(args) => info::run(args),
         Command::Convert(args) => convert::run(args),
     };

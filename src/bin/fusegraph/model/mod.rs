@@ -1,0 +1,15 @@
+//! The models that `train` builds and `predict` restores.
+
+mod data;
+mod description;
+mod network;
+
+pub use data::{Data, Examples, View};
+pub use description::{Description, Kind, Settings, Task};
+pub use network::Network;
+
+/// The files of a run's folder.
+pub const WEIGHTS: &str = "model.safetensors";
+pub const DESCRIPTION: &str = "model.json";
+
+pub type ByType = std::collections::BTreeMap<String, fusegraph::Tensor>;

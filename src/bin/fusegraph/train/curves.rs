@@ -1,0 +1,73 @@
+//! Draws the loss and the accuracies against the epoch.
+
+use super::folder::{Metrics, Progress};
+use crate::svg::{COLORS, FAINT, INK, Svg};
+
+const TOP: f64 = 50.0;
+const HEIGHT: f64 = 250.0;
+const WIDTH: f64 = 360.0;
+
+type Series = (&'static str, &'static str, fn(&Metrics) -> Option<f64>);
+
+pub fn draw(progress: &Progress) -> String {
+    let mut svg = Svg::new(900.0, 360.0);
+    let largest_loss = progress.history.iter().map(|metrics| metrics.loss).fold(1e-9, f64::max);
+    panel(
+        &mut svg,
+        progress,
+        70.0,
+        largest_loss,
+        &[("training loss", COLORS[0], |metrics| Some(metrics.loss))],
+    );
+    let accuracies: [Series; 2] = [
+        ("validation accuracy", COLORS[1], |metrics| metrics.val_accuracy),
+        ("test accuracy", COLORS[2], |metrics| metrics.test_accuracy),
+    ];
+    panel(&mut svg, progress, 510.0, 1.0, &accuracies);
+    svg.finish()
+}
+
+/// Round values from 0 to at least `largest`, at least `least_step` apart.
+fn ticks(largest: f64, least_step: f64) -> Vec<f64> {
+    let unit = 10f64.powf((largest / 5.0).log10().floor());
+    let step = [1.0, 2.0, 5.0, 10.0]
+        .map(|factor| factor * unit)
+        .into_iter()
+        .find(|step| step * 5.001 >= largest);
+    let step = step.unwrap_or(largest).max(least_step);
+    (0..=(largest / step - 1e-9).ceil() as usize).map(|index| index as f64 * step).collect()
+}
+
+fn panel(svg: &mut Svg, progress: &Progress, left: f64, largest: f64, series: &[Series]) {
+    let (across, up) = (ticks(progress.history.len().max(1) as f64, 1.0), ticks(largest, 0.0));
+    let place = |epoch: f64, value: f64| {
+        (
+            left + WIDTH * epoch / across[across.len() - 1],
+            TOP + HEIGHT * (1.0 - value / up[up.len() - 1]),
+        )
+    };
+    for &value in &up {
+        let y = place(0.0, value).1;
+        svg.line([(left, y), (left + WIDTH, y)], FAINT, 1.0);
+        let label = if value < 1e5 { (value as f32).to_string() } else { format!("{value:.1e}") };
+        svg.text((left - 8.0, y), "end", INK, &label);
+    }
+    across.iter().for_each(|&epoch| {
+        svg.text((place(epoch, 0.0).0, TOP + HEIGHT + 16.0), "middle", INK, &epoch.to_string())
+    });
+    let best = progress.best().map_or(0, |best| best.epoch);
+    svg.text(
+        (left + WIDTH / 2.0, TOP + HEIGHT + 40.0),
+        "middle",
+        INK,
+        &format!("epoch (the dot is the saved one, {best})"),
+    );
+    for (index, (name, color, value)) in series.iter().enumerate() {
+        let point = |metrics: &Metrics| Some(place(metrics.epoch as f64, value(metrics)?));
+        if let Some(saved) = progress.best().and_then(point) {
+            svg.text((left + 190.0 * index as f64, 24.0), "start", color, name);
+            svg.line(progress.history.iter().filter_map(point), color, 2.0);
+            svg.dot(saved, 4.5, color);
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! One epoch of training and evaluation: on the whole graph, on sampled blocks, or on graphs.
+
+use fusegraph::nn::{Params, Pass};
+use fusegraph::optim::Optimizer;
+use fusegraph::sample::{GraphLoader, NeighborSampler, overlap, shuffled_batches};
+use fusegraph::{HeteroGraph, Ids, Replay, Result, Rng, Tensor};
+
+use super::team::Team;
+use crate::model::{ByType, Data, Description, Examples, Network, Task, View};
+
+/// What training changes.
+pub struct Learner<'a> {
+    pub network: Network,
+    pub params: Params,
+    pub optimizer: Optimizer,
+    pub team: &'a Team,
+}
+
+/// The summed training loss, and how many validation and test examples were right, in this process.
+pub type Tally = (f64, [usize; 2]);
+
+pub trait Epochs {
+    fn run(&mut self, learner: &mut Learner, epoch: usize) -> Result<Tally>;
+}
+
+pub fn new<'a>(
+    description: &'a Description,
+    data: &'a Data,
+    examples: &'a Examples,
+    learner: &Learner,
+) -> Result<Box<dyn Epochs + 'a>> {
+    let (settings, device) = (&description.settings, learner.params.device());
+    Ok(if description.task == Task::Graph {
+        Box::new(Graphs::new(description, data, examples, learner)?)
+    } else if settings.fanout.is_empty() {
+        let parts = examples.parts.each_ref().map(|part| learner.team.shard(part));
+        let (labels, view, features) = (
+            examples.labels.gather(&parts[0])?,
+            [data.whole_view(device)?],
+            data.features_on(device)?,
+        );
+        Box::new(WholeGraph {
+            examples,
+            parts,
+            labels,
+            view,
+            features,
+            replay: Replay::new(device),
+        })
+    } else {
+        let extra = learner.network.stages() - settings.fanout.len();
+        let sampler = NeighborSampler::new(
+            &data.graph,
+            &[&settings.fanout[..extra], &settings.fanout].concat(),
+        );
+        Box::new(Sampled { description, data, examples, sampler })
+    })
+}
+
+impl Learner<'_> {
+    /// One update from this process's examples. Returns their mean loss, if there are any.
+    fn step(
+        &mut self,
+        labels: &Ids,
+        logits: impl FnOnce(&Network, &Pass) -> Result<Tensor>,
+    ) -> Result<Option<Tensor>> {
+        let pass = self.params.train()?;
+        let loss = (!labels.is_empty())
+            .then(|| logits(&self.network, &pass)?.cross_entropy(labels))
+            .transpose()?;
+        let gradients = match &loss {
+            Some(loss) => pass.backward(loss)?,
+            None => pass.zero_gradients()?,
+        };
+        self.optimizer.step(&mut self.params, self.team.average(gradients, labels.len())?)?;
+        Ok(loss)
+    }
+}
+
+/// The sum of the losses of `labels`.
+fn summed(loss: &Option<Tensor>, labels: &Ids) -> Result<f64> {
+    loss.as_ref().map_or(Ok(0.0), |loss| Ok(loss.item()? * labels.len() as f64))
+}
+
+fn predicted(logits: &Tensor) -> Result<Ids> {
+    Ids::from_tensor(&logits.argmax(1)?)
+}
+
+fn matches(predicted: &Ids, labels: &Ids) -> usize {
+    predicted.iter().zip(labels.iter()).filter(|(a, b)| a == b).count()
+}
+
+/// A seed for one epoch, so that a resumed run draws what an unbroken one would.
+fn epoch_rng(description: &Description, epoch: usize) -> Rng {
+    Rng::new(Rng::new(description.settings.seed).bits().wrapping_add(epoch as u64))
+}
+
+struct WholeGraph<'a> {
+    examples: &'a Examples,
+    parts: [Ids; 3],
+    labels: Ids,
+    view: [View; 1],
+    features: ByType,
+    replay: Replay<(Option<Tensor>, Tensor)>,
+}
+
+impl Epochs for WholeGraph<'_> {
+    fn run(&mut self, learner: &mut Learner, _: usize) -> Result<Tally> {
+        let alone = learner.team.is_alone();
+        let mut epoch = || {
+            let loss = learner.step(&self.labels, |network, pass| {
+                network.node_logits(pass, &self.view, &self.features)?.gather(&self.parts[0])
+            })?;
+            Ok((
+                loss,
+                learner
+                    .network
+                    .node_logits(&learner.params.eval(), &self.view, &self.features)?
+                    .argmax(1)?,
+            ))
+        };
+        // An all-reduce passes through the host, so only a single process replays its epoch.
+        let (loss, classes) = if alone { self.replay.run(epoch)?.clone() } else { epoch()? };
+        let classes = Ids::from_tensor(&classes)?;
+        let right = |part| {
+            Ok::<_, fusegraph::Error>(matches(
+                &classes.gather(part)?,
+                &self.examples.labels.gather(part)?,
+            ))
+        };
+        Ok((summed(&loss, &self.labels)?, [right(&self.parts[1])?, right(&self.parts[2])?]))
+    }
+}
+
+struct Sampled<'a> {
+    description: &'a Description,
+    data: &'a Data,
+    examples: &'a Examples,
+    sampler: NeighborSampler,
+}
+
+impl Epochs for Sampled<'_> {
+    fn run(&mut self, learner: &mut Learner, epoch: usize) -> Result<Tally> {
+        let (mut rng, device, mut tally) =
+            (epoch_rng(self.description, epoch), learner.params.device().clone(), Tally::default());
+        let prepare = |(seeds, seed): (Ids, u64)| {
+            let blocks = self.sampler.sample(&[(&self.description.node_type, &seeds)], seed)?;
+            let views = blocks
+                .iter()
+                .map(|block| self.data.block_view(block, &device))
+                .collect::<Result<Vec<_>>>()?;
+            let rows = self.data.features.iter().map(|(name, rows)| {
+                Ok((name.clone(), rows.gather(blocks[0].src_nodes(name)?)?.to(&device)?))
+            });
+            Ok((views, rows.collect::<Result<ByType>>()?, self.examples.labels.gather(&seeds)?))
+        };
+        for (index, part) in self.examples.parts.iter().enumerate() {
+            let size = self.description.settings.batch_size.max(if index == 0 { 0 } else { 1024 });
+            let batches: Vec<_> = shuffled_batches(part, size, rng.bits())?
+                .iter()
+                .map(|batch| (learner.team.shard(batch), rng.bits()))
+                .collect();
+            overlap(batches, prepare, |(views, rows, labels)| {
+                let logits =
+                    |network: &Network, pass: &Pass| network.node_logits(pass, &views, &rows);
+                if index == 0 {
+                    tally.0 += summed(&learner.step(&labels, logits)?, &labels)?;
+                } else if !labels.is_empty() {
+                    tally.1[index - 1] += matches(
+                        &predicted(&logits(&learner.network, &learner.params.eval())?)?,
+                        &labels,
+                    );
+                }
+                Ok(())
+            })?;
+        }
+        Ok(tally)
+    }
+}
+
+/// The name under which each graph carries the model's input.
+const INPUT: &str = "input";
+
+struct Graphs<'a> {
+    description: &'a Description,
+    examples: &'a Examples,
+    graphs: Vec<HeteroGraph>,
+    /// This process's validation and test graphs, with their labels.
+    held_out: Vec<(GraphLoader, Ids)>,
+}
+
+impl<'a> Graphs<'a> {
+    fn new(
+        description: &'a Description,
+        data: &Data,
+        examples: &'a Examples,
+        learner: &Learner,
+    ) -> Result<Self> {
+        let (relation, node_type) = (data.graph.sole_relation()?, &data.graph.node_types()[0]);
+        let (src, dst): (Vec<_>, Vec<_>) = relation.edges().unzip();
+        let mut all = HeteroGraph::homogeneous(relation.num_dst(), &src, &dst)?
+            .into_batch(vec![data.graph.batch_num_nodes(node_type)?])?;
+        all.nodes_mut("_N")?.insert(INPUT, data.features[node_type].clone())?;
+        let graphs = all.unbatch()?;
+        let held_out = examples.parts[1..].iter().map(|part| {
+            let own = learner.team.shard(part);
+            Ok((
+                GraphLoader::new(
+                    own.iter().map(|index| graphs[index].clone()).collect(),
+                    description.settings.batch_size,
+                ),
+                examples.labels.gather(&own)?,
+            ))
+        });
+        Ok(Self { description, examples, held_out: held_out.collect::<Result<_>>()?, graphs })
+    }
+}
+
+impl Epochs for Graphs<'_> {
+    fn run(&mut self, learner: &mut Learner, epoch: usize) -> Result<Tally> {
+        let (device, mut tally) = (learner.params.device().clone(), Tally::default());
+        let logits = |network: &Network, pass: &Pass, batch: &HeteroGraph| {
+            Ok(network
+                .graph_logits(pass, batch, &batch.nodes("_N")?.get(INPUT)?.to(&device)?, false)?
+                .0)
+        };
+        for batch in shuffled_batches(
+            &self.examples.parts[0],
+            self.description.settings.batch_size,
+            epoch_rng(self.description, epoch).bits(),
+        )? {
+            let own = learner.team.shard(&batch);
+            let (labels, members) =
+                (self.examples.labels.gather(&own)?, own.iter().map(|index| &self.graphs[index]));
+            tally.0 += summed(
+                &learner.step(&labels, |network, pass| {
+                    logits(network, pass, &HeteroGraph::batch(members)?)
+                })?,
+                &labels,
+            )?;
+        }
+        for ((loader, labels), right) in self.held_out.iter().zip(&mut tally.1) {
+            for batch in loader.epoch(0)? {
+                let (batch, members) = batch?;
+                *right += matches(
+                    &predicted(&logits(&learner.network, &learner.params.eval(), &batch)?)?,
+                    &labels.gather(&members)?,
+                );
+            }
+        }
+        Ok(tally)
+    }
+}
