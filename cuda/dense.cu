@@ -101,10 +101,10 @@ KERNEL reduce(Reduction call) {
   if (call.winners) call.winners[index] = winner;
 }
 
-enum RowOp : u64 { SOFTMAX, SOFTMAX_GRAD, CROSS_ENTROPY, DELTA };
+enum RowOp : u64 { SOFTMAX, SOFTMAX_GRAD, CROSS_ENTROPY, DOT };
 
 struct Rows {
-  u64 op, rows, width, lanes;
+  u64 op, rows, width, lanes, other_rows, stride;
   const T *input, *other;
   Mask mask;
   const u32* labels;
@@ -115,16 +115,16 @@ struct Rows {
 KERNEL rows(Rows call) {
   u32 lanes = call.lanes, lane = threadIdx.x & (lanes - 1);
   u64 row = divide(thread_index(), lanes), width = row < call.rows ? call.width : 0;
-  const T *input = call.input + row * width, *other = call.other + row * width;
+  const T *input = call.input + row * width, *other = call.other + (row - divide(row, call.other_rows) * call.other_rows) * width;
   T *out = call.out + row * width, sum = 0;
-  if (call.op == SOFTMAX_GRAD || call.op == DELTA) {
+  if (call.op == SOFTMAX_GRAD || call.op == DOT) {
 #pragma unroll 4
     for (u64 i = lane; i < width; i += lanes) sum += input[i] * other[i];
     sum = group_sum(sum, lanes);
     if (call.op == SOFTMAX_GRAD)
       for (u64 i = lane; i < width; i += lanes) out[i] = input[i] * (other[i] - sum);
     else if (width && !lane)
-      call.out[row * 4 + 2] = sum;
+      call.out[row * call.stride] = sum;
     return;
   }
   const u8* mask = call.mask.row(row, width);

@@ -113,7 +113,7 @@ template <int M> INLINE void score_rows(const Scores& call, const Piece& piece, 
   }
 }
 
-KERNEL __launch_bounds__(128, RESIDENT) tile_scores(const Scores call) {
+KERNEL __launch_bounds__(128, 4) tile_scores(const Scores call) {
   u64 warp = thread_index() / 32, job = divide(warp, call.count), index = divide(job, call.heads);
   if (index >= call.num_pieces) return;
   u32 which = warp - job * call.count, head = job - index * call.heads;
@@ -240,8 +240,8 @@ template <bool TRANSPOSED> INLINE void apply_tiles(const Apply& call) {
   Piece piece = call.pieces[index];
   if (piece.rows <= 16) apply_piece<1, TRANSPOSED>(call, piece, head, column, first, end);
   else if (piece.rows <= 32) apply_piece<2, TRANSPOSED>(call, piece, head, column, first, end);
-  else apply_piece<MOST, TRANSPOSED>(call, piece, head, column, first, end);
+  else apply_piece<3, TRANSPOSED>(call, piece, head, column, first, end);
 }
 
-KERNEL __launch_bounds__(128, RESIDENT) tile_apply(const __grid_constant__ Apply call) { apply_tiles<false>(call); }
-KERNEL __launch_bounds__(128, RESIDENT) tile_apply_transposed(const __grid_constant__ Apply call) { apply_tiles<true>(call); }
+KERNEL __launch_bounds__(128, 4) tile_apply(const __grid_constant__ Apply call) { apply_tiles<false>(call); }
+KERNEL __launch_bounds__(128, 4) tile_apply_transposed(const __grid_constant__ Apply call) { apply_tiles<true>(call); }

@@ -91,9 +91,11 @@ pub(crate) enum RowOp {
         labels: Ptr,
         losses: Ptr,
     },
-    /// Writes each row's product with `other` into the third of four numbers in `out`.
-    Delta {
+    /// Writes each row's product with a row of `other`, whose `rows` repeat, `stride` apart.
+    Dot {
         other: Ptr,
+        rows: usize,
+        stride: usize,
     },
 }
 

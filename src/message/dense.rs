@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::job::{Job, Task};
 use super::terms::{Form, Term, TermId};
 use crate::backend::calls::Fold;
-use crate::plan::Side;
+use crate::plan::{Op, Side};
 use crate::shape::{split_last, with_rows};
 use crate::tensor::Argument;
 use crate::{DType, Ids, Relation, Result, Tensor};
@@ -76,8 +76,7 @@ impl<'a> Evaluator<'a> {
                     _ => self.ranked(arg, rank).map(Argument::Tensor),
                 });
                 let mut args: SmallVec<[Argument; 3]> = args.collect::<Result<_>>()?;
-                if let (crate::plan::Op::Add, [Argument::Tensor(_), Argument::Tensor(_)]) =
-                    (op, &args[..])
+                if let (Op::Add, [Argument::Tensor(_), Argument::Tensor(_)]) = (op, &args[..])
                     && let (Some(Argument::Tensor(right)), Some(Argument::Tensor(left))) =
                         (args.pop(), args.pop())
                 {
@@ -85,7 +84,12 @@ impl<'a> Evaluator<'a> {
                 }
                 Tensor::apply(*op, &args.iter().collect::<SmallVec<[_; 3]>>())
             }
-            Form::Sum => shaped(self.ranked(term.args[0], rank)?.sum(rank)?),
+            Form::Sum => match (&job.terms[term.args[0]], self.uses[term.args[0]]) {
+                (Term { form: Form::Map(Op::Mul), args, side: Some(Side::Node(_)), .. }, 1) => {
+                    self.ranked(args[0], rank)?.dot(&self.ranked(args[1], rank)?)
+                }
+                _ => shaped(self.ranked(term.args[0], rank)?.sum(rank)?),
+            },
             Form::Matmul => {
                 let weight = self.value(term.args[1])?.reshape(&job.terms[term.args[1]].shape)?;
                 self.ranked(term.args[0], rank)?.matmul(&weight)

@@ -231,7 +231,10 @@ pub(super) fn run(
         match (&out, &extra, control) {
             // With weight w, the message gets w g and the score w (g . message - g . out).
             (Some(out), Some(stats), Some(score)) => {
-                out.row_kernel(RowOp::Delta { other: grad.ptr() }, stats)?;
+                out.row_kernel(
+                    RowOp::Dot { other: grad.ptr(), rows: stats.len() / 4, stride: 4 },
+                    &stats.narrow(2, 2, 1)?,
+                )?;
                 let stats = bound.add(node, Storage::Stats, 1, stats.clone());
                 let formula = &mut bound.formula;
                 let (weight, delta) =

@@ -86,7 +86,7 @@ impl<'a> Inputs<'a> {
             || Inputs::from(&src).dst(relation),
             |dst| checked(dst, relation.num_dst()),
         )?;
-        Ok(Ends { src, dst, shared: self.dst.is_none() })
+        Ok(Ends { shared: self.dst.is_none() || dst.is(&src), src, dst })
     }
 
     /// `message` times the edge weights, if there are any.

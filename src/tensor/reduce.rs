@@ -1,6 +1,6 @@
 //! Sums, extrema and the softmax.
 
-use super::{Tensor, record_one};
+use super::{Tensor, record_one, record_result};
 use crate::backend::Ptr;
 use crate::backend::calls::{Fold, Gather, Mask, Reduction, RowOp, Rows};
 use crate::shape::{self, Shape, elements, split_last};
@@ -63,6 +63,29 @@ impl Tensor {
     /// The mean of all elements.
     pub fn mean_all(&self) -> Result<Self> {
         self.sum_all()?.div(self.len() as f64)
+    }
+
+    /// The sum of `self * other` over the last axis, which is kept. Where `other` is one row for
+    /// all of `self`'s, or has its shape, the product is never stored.
+    pub(crate) fn dot(&self, other: &Self) -> Result<Self> {
+        let shape = shape::broadcast("dot", &self.shape, &other.shape)?;
+        let (leading, width) = split_last(&shape);
+        let kept: Shape = leading.iter().copied().chain([1]).collect();
+        let repeats = other.shape.get(1..) == shape.get(1..) && other.shape.len() == shape.len();
+        if self.shape != shape || !repeats || self.is_empty() {
+            return self.mul(other)?.sum(leading.len())?.reshape(&kept);
+        }
+        self.require_like("dot", other)?;
+        let (left, right, out) =
+            (self.detach(), other.detach().contiguous()?, self.empty_like("dot", &kept)?);
+        left.row_kernel(
+            RowOp::Dot { other: right.ptr(), rows: right.len() / width, stride: 1 },
+            &out,
+        )?;
+        record_result(&[self, other], out, move |grad, wanted| {
+            let d_left = wanted[0].then(|| grad.mul(&right)).transpose()?;
+            Ok(vec![d_left, wanted[1].then(|| grad.mul(&left)?.sum_to(&right.shape)).transpose()?])
+        })
     }
 
     /// Undoes a broadcast from `shape`.

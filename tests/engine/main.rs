@@ -9,5 +9,6 @@ mod hetero;
 mod kernels;
 mod memory;
 mod reference;
+mod sampling;
 mod tensors;
 mod training;

@@ -127,7 +127,14 @@ pub(super) fn rows<T: Real>(cpu: &Cpu, call: &Rows) {
                         write(losses, 1)[0] = sum.ln() - (input[label] - shift);
                         out[label] += -T::ONE;
                     }
-                    RowOp::Delta { other } => write(call.out, 4)[2] = dot(input, read(other)),
+                    RowOp::Dot { other, rows, stride } => {
+                        // SAFETY: `other` has `rows` rows, and the output an element every `stride`.
+                        unsafe {
+                            let own = if rows == call.rows { row } else { row % rows };
+                            *call.out.host::<T>().add(row * stride) =
+                                dot(input, slice(other, own * width, width));
+                        }
+                    }
                 }
             }
         });

@@ -34,7 +34,7 @@ fn definitions(program: &Program, layout: &Layout) -> String {
     };
     let (chunk_table, exact_table) =
         (table(chunks.map(|n| n.to_string())), table(exact.map(|is| is.to_string())));
-    let unroll = if chunks.iter().all(|&count| count * pack <= 32) { "unroll" } else { "unroll 1" };
+    let unroll = if chunks.iter().all(|&count| count * pack <= 64) { "unroll" } else { "unroll 1" };
     let mode = match program.mode {
         Mode::Sum => "SUM".into(),
         Mode::Softmax { .. } => "SOFTMAX".into(),

@@ -64,18 +64,8 @@ impl Cuda {
             ),
         };
         let mut queue = self.context.queue()?;
-        let function = queue.kernels.get(
-            ("file", file),
-            dtype,
-            || {
-                format!(
-                    "#define RESIDENT {}\n#define MOST {}\n{prefix}{text}",
-                    sweep::knob("resident").unwrap_or(4),
-                    sweep::knob("most").unwrap_or(3)
-                )
-            },
-            name,
-        )?;
+        let function =
+            queue.kernels.get(("file", file), dtype, || [prefix, text].concat(), name)?;
         queue.launch(function, grid, block, words)
     }
 
@@ -230,10 +220,16 @@ impl Backend for Cuda {
             RowOp::Softmax(mask) => (0usize, null, mask, null, null),
             RowOp::SoftmaxGrad { grad } => (1, grad, no_mask, null, null),
             RowOp::CrossEntropy { labels, losses } => (2, null, no_mask, labels, losses),
-            RowOp::Delta { other } => (3, other, no_mask, null, null),
+            RowOp::Dot { other, .. } => (3, other, no_mask, null, null),
+        };
+        let (other_rows, stride) = if let RowOp::Dot { rows, stride, .. } = call.op {
+            (rows, stride)
+        } else {
+            (call.rows, 1)
         };
         let words = words![
-            op, call.rows, call.width, lanes, call.input, other, mask, labels, losses, call.out
+            op, call.rows, call.width, lanes, other_rows, stride, call.input, other, mask, labels,
+            losses, call.out
         ];
         self.launch(File::Dense(call.dtype), c"rows", call.rows * lanes, &words)
     }

@@ -11,35 +11,20 @@ use crate::topology::{End, Schedule, Topology};
 
 const BLOCK: usize = 128;
 
-pub(super) fn knob(name: &str) -> Option<usize> {
-    static K: std::sync::OnceLock<Vec<(String, usize)>> = std::sync::OnceLock::new();
-    let k = K.get_or_init(|| {
-        std::env::var("TUNE")
-            .unwrap_or_default()
-            .split(',')
-            .filter_map(|s| {
-                let (a, b) = s.split_once('=')?;
-                Some((a.to_string(), b.parse().ok()?))
-            })
-            .collect()
-    });
-    k.iter().find(|x| x.0 == name).map(|x| x.1)
-}
-
 pub(super) fn schedule(context: &Context, topology: &Topology, end: End) -> Schedule {
     // An item should be a small part of what one resident warp does in the whole launch.
     let share = topology.num_edges() / (context.multiprocessors * 64);
     let most = if topology.is_complete() { usize::MAX } else { 1024 };
     // Ordinary rows stay whole, since each piece costs a partial result.
     let ordinary = (8 * topology.num_edges() / topology.count(end).max(1)).clamp(32, 256);
-    let limit = knob("limit").unwrap_or(share.clamp(ordinary, most));
+    let limit = share.clamp(ordinary, most);
     let mut schedule = Schedule::new(topology, end, limit);
     schedule.sort_by_length(limit / 4);
     schedule
 }
 
 pub(super) fn total_rows(context: &Context, work: &Work) -> usize {
-    work.num_items.min(context.multiprocessors * knob("totals").unwrap_or(256))
+    work.num_items.min(context.multiprocessors * 256)
 }
 
 /// Which heads and columns one pass covers.
@@ -67,8 +52,7 @@ fn passes(context: &Context, launch: &Launch, widest: usize) -> Passes {
     let blocked = column_bytes * call.heads * widest > context.l2_bytes
         && column_bytes * (LINE / size) < 2 * context.l2_bytes
         && call.topology.num_edges() > 6 * others;
-    let blocked = knob("line").map_or(blocked, |line| line > 0);
-    let columns = if blocked { knob("line").unwrap_or(LINE) / size } else { usize::MAX };
+    let columns = if blocked { LINE / size } else { usize::MAX };
     let slab_width = match columns.min(1024 / size) {
         most if independent && widest > most + most / 2 => {
             most.max(widest.div_ceil(1 << 15).next_multiple_of(most))
@@ -93,8 +77,7 @@ fn layout(launch: &Launch, slab_width: usize) -> Layout {
     let aligned =
         call.inputs.iter().enumerate().all(|(input, ptr)| ptr.0 % 16 == 0 || !is_vector(input));
     let pack = if aligned && widths.iter().all(|width| width % full == 0) { full } else { 1 };
-    let per_lane = knob("lane").unwrap_or(full).max(pack);
-    let team = slab_width.div_ceil(per_lane).next_power_of_two().min(32);
+    let team = slab_width.div_ceil(full).next_power_of_two().min(32);
     let mut layout = Layout {
         team,
         pack,
@@ -117,7 +100,7 @@ fn layout(launch: &Launch, slab_width: usize) -> Layout {
     });
     let bytes: usize =
         loaded.map(|node| layout.chunks[usize::from(node.width)] * pack * call.dtype.size()).sum();
-    layout.batch = knob("batch").unwrap_or((128 / bytes.max(1)).clamp(1, 4));
+    layout.batch = (128 / bytes.max(1)).clamp(1, 4);
     layout
 }
 

@@ -31,7 +31,6 @@ fn spans(len: u32, unit: u32, most: u32) -> impl Iterator<Item = (u32, u32)> {
 }
 
 pub(super) fn tile_jobs(tiles: &[Tile]) -> Vec<Vec<Piece>> {
-    let most48 = 16 * super::sweep::knob("most").unwrap_or(3) as u32;
     let mut lists = vec![Vec::new(); 4];
     // The largest first, so that the last warps to start are short ones.
     let mut tiles = tiles.to_vec();
@@ -51,11 +50,11 @@ pub(super) fn tile_jobs(tiles: &[Tile]) -> Vec<Vec<Piece>> {
             lists[List::Scores as usize]
                 .extend(spans(tile.columns, 8, 32).map(|columns| piece(rows, columns)));
         }
-        for (list, most) in [(List::Strips, 16), (List::Rows, most48)] {
+        for (list, most) in [(List::Strips, 16), (List::Rows, 48)] {
             lists[list as usize]
                 .extend(spans(tile.rows, 16, most).map(|rows| piece(rows, (0, tile.columns))));
         }
-        lists[List::Columns as usize].extend(spans(tile.columns, 16, most48).map(|columns| {
+        lists[List::Columns as usize].extend(spans(tile.columns, 16, 48).map(|columns| {
             let own = piece((0, tile.rows), columns);
             Piece { row: own.column, rows: own.columns, column: own.row, columns: own.rows, ..own }
         }));

@@ -65,10 +65,11 @@ impl<'a> Attention<'a> {
                     relation.dst_type(),
                     &name(sources, src),
                     &name(destinations, dst),
-                ];
+                ]
+                .map(super::cell);
                 for (head, weight) in weights.iter().enumerate() {
                     table.write_record(
-                        edge.iter().copied().chain([&*head.to_string(), &weight.to_string()]),
+                        edge.iter().chain([&head.to_string(), &weight.to_string()]),
                     )?;
                 }
             }

@@ -45,6 +45,13 @@ fn name(nodes: &Features, row: usize) -> String {
     nodes.row_names().map_or_else(|| row.to_string(), |names| names[row].clone())
 }
 
+/// Text as a CSV cell. What a spreadsheet would run as a formula goes after an apostrophe, as in
+/// the CSV folders that the library writes.
+fn cell(text: &str) -> String {
+    let runs = text.trim_start_matches('\'').starts_with(['=', '+', '-', '@', '\t', '\r']);
+    if runs && text.parse::<f64>().is_err() { format!("'{text}") } else { text.into() }
+}
+
 pub fn run(args: Args) -> Result {
     let device = args.compute.open(0, true)?;
     let description = Description::read(&args.folder)?;
@@ -205,7 +212,7 @@ fn write_predictions(path: Option<&Path>, logits: &Tensor, nodes: Option<&Featur
     ])?;
     for (row, (class, probability)) in classes.iter().zip(probabilities).enumerate() {
         table.write_record([
-            nodes.map_or_else(|| row.to_string(), |nodes| name(nodes, row)),
+            nodes.map_or_else(|| row.to_string(), |nodes| cell(&name(nodes, row))),
             class.to_string(),
             probability.to_string(),
         ])?;

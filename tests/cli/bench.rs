@@ -1,0 +1,67 @@
+//! The `bench` command.
+
+use crate::*;
+
+#[test]
+fn both_modes_agree_on_every_operator() {
+    let folder = workspace();
+    for op in ["biaffine", "gat", "gatv2", "dot", "distance", "spmm"] {
+        let lines = json_lines(
+            folder.path(),
+            &format!("bench --graph hetero.bin --op {op} --width 8 --seconds 0"),
+        );
+        assert_eq!([&lines[0]["mode"], &lines[1]["mode"]], ["fused", "materialized"]);
+        for field in
+            ["prepare_ms", "forward_ms", "train_ms", "peak_bytes", "output_norm", "gradient_norm"]
+        {
+            assert!(lines.iter().all(|line| line[field].is_number()), "{field}");
+        }
+        assert!(lines[1]["difference"].as_f64().unwrap() < 1e-5, "{op}");
+        assert!(lines[0]["peak_bytes"].as_u64() < lines[1]["peak_bytes"].as_u64());
+    }
+}
+
+#[test]
+fn the_sentence_layer_fits_320_mb_where_per_edge_tensors_do_not() {
+    let (folder, line) = (Path::new("."), "bench --device cpu --seconds 0 --memory-limit 320MB");
+    let lines = json_lines(folder, line);
+    assert!(lines[0]["peak_bytes"].as_u64().unwrap() <= 320_000_000);
+    assert!(lines[1]["needed_bytes"].as_u64().unwrap() > 7_000_000_000);
+    fail(folder, &format!("{line} --mode materialized"), 1, "the budget of cpu");
+}
+
+#[test]
+fn given_inputs_decide_the_norms() {
+    let folder = workspace();
+    let tensors = [("x", 2.0f32), ("cites.upstream", 3.0)]
+        .map(|(name, value)| (name.into(), host(vec![value; 150], &[150, 1])));
+    io::save_safetensors(folder.path().join("inputs"), &tensors.into()).unwrap();
+    let line =
+        "bench --graph nodes.bin --op spmm --heads 1 --mode fused --seconds 0 --inputs inputs";
+    // Every node has six in-edges.
+    let norm =
+        json_lines(folder.path(), &format!("{line} --width 1"))[0]["output_norm"].as_f64().unwrap();
+    assert!((norm - 12.0 * 150f64.sqrt()).abs() < 1e-6);
+    fail(folder.path(), line, 1, "inputs: there is no tensor `x` of shape [150, 32]");
+}
+
+#[test]
+fn bad_arguments_name_themselves() {
+    let folder = Path::new(".");
+    fail(folder, "bench --graph absent.bin", 1, "absent.bin");
+    fail(folder, "bench --op convolve", 2, "--op");
+    fail(folder, "bench --threads 0", 2, "--threads");
+    fail(folder, "bench --memory-limit lots", 2, "500MiB");
+}
+
+#[test]
+fn the_device_is_announced_or_what_is_missing_is_named() {
+    let line = "bench --workload cora-like --mode fused --seconds 0 --device";
+    let chosen =
+        String::from_utf8(succeed(Path::new("."), &format!("{line} auto")).stderr).unwrap();
+    if Device::cuda_count() > 0 {
+        return assert!(chosen.contains("using cuda:0"));
+    }
+    assert!(chosen.contains("using cpu"));
+    fail(Path::new("."), &format!("{line} cuda"), 1, "--device cuda: CUDA is not available");
+}

@@ -1,0 +1,139 @@
+//! The `train` command.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use crate::*;
+
+#[test]
+fn the_built_in_cora_reaches_77_percent() {
+    assert!(test_accuracy(Path::new("."), "train --device cpu") >= 0.77);
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn shared_cora_averages_81_percent_over_five_seeds() {
+    let folder = common::shared_path("datasets/dgl-bin");
+    let total: f64 = (0..5)
+        .map(|seed| {
+            test_accuracy(&folder, &format!("train cora.bin.gz --device cpu --seed {seed}"))
+        })
+        .sum();
+    assert!(total / 5.0 >= 0.81);
+}
+
+#[test]
+fn every_model_learns_every_task() {
+    let folder = workspace();
+    for model in ["gat", "gatv2", "transformer", "gcn", "sage", "gin"] {
+        for task in [
+            "nodes.bin",
+            "hetero.bin",
+            "graphs.bin",
+            "nodes.bin --fanout 3,3 --batch-size 32",
+            "hetero.bin --fanout -1,3",
+        ] {
+            let line = format!("train {task} --model {model} --epochs 40 --lr 0.02 --dropout 0.1");
+            assert!(test_accuracy(folder.path(), &line) > 0.85, "{line}");
+        }
+    }
+}
+
+#[test]
+fn a_drawn_split_is_announced_and_threads_change_no_bit() {
+    let folder = workspace();
+    let [one, seven] = [1, 7].map(|threads| {
+        let output = succeed(
+            folder.path(),
+            &format!("train hetero.bin --epochs 3 --threads {threads} --out run{threads}"),
+        );
+        assert!(String::from_utf8_lossy(&output.stderr).contains("no split"));
+        std::fs::read(folder.path().join(format!("run{threads}/model.safetensors"))).unwrap()
+    });
+    assert_eq!(one, seven);
+}
+
+#[test]
+fn a_killed_run_resumes_to_the_same_bits() {
+    let folder = workspace();
+    for task in [
+        "nodes.bin",
+        "hetero.bin --fanout 2,2 --batch-size 40",
+        "graphs.bin --batch-size 10 --halve-every 7",
+    ] {
+        succeed(folder.path(), &format!("train {task} --epochs 20 --out whole --force"));
+        // Without an end in sight, each of these is killed at some moment after its third epoch.
+        for flag in ["--force", "--resume"] {
+            let mut child = command(
+                folder.path(),
+                &format!("train {task} --epochs 99999 --out broken --json {flag}"),
+            )
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+            let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+            assert!(lines.nth(2).is_some());
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+        let done = io::load_tensors(folder.path().join("broken/checkpoint.safetensors")).unwrap()["history"].shape()[0];
+        let file = task.split(' ').next().unwrap();
+        for run in ["whole", "broken"] {
+            succeed(
+                folder.path(),
+                &format!("train {file} --epochs {} --out {run} --resume", done + 20),
+            );
+        }
+        for name in [
+            "model.safetensors",
+            "checkpoint.safetensors",
+            "metrics.jsonl",
+            "curves.svg",
+            "model.json",
+        ] {
+            let [whole, broken] = ["whole", "broken"]
+                .map(|run| std::fs::read(folder.path().join(run).join(name)).unwrap());
+            assert!(whole == broken, "{task}: {name}");
+        }
+    }
+}
+
+#[test]
+fn a_stored_run_is_not_overwritten_or_continued_differently() {
+    let folder = workspace();
+    succeed(folder.path(), "train nodes.bin --epochs 1 --out run");
+    fail(folder.path(), "train nodes.bin --out run", 1, "already holds a run");
+    fail(folder.path(), "train nodes.bin --out run --resume --lr 0.5", 1, "--lr 0.005");
+    fail(folder.path(), "train hetero.bin --out run --resume", 1, "other data");
+    fail(folder.path(), "train nodes.bin --resume", 2, "--out");
+}
+
+#[test]
+fn bad_fields_labels_and_losses_are_named() {
+    let folder = workspace();
+    fail(
+        folder.path(),
+        "train nodes.bin --feature x",
+        1,
+        "nodes.bin: --feature: no feature named `x`; there are: feat, label",
+    );
+    fail(folder.path(), "train nodes.bin --label y", 1, "--label: no feature named `y`");
+    fail(folder.path(), "train hetero.bin --label y", 1, "--node-type");
+    fail(folder.path(), "train nodes.bin --classes 2", 1, "`label` is 2 in row 2");
+    fail(folder.path(), "train nodes.bin --fanout 5 --layers 2", 1, "--fanout has 1 values");
+    fail(folder.path(), "train graphs.bin --fanout 5", 1, "several graphs");
+
+    let mut graph = communities(9, false);
+    for (name, tensor) in [
+        ("nan", host(vec![f32::NAN; 18], &[9, 2])),
+        ("huge", host(vec![1i64 << 40; 9], &[9])),
+        ("none", host(vec![-1i64; 9], &[9])),
+        ("train_mask", host(vec![1u8; 9], &[9])),
+    ] {
+        graph.nodes_mut("paper").unwrap().insert(name, tensor).unwrap();
+    }
+    io::save_dgl(folder.path().join("bad.bin"), &Dataset::new(vec![graph])).unwrap();
+    fail(folder.path(), "train bad.bin --feature nan", 1, "the loss is NaN in epoch 1");
+    fail(folder.path(), "train bad.bin --label huge", 1, "out of range");
+    fail(folder.path(), "train bad.bin --label none", 1, "node 0 is in `train_mask`");
+}
