@@ -58,6 +58,9 @@ pub use message::{
     multi_update_all, shared, u, v,
 };
 pub use rng::Rng;
+#[cfg(feature = "interop")]
+#[doc(hidden)]
+pub use tensor::interop;
 pub use tensor::{Gradients, Id, Ids, Metric, Operand, Tape, Tensor};
 pub use topology::End;
 pub use {ndarray, petgraph};

@@ -32,6 +32,9 @@ enum Origin {
     Allocator(usize),
     /// Read-only memory that `_owner` keeps alive, of which `counted` bytes count as in use.
     Borrowed { _owner: Arc<dyn Any + Send + Sync>, counted: usize },
+    /// A block from another framework's allocator, which gets it back when the owner is dropped.
+    #[cfg(feature = "interop")]
+    Foreign(super::foreign::Owner),
 }
 
 pub(crate) struct Buffer {
@@ -46,6 +49,13 @@ impl Buffer {
     /// request if it is refused.
     pub fn new(device: &Device, op: &'static str, shape: &[usize], size: usize) -> Result<Self> {
         let bytes = crate::shape::elements(shape).saturating_mul(size);
+        #[cfg(feature = "interop")]
+        if let Some(source) = device.foreign_allocator() {
+            let region = super::foreign::allocate(source, device, bytes);
+            let region = region.ok_or_else(|| device.out_of_memory(op, shape, bytes))?;
+            let origin = Origin::Foreign(region.owner);
+            return Ok(Self { ptr: region.ptr, bytes, origin, device: device.clone() });
+        }
         let block = device.allocator().allocate(device.backend(), bytes)?;
         let (ptr, capacity) = block.ok_or_else(|| device.out_of_memory(op, shape, bytes))?;
         Ok(Self { ptr, bytes, origin: Origin::Allocator(capacity), device: device.clone() })
@@ -86,8 +96,8 @@ impl Buffer {
     /// The same host memory as a buffer of another CPU device.
     pub fn alias(self: &Arc<Self>, device: &Device) -> Result<Self> {
         let counted = match self.origin {
-            Origin::Allocator(_) => self.bytes,
             Origin::Borrowed { counted, .. } => counted,
+            _ => self.bytes,
         };
         if !device.allocator().reserve(device.backend(), counted) {
             return Err(device.out_of_memory("to", &[self.bytes], counted));
@@ -107,7 +117,7 @@ impl Buffer {
     }
 
     pub fn is_writable(&self) -> bool {
-        matches!(self.origin, Origin::Allocator(_))
+        !matches!(self.origin, Origin::Borrowed { .. })
     }
 
     /// The content, if it is in host memory. It must have been written.
@@ -129,6 +139,20 @@ impl Buffer {
     }
 }
 
+#[cfg(feature = "interop")]
+impl Buffer {
+    /// Another framework's memory, to be read only.
+    pub fn borrow(device: &Device, region: super::foreign::Region) -> Self {
+        let origin = Origin::Borrowed { _owner: region.owner, counted: 0 };
+        Self { ptr: region.ptr, bytes: region.bytes, origin, device: device.clone() }
+    }
+
+    /// The owner of the block, if that came from another framework's allocator.
+    pub fn foreign_owner(&self) -> Option<&super::foreign::Owner> {
+        if let Origin::Foreign(owner) = &self.origin { Some(owner) } else { None }
+    }
+}
+
 impl Drop for Buffer {
     fn drop(&mut self) {
         let allocator = self.device.allocator();
@@ -137,6 +161,8 @@ impl Drop for Buffer {
                 allocator.free(self.device.backend(), self.ptr, capacity)
             }
             Origin::Borrowed { counted, .. } => allocator.unreserve(counted),
+            #[cfg(feature = "interop")]
+            Origin::Foreign(_) => {}
         }
     }
 }

@@ -14,6 +14,22 @@ struct Inner {
     id: u64,
     backend: Box<dyn Backend>,
     allocator: Allocator,
+    /// Serves all requests in the place of `allocator`.
+    #[cfg(feature = "interop")]
+    foreign: Option<Box<dyn super::foreign::Allocate>>,
+}
+
+impl Inner {
+    fn new(backend: impl Backend + 'static) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            backend: Box::new(backend),
+            allocator: Allocator::default(),
+            #[cfg(feature = "interop")]
+            foreign: None,
+        }
+    }
 }
 
 impl Drop for Inner {
@@ -35,9 +51,7 @@ pub struct Device(Arc<Inner>);
 
 impl Device {
     fn new(backend: impl Backend + 'static) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self(Arc::new(Inner { id, backend: Box::new(backend), allocator: Allocator::default() }))
+        Self(Arc::new(Inner::new(backend)))
     }
 
     /// The process's shared CPU device, onto which files load. It has as many threads as rayon's
@@ -143,6 +157,22 @@ impl Device {
             right.insert_str(0, "a separately opened ");
         }
         Err(Error::DeviceMismatch { op, left, right })
+    }
+}
+
+#[cfg(feature = "interop")]
+impl Device {
+    pub(super) fn with_allocator(
+        backend: impl Backend + 'static,
+        source: impl super::foreign::Allocate,
+    ) -> Self {
+        let mut inner = Inner::new(backend);
+        inner.foreign = Some(Box::new(source));
+        Self(Arc::new(inner))
+    }
+
+    pub(super) fn foreign_allocator(&self) -> Option<&dyn super::foreign::Allocate> {
+        self.0.foreign.as_deref()
     }
 }
 

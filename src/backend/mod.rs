@@ -8,6 +8,8 @@ pub(crate) mod calls;
 mod cpu;
 mod cuda;
 mod device;
+#[cfg(feature = "interop")]
+pub(crate) mod foreign;
 mod limit;
 mod replay;
 mod sweep;

@@ -3,6 +3,8 @@
 mod elementwise;
 mod host;
 mod ids;
+#[cfg(feature = "interop")]
+pub mod interop;
 mod loss;
 mod matmul;
 mod noise;

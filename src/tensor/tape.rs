@@ -97,6 +97,15 @@ impl Tape {
         self.finish(values, &history.watched)
     }
 
+    /// Like [`backward_from`](Self::backward_from), and the tape can run again.
+    #[cfg(feature = "interop")]
+    pub(super) fn backward_retaining(&self, seeds: &[(&Tensor, &Tensor)]) -> Result<Gradients> {
+        let history = lock(&self.0);
+        let mut values = self.seed(history.variables, seeds)?;
+        history.entries.iter().rev().try_for_each(|entry| entry.run(&mut values))?;
+        self.finish(values, &history.watched)
+    }
+
     fn seed(&self, variables: usize, seeds: &[(&Tensor, &Tensor)]) -> Result<Vec<Option<Tensor>>> {
         let (mut values, tape) = (vec![None; variables], Arc::downgrade(&self.0));
         let mut connected = false;

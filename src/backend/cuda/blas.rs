@@ -1,6 +1,10 @@
 //! Dense products through cuBLAS, in full precision.
 
-use cudarc::cublas::sys::{self, cublasOperation_t as Transpose};
+use std::ffi::{CStr, c_void};
+
+use cudarc::cublas::sys::{
+    self, cublasHandle_t as Handle, cublasOperation_t as Transpose, cublasStatus_t as Status,
+};
 use cudarc::driver::sys::CUstream;
 
 use super::driver::cu;
@@ -10,22 +14,96 @@ use crate::{DType, Error, Result};
 /// With a workspace of its own, cuBLAS allocates nothing while a step is recorded.
 const WORKSPACE_BYTES: usize = 32 << 20;
 
+#[rustfmt::skip]
+type Gemm<T> = unsafe extern "C" fn(
+    Handle, Transpose, Transpose, i32, i32, i32,
+    *const T, *const T, i32, *const T, i32, *const T, *mut T, i32,
+) -> Status;
+
+#[rustfmt::skip]
+type BatchedGemm<T> = unsafe extern "C" fn(
+    Handle, Transpose, Transpose, i32, i32, i32,
+    *const T, *const T, i32, i64, *const T, i32, i64, *const T, *mut T, i32, i64, i32,
+) -> Status;
+
+/// The functions in use, all from one copy of the library.
+struct Functions {
+    create: unsafe extern "C" fn(*mut Handle) -> Status,
+    destroy: unsafe extern "C" fn(Handle) -> Status,
+    set_stream: unsafe extern "C" fn(Handle, CUstream) -> Status,
+    set_workspace: unsafe extern "C" fn(Handle, *mut c_void, usize) -> Status,
+    sgemm: Gemm<f32>,
+    dgemm: Gemm<f64>,
+    sgemm_batched: BatchedGemm<f32>,
+    dgemm_batched: BatchedGemm<f64>,
+}
+
+/// A function of the cuBLAS that the process has loaded already, such as PyTorch's. A second copy
+/// would bind to the first one's cuBLASLt, and fails if their versions differ.
+#[cfg(target_os = "linux")]
+fn loaded(name: &CStr) -> Option<*mut c_void> {
+    // SAFETY: the names are C strings, nothing is loaded, and the handle is never closed.
+    unsafe {
+        let open = |file: &CStr| libc::dlopen(file.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        let mut libraries = [c"libcublas.so.13", c"libcublas.so.12"].into_iter().map(open);
+        let library = libraries.find(|library| !library.is_null())?;
+        Some(libc::dlsym(library, name.as_ptr())).filter(|address| !address.is_null())
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn loaded(_: &CStr) -> Option<*mut c_void> {
+    None
+}
+
+pub(super) fn is_present() -> bool {
+    // SAFETY: loading cuBLAS has no condition.
+    loaded(c"cublasCreate_v2").is_some() || unsafe { sys::is_culib_present() }
+}
+
+/// # Safety
+/// cuBLAS is present, and `F` is the pointer type of its function `name`.
+unsafe fn function<F: Copy>(name: &'static CStr) -> Result<F> {
+    // SAFETY: the caller's promise. The library stays loaded.
+    unsafe {
+        if let Some(address) = loaded(name) {
+            return Ok(std::mem::transmute_copy(&address));
+        }
+        let found = sys::culib().get::<F>(name.to_bytes_with_nul()).map(|symbol| *symbol);
+        found.map_err(|error| Error::CudaUnavailable { missing: error.to_string() })
+    }
+}
+
 pub(super) struct Blas {
-    handle: sys::cublasHandle_t,
+    functions: Functions,
+    handle: Handle,
     workspace: u64,
     stream: Option<CUstream>,
 }
 
-fn check(call: &'static str, status: sys::cublasStatus_t) -> Result<()> {
+fn check(call: &'static str, status: Status) -> Result<()> {
     status.result().map_err(|_| Error::Cuda { call, problem: format!("{status:?}") })
 }
 
 impl Blas {
     pub fn new() -> Result<Self> {
-        let mut blas = Self { handle: std::ptr::null_mut(), workspace: 0, stream: None };
+        // SAFETY: opening the device found the library, and the types are those of its header.
+        let functions = unsafe {
+            Functions {
+                create: function(c"cublasCreate_v2")?,
+                destroy: function(c"cublasDestroy_v2")?,
+                set_stream: function(c"cublasSetStream_v2")?,
+                set_workspace: function(c"cublasSetWorkspace_v2")?,
+                sgemm: function(c"cublasSgemm_v2")?,
+                dgemm: function(c"cublasDgemm_v2")?,
+                sgemm_batched: function(c"cublasSgemmStridedBatched")?,
+                dgemm_batched: function(c"cublasDgemmStridedBatched")?,
+            }
+        };
+        let mut blas = Self { functions, handle: std::ptr::null_mut(), workspace: 0, stream: None };
         // SAFETY: the context is current, and both calls write a field of `blas`.
         unsafe {
-            check("cublasCreate", sys::cublasCreate_v2(&mut blas.handle))?;
+            check("cublasCreate", (blas.functions.create)(&mut blas.handle))?;
             cu!(cuMemAlloc_v2(&mut blas.workspace, WORKSPACE_BYTES))?;
         }
         Ok(blas)
@@ -56,7 +134,7 @@ impl Blas {
         macro_rules! gemm {
             ($single:ident, $batched:ident) => {
                 if batch == 1 {
-                    sys::$single(
+                    (self.functions.$single)(
                         self.handle,
                         op_a,
                         op_b,
@@ -73,7 +151,7 @@ impl Blas {
                         n,
                     )
                 } else {
-                    sys::$batched(
+                    (self.functions.$batched)(
                         self.handle,
                         op_a,
                         op_b,
@@ -99,15 +177,19 @@ impl Blas {
         // SAFETY: the back end's contract covers the three matrices, and the workspace is ours.
         unsafe {
             if self.stream.replace(stream) != Some(stream) {
-                check("cublasSetStream", sys::cublasSetStream_v2(self.handle, stream.cast()))?;
+                check("cublasSetStream", (self.functions.set_stream)(self.handle, stream))?;
                 check(
                     "cublasSetWorkspace",
-                    sys::cublasSetWorkspace_v2(self.handle, self.workspace as _, WORKSPACE_BYTES),
+                    (self.functions.set_workspace)(
+                        self.handle,
+                        self.workspace as _,
+                        WORKSPACE_BYTES,
+                    ),
                 )?;
             }
             let status = match call.dtype {
-                DType::F64 => gemm!(cublasDgemm_v2, cublasDgemmStridedBatched),
-                _ => gemm!(cublasSgemm_v2, cublasSgemmStridedBatched),
+                DType::F64 => gemm!(dgemm, dgemm_batched),
+                _ => gemm!(sgemm, sgemm_batched),
             };
             check("cublasGemm", status)
         }
@@ -119,7 +201,7 @@ impl Drop for Blas {
         // SAFETY: both are ours, and both calls wait for work that uses them.
         unsafe {
             if !self.handle.is_null() {
-                sys::cublasDestroy_v2(self.handle);
+                (self.functions.destroy)(self.handle);
             }
             cudarc::driver::sys::cuMemFree_v2(self.workspace);
         }

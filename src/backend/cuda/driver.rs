@@ -39,6 +39,7 @@ pub(super) struct Context {
     context: sys::CUcontext,
     queue: Mutex<Queue>,
     capture_ended: Condvar,
+    owns_stream: bool,
     pub name: String,
     pub compute_capability: i32,
     pub multiprocessors: usize,
@@ -62,7 +63,7 @@ pub(in crate::backend) fn count() -> Result<usize> {
         for (present, library) in [
             (sys::is_culib_present as unsafe fn() -> bool, "the NVIDIA driver (libcuda)"),
             (cudarc::nvrtc::sys::is_culib_present, "the run-time compiler (libnvrtc)"),
-            (cudarc::cublas::sys::is_culib_present, "cuBLAS (libcublas)"),
+            (super::blas::is_present, "cuBLAS (libcublas)"),
         ] {
             if !present() {
                 return Err(unavailable(format!("{library} is not on the library path")));
@@ -75,8 +76,22 @@ pub(in crate::backend) fn count() -> Result<usize> {
     }
 }
 
+#[cfg(feature = "interop")]
+impl super::Cuda {
+    /// # Safety
+    /// `stream` is null or a stream of the GPU's primary context, and outlives the result.
+    pub unsafe fn on_stream(ordinal: usize, stream: usize) -> Result<Self> {
+        let stream = std::ptr::with_exposed_provenance_mut(stream);
+        Ok(Self { context: Context::open_with(ordinal, Some(stream))? })
+    }
+}
+
 impl Context {
     pub fn open(ordinal: usize) -> Result<Self> {
+        Self::open_with(ordinal, None)
+    }
+
+    fn open_with(ordinal: usize, borrowed: Option<sys::CUstream>) -> Result<Self> {
         let count = count()?;
         if ordinal >= count {
             return Err(unavailable(format!(
@@ -84,7 +99,7 @@ impl Context {
             )));
         }
         let (mut device, mut name) = (0, [0; 256]);
-        let (mut context, mut stream) = (std::ptr::null_mut(), std::ptr::null_mut());
+        let (mut context, mut stream) = (std::ptr::null_mut(), borrowed.unwrap_or_default());
         // SAFETY: all pointers are to locals of the types that the driver writes.
         unsafe {
             cu!(cuDeviceGet(&mut device, ordinal as i32))?;
@@ -101,7 +116,10 @@ impl Context {
             let l2_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
             cu!(cuDevicePrimaryCtxRetain(&mut context, device))?;
             cu!(cuCtxSetCurrent(context))?;
-            cu!(cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
+            if borrowed.is_none() {
+                let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+                cu!(cuStreamCreate(&mut stream, flags))?;
+            }
             let name = CStr::from_ptr(name.as_ptr()).to_string_lossy().into_owned();
             let kernels = Kernels::new(&name, compute_capability);
             Ok(Self {
@@ -109,6 +127,7 @@ impl Context {
                 context,
                 queue: Mutex::new(Queue { stream, kernels, blas: None, capturer: None }),
                 capture_ended: Condvar::new(),
+                owns_stream: borrowed.is_none(),
                 name: format!("cuda:{ordinal} ({name})"),
                 compute_capability,
                 multiprocessors,
@@ -142,6 +161,16 @@ impl Context {
             let problem = "a replayed step cannot move data between host and device; make its \
                            tensors, ids and graphs before the first run, and read results after";
             return Err(Error::invalid("replay", problem));
+        }
+        if !self.owns_stream {
+            let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+            // SAFETY: the stream is alive, and the driver writes a local.
+            unsafe { cu!(cuStreamIsCapturing(queue.stream, &mut status))? };
+            if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+                let problem = "a graph cannot be uploaded while its stream is being captured; \
+                               run the step once on the same stream first";
+                return Err(Error::invalid("capture", problem));
+            }
         }
         Ok(queue)
     }
@@ -201,7 +230,9 @@ impl Drop for Context {
             sys::cuStreamSynchronize(queue.stream);
             queue.blas = None;
             queue.kernels.unload();
-            sys::cuStreamDestroy_v2(queue.stream);
+            if self.owns_stream {
+                sys::cuStreamDestroy_v2(queue.stream);
+            }
             sys::cuDevicePrimaryCtxRelease_v2(self.device);
         }
     }

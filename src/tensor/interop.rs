@@ -1,0 +1,85 @@
+//! Hooks for bindings to other frameworks. They are not part of the stable interface.
+
+use super::{Tape, Tensor, check_shape};
+use crate::backend::Buffer;
+pub use crate::backend::foreign::{Allocate, Owner, Region, cpu, cuda};
+use crate::{DType, Device, Error, Result};
+
+/// The bytes from the first element of a view to the end of its last. `strides` count elements.
+pub fn extent(dtype: DType, shape: &[usize], strides: &[usize]) -> Option<usize> {
+    if shape.contains(&0) {
+        return Some(0);
+    }
+    let reach =
+        |end: usize, (size, &stride): (&usize, _)| end.checked_add((size - 1).checked_mul(stride)?);
+    shape.iter().zip(strides).try_fold(1, reach)?.checked_mul(dtype.size())
+}
+
+/// A tensor over `region`, which is not copied and never written.
+pub fn borrow(
+    device: &Device,
+    region: Region,
+    dtype: DType,
+    shape: &[usize],
+    strides: &[usize],
+) -> Result<Tensor> {
+    check_shape("borrow", shape)?;
+    if shape.len() != strides.len()
+        || extent(dtype, shape, strides).is_none_or(|bytes| bytes > region.bytes)
+    {
+        let problem =
+            format!("shape {shape:?} with strides {strides:?} leaves its {} bytes", region.bytes);
+        return Err(Error::shape("borrow", problem));
+    }
+    if region.ptr.is_null() || !region.ptr.0.is_multiple_of(dtype.size()) {
+        let problem = format!("{dtype} values cannot be at address {:#x}", region.ptr.0);
+        return Err(Error::invalid("borrow", problem));
+    }
+    let mut tensor =
+        Tensor::from_buffer("borrow", Buffer::borrow(device, region), 0, shape, dtype)?;
+    if !tensor.is_empty() {
+        // An axis of one element may come with any stride, and keeps the row-major one.
+        for axis in (0..shape.len()).filter(|&axis| shape[axis] > 1) {
+            tensor.strides[axis] = strides[axis];
+        }
+    }
+    Ok(tensor)
+}
+
+/// Where a tensor's row-major elements are.
+pub struct Exported {
+    /// Of a block that the device's [`Allocate`] gave.
+    pub owner: Owner,
+    /// In elements, from the start of the block.
+    pub offset: usize,
+}
+
+/// Hands a tensor to the framework whose allocator its device uses. The elements are copied only
+/// if they are borrowed or not row-major.
+pub fn export(tensor: &Tensor) -> Result<Exported> {
+    let in_place = tensor.buffer.foreign_owner().is_some() && tensor.is_contiguous();
+    let dense = if in_place { tensor.detach() } else { tensor.copy()? };
+    let owner = dense.buffer.foreign_owner().cloned();
+    let owner =
+        owner.ok_or_else(|| Error::invalid("export", "the device has its own allocator"))?;
+    Ok(Exported { owner, offset: dense.offset / dense.dtype.size() })
+}
+
+/// The gradient of each of `watched`, as from [`Tape::backward_from`], but the tape can run again.
+/// No gradient shares memory with anything, so the caller may add to it in place.
+pub fn backward(
+    tape: &Tape,
+    seeds: &[(&Tensor, &Tensor)],
+    watched: &[Tensor],
+) -> Result<Vec<Tensor>> {
+    if !seeds.iter().any(|(output, _)| output.is_tracked()) {
+        let zeros = |input: &Tensor| Tensor::zeros(input.shape(), input.dtype, input.device());
+        return watched.iter().map(zeros).collect();
+    }
+    let all = tape.backward_retaining(seeds)?;
+    let mut gradients =
+        watched.iter().map(|input| all.get(input).cloned()).collect::<Result<Vec<_>>>()?;
+    drop(all);
+    gradients.iter_mut().try_for_each(Tensor::make_exclusive)?;
+    Ok(gradients)
+}
