@@ -1,0 +1,212 @@
+"""The graph class."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _native
+from ._bridge import CPU, adopt, context, lend
+
+Triple = tuple[str, str, str]
+EdgeType = str | Triple
+Table = dict[str, Tensor]
+
+
+def build_structure(
+    nodes: Mapping[str, int],
+    edges: Mapping[Triple, tuple[Tensor, Tensor]],
+    members: Sequence[Sequence[int]] | None = None,
+) -> _native.Structure:
+    capsules = [(name, lend(src), lend(dst)) for name, (src, dst) in edges.items()]
+    return _native.Structure(list(nodes.items()), capsules, members)
+
+
+class Graph:
+    """Typed nodes, relations between them, and features on both. The edges never change.
+
+    Make one with `graph`, `heterograph`, `batch`, `from_dgl`, `from_edge_index` or `load_graphs`.
+    The structure belongs to no device: an operation runs where its tensors are. Its first use
+    there sorts and uploads the edges, so keep the graph between steps.
+    """
+
+    def __init__(self, structure: _native.Structure, is_block: bool = False) -> None:
+        self._structure, self._is_block = structure, is_block
+        self._counts = dict(structure.nodes())
+        # The number and size of each relation; `graph[etype]` has one of the structure's.
+        self._relations = {name: (i, size) for i, (name, size) in enumerate(structure.relations())}
+        self._node_data: dict[str, Table] = {name: {} for name in self._counts}
+        self._edge_data: dict[Triple, Table] = {name: {} for name in self._relations}
+        self._is_slice = False
+        self._unreached: dict[int, bool] = {}
+
+    @property
+    def ntypes(self) -> list[str]:
+        """The node types."""
+        return list(self._counts)
+
+    @property
+    def etypes(self) -> list[str]:
+        """The names of the relations."""
+        return [name for _, name, _ in self._relations]
+
+    @property
+    def canonical_etypes(self) -> list[Triple]:
+        """(source type, name, destination type) of each relation."""
+        return list(self._relations)
+
+    @property
+    def is_block(self) -> bool:
+        """Whether this was a DGL block, whose destinations are its first sources."""
+        return self._is_block
+
+    @property
+    def batch_size(self) -> int:
+        """The number of members; 1 for a graph that is no batch."""
+        return self._structure.batch_size()
+
+    @property
+    def ndata(self) -> Table:
+        """The features of the one node type."""
+        return self.node_data()
+
+    @property
+    def edata(self) -> Table:
+        """The features of the one relation."""
+        return self.edge_data()
+
+    def node_data(self, ntype: str | None = None) -> Table:
+        """The features of a node type, as a dictionary that may be changed."""
+        return self._node_data[self._ntype(ntype)]
+
+    def edge_data(self, etype: EdgeType | None = None) -> Table:
+        """The features of a relation, as a dictionary that may be changed."""
+        return self._edge_data[self._etype(etype)]
+
+    def num_nodes(self, ntype: str | None = None) -> int:
+        """The number of nodes of one type, or of all."""
+        return sum(self._counts.values()) if ntype is None else self._counts[self._ntype(ntype)]
+
+    def num_edges(self, etype: EdgeType | None = None) -> int:
+        """The number of edges in one relation, or in all."""
+        if etype is None:
+            return sum(size for _, size in self._relations.values())
+        return self._relations[self._etype(etype)][1]
+
+    def num_src_nodes(self) -> int:
+        """The number of sources of the one relation."""
+        return self._counts[self._etype(None)[0]]
+
+    def num_dst_nodes(self) -> int:
+        """The number of destinations of the one relation."""
+        return self._counts[self._etype(None)[2]]
+
+    def edges(self, *, etype: EdgeType | None = None) -> tuple[Tensor, Tensor]:
+        """The sources and the destinations in edge order, on the CPU."""
+        src, dst = self._structure.edges(context(CPU), self._number(etype))
+        return adopt(src), adopt(dst)
+
+    def in_degrees(self, *, etype: EdgeType | None = None) -> Tensor:
+        """The number of edges into each destination, on the CPU."""
+        return adopt(self._structure.degrees(context(CPU), self._number(etype), True))
+
+    def out_degrees(self, *, etype: EdgeType | None = None) -> Tensor:
+        """The number of edges out of each source, on the CPU."""
+        return adopt(self._structure.degrees(context(CPU), self._number(etype), False))
+
+    def batch_num_nodes(self, ntype: str | None = None) -> Tensor:
+        """The nodes of one type in each member, on the CPU."""
+        return torch.tensor(self._structure.batch_num_nodes(self._ntype(ntype)), device=CPU)
+
+    def batch_num_edges(self, etype: EdgeType | None = None) -> Tensor:
+        """The edges of one relation in each member, on the CPU."""
+        return torch.tensor(self._structure.batch_num_edges(self._number(etype)), device=CPU)
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Graph":
+        """The same structure, with every feature on `device`."""
+
+        def move(table: Table) -> Table:
+            return {
+                name: data.to(device, non_blocking=non_blocking) for name, data in table.items()
+            }
+
+        moved = copy.copy(self)
+        moved._node_data = {name: move(table) for name, table in self._node_data.items()}
+        moved._edge_data = {name: move(table) for name, table in self._edge_data.items()}
+        return moved
+
+    def __getitem__(self, etype: EdgeType) -> "Graph":
+        """One relation and its node types. It shares features and prepared forms with this graph."""
+        name, part = self._etype(etype), copy.copy(self)
+        ends = [ntype for ntype in self._counts if ntype in (name[0], name[2])]
+        part._counts = {ntype: self._counts[ntype] for ntype in ends}
+        part._node_data = {ntype: self._node_data[ntype] for ntype in ends}
+        part._relations = {name: self._relations[name]}
+        part._edge_data = {name: self._edge_data[name]}
+        part._is_slice = True
+        return part
+
+    def __repr__(self) -> str:
+        edges = {name: size for name, (_, size) in self._relations.items()}
+        return f"Graph(num_nodes={self._counts}, num_edges={edges})"
+
+    def __copy__(self) -> "Graph":
+        twin = object.__new__(Graph)
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._parts(), self._is_block, self._tables()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        parts, is_block, tables = state
+        Graph.__init__(self, build_structure(*parts), is_block)
+        self._fill(tables)
+
+    def _parts(self) -> tuple[Any, ...]:
+        """The arguments of `build_structure`."""
+        edges = {name: self.edges(etype=name) for name in self._relations}
+        members = [self._structure.batch_num_nodes(ntype) for ntype in self._counts]
+        return self._counts, edges, members if self.batch_size > 1 else None
+
+    def _own_structure(self) -> _native.Structure:
+        """A structure that has this graph's types and no others."""
+        return build_structure(*self._parts()) if self._is_slice else self._structure
+
+    def _tables(self) -> list[Table]:
+        return [*self._node_data.values(), *self._edge_data.values()]
+
+    def _fill(self, tables: Sequence[Table]) -> "Graph":
+        for own, table in zip(self._tables(), tables, strict=True):
+            own.update(table)
+        return self
+
+    def _has_unreached(self) -> bool:
+        number = self._number(None)
+        if number not in self._unreached:
+            self._unreached[number] = not self.in_degrees().all()
+        return self._unreached[number]
+
+    def _number(self, etype: EdgeType | None) -> int:
+        return self._relations[self._etype(etype)][0]
+
+    def _ntype(self, ntype: str | None) -> str:
+        if ntype is None:
+            if len(self._counts) != 1:
+                raise ValueError(f"the graph has the node types {self.ntypes}; name one")
+            return next(iter(self._counts))
+        if ntype not in self._counts:
+            raise KeyError(f"no node type {ntype!r}; there are {self.ntypes}")
+        return ntype
+
+    def _etype(self, etype: EdgeType | None) -> Triple:
+        if isinstance(etype, tuple) and etype in self._relations:
+            return etype
+        found = [name for name in self._relations if etype is None or etype == name[1]]
+        if len(found) == 1:
+            return found[0]
+        if found or etype is None:
+            raise ValueError(f"the graph has the relations {found}; name one, as in graph[etype]")
+        raise KeyError(f"no relation {etype!r}; there are {self.canonical_etypes}")

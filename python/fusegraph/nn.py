@@ -1,0 +1,280 @@
+"""Attention layers with DGL's constructor arguments, call form, shapes and `state_dict` keys.
+
+They take a `Graph` or a `DGLGraph`. Unlike DGL's, they accept nodes without in-edges by default.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ._convert import as_graph
+from ._graph import EdgeType, Graph
+from .ops import Expr, apply_edges, attend, attend_each, e, edge_softmax, shared, u, update_all, v
+
+__all__ = ["BiaffineAttention", "DotGatConv", "GATConv", "GATv2Conv"]
+
+_Features = Tensor | tuple[Tensor, Tensor]
+_Result = Tensor | tuple[Tensor, Tensor]
+_Activation = Callable[[Tensor], Tensor]
+
+
+def _ends(graph: Graph, feat: _Features, drop: _Activation | None = None) -> tuple[Tensor, Tensor]:
+    """The features of the sources and of the destinations."""
+    parts = list(feat) if isinstance(feat, tuple) else [feat]
+    if len(parts) > 2 or not all(isinstance(part, Tensor) for part in parts):
+        kinds = ", ".join(type(part).__name__ for part in parts)
+        raise TypeError(f"feat must be a tensor or a tuple of two, not {kinds}")
+    if drop is not None:
+        parts = [drop(part) for part in parts]
+    if len(parts) == 1 and graph.is_block:
+        return parts[0], parts[0][: graph.num_dst_nodes()]
+    return parts[0], parts[-1]
+
+
+def _aggregate(
+    graph: Graph,
+    score: Expr,
+    values: Tensor,
+    get_attention: bool,
+    dropout: float = 0.0,
+    edge_weight: Tensor | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """The weighted sum, and on request the weights, after dropout and edge weights as in DGL."""
+    term = e(edge_softmax(graph, score)) if get_attention else u(values)
+    if edge_weight is not None:
+        term = term * e(edge_weight)
+    term = term.dropout(dropout)
+    if not get_attention:
+        return attend(graph, score, term), None
+    weights = apply_edges(graph, term)
+    return update_all(graph, u(values) * e(weights), "sum"), weights
+
+
+def _finish(out: Tensor, weights: Tensor | None, activation: _Activation | None = None) -> _Result:
+    if activation is not None:
+        # Backward reads the aggregate.
+        out = activation(out.clone() if getattr(activation, "inplace", False) else out)
+    return out if weights is None else (out, weights)
+
+
+class _MultiHead(nn.Module):
+    def __init__(
+        self, in_feats: int | tuple[int, int], out_feats: int, heads: int, allow_zero: bool
+    ) -> None:
+        super().__init__()
+        if min(out_feats, heads) < 1:
+            raise ValueError(f"{heads} heads of width {out_feats} are not possible")
+        self._in_src, self._in_dst = in_feats if isinstance(in_feats, tuple) else (in_feats,) * 2
+        self._heads, self._width = (heads, out_feats), heads * out_feats
+        self._allow_zero_in_degree = allow_zero
+
+    def set_allow_zero_in_degree(self, set_value: bool) -> None:
+        """Sets whether a node without in-edges gets a zero aggregate, or is an error."""
+        self._allow_zero_in_degree = set_value
+
+    def _checked(self, graph: Graph | Any) -> Graph:
+        own = as_graph(graph)
+        if not self._allow_zero_in_degree and own._has_unreached():
+            raise ValueError("a node has no in-edge; add self loops, or set allow_zero_in_degree")
+        return own
+
+    def _add_projections(self, bipartite: bool) -> None:
+        if bipartite:
+            self.fc_src = nn.Linear(self._in_src, self._width, bias=False)
+            self.fc_dst = nn.Linear(self._in_dst, self._width, bias=False)
+        else:
+            self.fc = nn.Linear(self._in_src, self._width, bias=False)
+
+    def _residual(self, bias: bool) -> nn.Module:
+        if self._in_dst == self._width:
+            return nn.Identity()
+        return nn.Linear(self._in_dst, self._width, bias=bias)
+
+    def _split(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(-1, self._heads)
+
+    def _project(self, feat: _Features, src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
+        """Both ends as `[nodes, heads, width]`."""
+        first, second = (self.fc, self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
+        keys = self._split(first(src))
+        if first is not second or isinstance(feat, tuple):
+            return keys, self._split(second(dst))
+        return keys, keys if src is dst else keys[: len(dst)]
+
+    def _reset_gat(self) -> None:
+        for name, parameter in self.named_parameters():
+            if name.startswith("activation."):
+                continue
+            if name.endswith("bias"):
+                nn.init.zeros_(parameter)
+            else:
+                nn.init.xavier_normal_(parameter, gain=nn.init.calculate_gain("relu"))
+
+
+class GATConv(_MultiHead):
+    """Graph attention (Veličković et al.). Gives `[num_dst, num_heads, out_feats]`."""
+
+    def __init__(
+        self,
+        in_feats: int | tuple[int, int],
+        out_feats: int,
+        num_heads: int,
+        feat_drop: float = 0.0,
+        attn_drop: float = 0.0,
+        negative_slope: float = 0.2,
+        residual: bool = False,
+        activation: _Activation | None = None,
+        allow_zero_in_degree: bool = True,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(in_feats, out_feats, num_heads, allow_zero_in_degree)
+        self._add_projections(isinstance(in_feats, tuple))
+        self.attn_l = nn.Parameter(torch.empty(1, num_heads, out_feats))
+        self.attn_r = nn.Parameter(torch.empty(1, num_heads, out_feats))
+        self.feat_drop, self.attn_drop = nn.Dropout(feat_drop), nn.Dropout(attn_drop)
+        self.leaky_relu = nn.LeakyReLU(negative_slope)
+        self.res_fc = self._residual(bias) if residual else None
+        own_bias = bias and not isinstance(self.res_fc, nn.Linear)
+        self.bias = nn.Parameter(torch.empty(self._width)) if own_bias else None
+        self.activation = activation
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws the weights as DGL does, and zeroes the biases."""
+        self._reset_gat()
+
+    def forward(
+        self,
+        graph: Graph | Any,
+        feat: _Features,
+        edge_weight: Tensor | None = None,
+        get_attention: bool = False,
+    ) -> _Result:
+        """`get_attention` adds the `[num_edges, num_heads, 1]` weights to the result."""
+        graph = self._checked(graph)
+        src, dst = _ends(graph, feat, self.feat_drop)
+        keys, queries = self._project(feat, src, dst)
+        left, right = (shared(vector.squeeze(0)) for vector in (self.attn_l, self.attn_r))
+        score = (u(keys).dot(left) + v(queries).dot(right)).leaky_relu(
+            self.leaky_relu.negative_slope
+        )
+        dropout = self.attn_drop.p if self.attn_drop.training else 0.0
+        out, weights = _aggregate(graph, score, keys, get_attention, dropout, edge_weight)
+        if self.res_fc is not None:
+            out = out + self._split(self.res_fc(dst))
+        if self.bias is not None:
+            out = out + self._split(self.bias)
+        return _finish(out, weights, self.activation)
+
+
+class GATv2Conv(_MultiHead):
+    """Dynamic graph attention (Brody et al.). Gives `[num_dst, num_heads, out_feats]`."""
+
+    def __init__(
+        self,
+        in_feats: int | tuple[int, int],
+        out_feats: int,
+        num_heads: int,
+        feat_drop: float = 0.0,
+        attn_drop: float = 0.0,
+        negative_slope: float = 0.2,
+        residual: bool = False,
+        activation: _Activation | None = None,
+        allow_zero_in_degree: bool = True,
+        bias: bool = True,
+        share_weights: bool = False,
+    ) -> None:
+        super().__init__(in_feats, out_feats, num_heads, allow_zero_in_degree)
+        self.fc_src = nn.Linear(self._in_src, self._width, bias=bias)
+        if share_weights and not isinstance(in_feats, tuple):
+            self.fc_dst = self.fc_src
+        else:
+            self.fc_dst = nn.Linear(self._in_dst, self._width, bias=bias)
+        self.attn = nn.Parameter(torch.empty(1, num_heads, out_feats))
+        self.feat_drop, self.attn_drop = nn.Dropout(feat_drop), nn.Dropout(attn_drop)
+        self.leaky_relu = nn.LeakyReLU(negative_slope)
+        self.res_fc = self._residual(bias) if residual else None
+        self.activation = activation
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws the weights as DGL does, and zeroes the biases."""
+        self._reset_gat()
+
+    def forward(self, graph: Graph | Any, feat: _Features, get_attention: bool = False) -> _Result:
+        """`get_attention` adds the `[num_edges, num_heads, 1]` weights to the result."""
+        graph = self._checked(graph)
+        src, dst = _ends(graph, feat, self.feat_drop)
+        keys, queries = self._project(feat, src, dst)
+        hidden = (u(keys) + v(queries)).leaky_relu(self.leaky_relu.negative_slope)
+        score = hidden.dot(shared(self.attn.squeeze(0)))
+        dropout = self.attn_drop.p if self.attn_drop.training else 0.0
+        out, weights = _aggregate(graph, score, keys, get_attention, dropout)
+        if self.res_fc is not None:
+            out = out + self._split(self.res_fc(dst))
+        return _finish(out, weights, self.activation)
+
+
+class DotGatConv(_MultiHead):
+    """Attention by the scaled dot product. Gives `[num_dst, num_heads, out_feats]`."""
+
+    def __init__(
+        self,
+        in_feats: int | tuple[int, int],
+        out_feats: int,
+        num_heads: int,
+        allow_zero_in_degree: bool = True,
+    ) -> None:
+        super().__init__(in_feats, out_feats, num_heads, allow_zero_in_degree)
+        self._add_projections(isinstance(in_feats, tuple))
+
+    def forward(self, graph: Graph | Any, feat: _Features, get_attention: bool = False) -> _Result:
+        """`get_attention` adds the `[num_edges, num_heads, 1]` weights to the result."""
+        graph = self._checked(graph)
+        keys, queries = self._project(feat, *_ends(graph, feat))
+        score = u(keys).dot(v(queries)) * self._heads[1] ** -0.5
+        return _finish(*_aggregate(graph, score, keys, get_attention))
+
+
+class BiaffineAttention(nn.Module):
+    """Scores an edge `u -> v` as `[h_u; 1]' weight [h_v; 1]`, and sums the `h_u` under the softmax
+    of the scores. Gives `[num_dst, in_feats]`."""
+
+    def __init__(self, in_feats: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(in_feats + 1, in_feats + 1))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws a weight under which features of unit variance get scores of unit variance."""
+        nn.init.normal_(self.weight, std=1 / len(self.weight))
+
+    def forward(
+        self,
+        graph: Graph | Any,
+        feat: _Features,
+        get_attention: bool = False,
+        *,
+        etypes: Iterable[EdgeType] | None = None,
+    ) -> _Result | dict[EdgeType, Tensor]:
+        """`get_attention` adds the `[num_edges, 1]` weights to the result.
+
+        With `etypes`, such as `graph.etypes`, the result is a dictionary with a tensor for each.
+        The relations then share the projection, and in dense blocks the scores too.
+        """
+        graph = as_graph(graph)
+        if etypes is None:
+            src, dst = _ends(graph, feat)
+            return _finish(*_aggregate(graph, self._score(src, dst), src, get_attention))
+        if get_attention:
+            raise ValueError("get_attention takes one relation; pass graph[etype] and no etypes")
+        names = list(etypes)
+        src, dst = _ends(graph[names[0]] if graph.is_block and names else graph, feat)
+        return dict(
+            zip(names, attend_each(graph, self._score(src, dst), u(src), names), strict=True)
+        )
+
+    def _score(self, src: Tensor, dst: Tensor) -> Expr:
+        return Expr("biaffine", (), (src, dst, self.weight))

@@ -1,0 +1,167 @@
+"""Differentiable message passing: expressions, and the builtins of `dgl.ops`.
+
+Each operation takes a `Graph` or a `DGLGraph` with one relation, such as `graph[etype]`. A node
+without in-edges gets zeros.
+"""
+
+# `import x as x` tells type checkers that a name is exported.
+# ruff: noqa: PLC0414
+
+from collections.abc import Iterable
+from typing import Any, Literal, Protocol
+
+from torch import Tensor
+
+from . import _autograd
+from ._convert import as_graph
+from ._expr import Expr as Expr
+from ._expr import concat as concat
+from ._expr import e as e
+from ._expr import shared as shared
+from ._expr import u as u
+from ._expr import v as v
+from ._graph import EdgeType, Graph
+
+
+def _run(task: str, graph: Graph | Any, *roots: Expr) -> Tensor:
+    own = as_graph(graph)
+    return _autograd.run(task, own._structure, [own._number(None)], *roots)[0]
+
+
+def attend(graph: Graph | Any, score: Expr, message: Expr) -> Tensor:
+    """The sum of the messages into each destination, weighted by the softmax of their scores.
+
+    Scores broadcast against messages, so `[heads, 1]` weighs `[heads, width]`. No tensor with a
+    row of that width for each edge is made, forward or backward.
+    """
+    return _run("attend", graph, score, message)
+
+
+def attend_each(
+    graph: Graph | Any, score: Expr, message: Expr, etypes: Iterable[EdgeType] | None = None
+) -> tuple[Tensor, ...]:
+    """`attend` on each of `etypes`, or on every relation in the order of `graph.etypes`.
+
+    Each has its own softmax. They share the node-level work, and in dense blocks the scores too.
+    """
+    own = as_graph(graph)
+    names = own.canonical_etypes if etypes is None else etypes
+    relations = [own._number(name) for name in names]
+    return _autograd.run("attend", own._structure, relations, score, message) if relations else ()
+
+
+def update_all(
+    graph: Graph | Any, message: Expr, reduce: Literal["sum", "mean", "max", "min"]
+) -> Tensor:
+    """Combines the messages into each destination."""
+    if reduce not in ("sum", "mean", "max", "min"):
+        raise ValueError(f"reduce must be 'sum', 'mean', 'max' or 'min', not {reduce!r}")
+    return _run(reduce, graph, message)
+
+
+def apply_edges(graph: Graph | Any, value: Expr) -> Tensor:
+    """The value of each edge, in edge order."""
+    return _run("edges", graph, value)
+
+
+def edge_softmax(
+    graph: Graph | Any, logits: Tensor | Expr, *, norm_by: Literal["dst", "src"] = "dst"
+) -> Tensor:
+    """The softmax over the edges that share their end `norm_by`, for each element apart."""
+    if norm_by not in ("dst", "src"):
+        raise ValueError(f"norm_by must be 'dst' or 'src', not {norm_by!r}")
+    return _run(norm_by, graph, logits if isinstance(logits, Expr) else e(logits))
+
+
+class _Unary(Protocol):
+    def __call__(self, g: Graph | Any, x: Tensor) -> Tensor: ...
+
+
+class _Binary(Protocol):
+    def __call__(self, g: Graph | Any, x: Tensor, y: Tensor) -> Tensor: ...
+
+
+def _describe(function: Any, name: str, task: str, value: str) -> None:
+    function.__name__ = function.__qualname__ = name
+    result = "for each edge" if task == "edges" else f"reduced by {task} at each destination"
+    function.__doc__ = f"`{value}`, {result}."
+
+
+def _unary(name: str) -> _Unary:
+    _, side, task, *_ = [*name.split("_"), "edges"]
+
+    def builtin(g: Graph | Any, x: Tensor) -> Tensor:
+        return _run(task, g, Expr(side, (), (x,)))
+
+    _describe(builtin, name, task, f"{side}(x)")
+    return builtin
+
+
+def _binary(name: str) -> _Binary:
+    left, operation, right, task, *_ = [*name.split("_"), "edges"]
+
+    def builtin(g: Graph | Any, x: Tensor, y: Tensor) -> Tensor:
+        return _run(task, g, Expr(operation, (Expr(left, (), (x,)), Expr(right, (), (y,)))))
+
+    _describe(builtin, name, task, f"{operation}({left}(x), {right}(y))")
+    return builtin
+
+
+copy_u = _unary("copy_u")
+copy_v = _unary("copy_v")
+copy_e = _unary("copy_e")
+u_add_v = _binary("u_add_v")
+u_sub_v = _binary("u_sub_v")
+u_mul_v = _binary("u_mul_v")
+u_div_v = _binary("u_div_v")
+u_dot_v = _binary("u_dot_v")
+u_add_e = _binary("u_add_e")
+u_sub_e = _binary("u_sub_e")
+u_mul_e = _binary("u_mul_e")
+u_div_e = _binary("u_div_e")
+u_dot_e = _binary("u_dot_e")
+v_add_u = _binary("v_add_u")
+v_sub_u = _binary("v_sub_u")
+v_mul_u = _binary("v_mul_u")
+v_div_u = _binary("v_div_u")
+v_dot_u = _binary("v_dot_u")
+v_add_e = _binary("v_add_e")
+v_sub_e = _binary("v_sub_e")
+v_mul_e = _binary("v_mul_e")
+v_div_e = _binary("v_div_e")
+v_dot_e = _binary("v_dot_e")
+e_add_u = _binary("e_add_u")
+e_sub_u = _binary("e_sub_u")
+e_mul_u = _binary("e_mul_u")
+e_div_u = _binary("e_div_u")
+e_dot_u = _binary("e_dot_u")
+e_add_v = _binary("e_add_v")
+e_sub_v = _binary("e_sub_v")
+e_mul_v = _binary("e_mul_v")
+e_div_v = _binary("e_div_v")
+e_dot_v = _binary("e_dot_v")
+
+copy_u_sum = _unary("copy_u_sum")
+copy_u_mean = _unary("copy_u_mean")
+copy_u_max = _unary("copy_u_max")
+copy_u_min = _unary("copy_u_min")
+copy_e_sum = _unary("copy_e_sum")
+copy_e_mean = _unary("copy_e_mean")
+copy_e_max = _unary("copy_e_max")
+copy_e_min = _unary("copy_e_min")
+u_add_e_sum = _binary("u_add_e_sum")
+u_add_e_mean = _binary("u_add_e_mean")
+u_add_e_max = _binary("u_add_e_max")
+u_add_e_min = _binary("u_add_e_min")
+u_sub_e_sum = _binary("u_sub_e_sum")
+u_sub_e_mean = _binary("u_sub_e_mean")
+u_sub_e_max = _binary("u_sub_e_max")
+u_sub_e_min = _binary("u_sub_e_min")
+u_mul_e_sum = _binary("u_mul_e_sum")
+u_mul_e_mean = _binary("u_mul_e_mean")
+u_mul_e_max = _binary("u_mul_e_max")
+u_mul_e_min = _binary("u_mul_e_min")
+u_div_e_sum = _binary("u_div_e_sum")
+u_div_e_mean = _binary("u_div_e_mean")
+u_div_e_max = _binary("u_div_e_max")
+u_div_e_min = _binary("u_div_e_min")

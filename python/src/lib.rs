@@ -1,0 +1,30 @@
+//! The native half of the Python package. It knows DLPack and an allocation callback, not PyTorch.
+
+mod context;
+mod dlpack;
+mod error;
+mod files;
+mod graph;
+mod program;
+
+use pyo3::prelude::*;
+
+/// A forked child has rayon's global pool without its threads, and would wait for them forever.
+/// This makes the calling thread a pool of its own.
+#[pyfunction]
+fn after_fork() {
+    // It fails only where the thread is such a pool already.
+    std::mem::forget(rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build());
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        after_fork,
+        context::Context,
+        files::{load, save},
+        graph::Structure,
+        program::{Recording, run},
+    };
+}

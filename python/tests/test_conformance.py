@@ -1,0 +1,108 @@
+"""Outputs and gradients against those stored from DGL."""
+
+import pytest
+import torch
+from cases import cases, error, named_graph, stored
+from torch.nn import functional as F
+
+from fusegraph import nn, ops
+
+pytestmark = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
+
+
+def tensors(case, field, device, dtype):
+    found = {name: stored(case["family"], key).to(device) for name, key in case[field].items()}
+    return {
+        name: t.to(dtype).requires_grad_() if t.is_floating_point() else t
+        for name, t in found.items()
+    }
+
+
+def compare(case, field, got, limit):
+    assert case[field]
+    for name, key in case[field].items():
+        bound = limit if got[name].dtype == torch.float32 else 1e-11
+        assert error(got[name], stored(case["family"], key)) <= bound, f"{field} {name}"
+
+
+def check(case, outputs, leaves, limit):
+    compare(case, "outputs", outputs, limit)
+    upstream = [stored(case["family"], case["upstream"][name]).to(t) for name, t in outputs.items()]
+    torch.autograd.backward(list(outputs.values()), upstream)
+    compare(case, "grads", {name: leaves[name].grad for name in case["grads"]}, limit)
+
+
+@pytest.mark.parametrize("case", cases("gspmm") + cases("gsddmm"))
+def test_builtin(case, device, dtype):
+    inputs, graph = tensors(case, "inputs", device, dtype), named_graph(case["graph"])
+    message, reduce = case["args"]["message"], case["args"].get("reduce")
+    operands = [inputs[side] for side in message.split("_") if side in inputs]
+    name = f"{message}_{reduce}" if reduce else message
+    if hasattr(ops, name):
+        out = getattr(ops, name)(graph, *operands)
+    else:
+        left, operation, right = message.split("_")
+        method = {"dot": "dot", "div": "__truediv__"}.get(operation, f"__{operation}__")
+        x, y = (getattr(ops, side)(inputs[side]) for side in (left, right))
+        out = ops.update_all(graph, getattr(x, method)(y), reduce)
+    check(case, {"out": out}, inputs, 1e-5)
+
+
+@pytest.mark.parametrize("case", cases("edge_softmax"))
+def test_edge_softmax(case, device, dtype):
+    inputs = tensors(case, "inputs", device, dtype)
+    out = ops.edge_softmax(named_graph(case["graph"]), inputs["logits"], **case["args"])
+    check(case, {"out": out}, inputs, 1e-5)
+
+
+@pytest.mark.parametrize("together", [True, False], ids=["together", "apart"])
+@pytest.mark.parametrize("case", cases("biaffine"))
+def test_biaffine(case, together, device, dtype):
+    inputs, graph = tensors(case, "inputs", device, dtype), named_graph(case["graph"])
+    layer = nn.BiaffineAttention(inputs["h"].shape[1]).to(device, dtype)
+    layer.load_state_dict({"weight": inputs["A"]})
+    if together:
+        outputs = layer(graph, inputs["h"], etypes=graph.etypes)
+    else:
+        outputs = {name: layer(graph[name], inputs["h"]) for name in graph.etypes}
+    check(case, outputs, {"h": inputs["h"], "A": layer.weight}, 1e-4)
+
+
+@pytest.mark.parametrize("get_attention", [False, True], ids=["fused", "with-weights"])
+@pytest.mark.parametrize("case", cases("layers", "GATConv", "GATv2Conv", "DotGatConv"))
+def test_layer(case, get_attention, device, dtype):
+    args = {key: tuple(x) if isinstance(x, list) else x for key, x in case["args"].items()}
+    layer = getattr(nn, case["op"])(**args).to(device, dtype).eval()
+    layer.load_state_dict(tensors(case, "params", device, dtype))
+    inputs = tensors(case, "inputs", device, dtype)
+    feat = inputs["feat"] if "feat" in inputs else (inputs["feat_src"], inputs["feat_dst"])
+    more = {name: t for name, t in inputs.items() if not name.startswith("feat")}
+    out = layer(named_graph(case["graph"]), feat, get_attention=get_attention, **more)
+    leaves = inputs | dict(layer.named_parameters())
+    check(case, {"out": out[0] if get_attention else out}, leaves, 1e-4)
+
+
+@pytest.mark.parametrize("case", cases("training", "gat"))
+def test_training(case, device, dtype):
+    args, graph = case["args"], named_graph(case["graph"])
+    first = nn.GATConv(args["in_feats"], args["hidden"], args["heads"][0])
+    second = nn.GATConv(args["hidden"] * args["heads"][0], args["classes"], args["heads"][1])
+    model = torch.nn.ModuleDict({"layers": torch.nn.ModuleList([first, second])}).to(device, dtype)
+    model.load_state_dict(tensors(case, "params", device, dtype))
+    inputs = tensors(case, "inputs", device, dtype)
+    ids, losses = inputs["train_ids"], []
+    adam = torch.optim.Adam(
+        model.parameters(), **args["adam"] | {"betas": tuple(args["adam"]["betas"])}
+    )
+
+    def logits():
+        return second(graph, F.elu(first(graph, inputs["feat"])).flatten(1)).mean(1)
+
+    for step in range(args["steps"]):
+        adam.zero_grad()
+        losses.append(F.cross_entropy(logits()[ids], inputs["labels"][ids]))
+        losses[-1].backward()
+        if step == 0:
+            compare(case, "grads", {name: p.grad for name, p in model.named_parameters()}, 1e-4)
+        adam.step()
+    compare(case, "outputs", {"losses": torch.stack(losses), "logits": logits()}, 1e-4)
