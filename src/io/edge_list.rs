@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::Dataset;
 use super::numbering::Numbering;
 use super::source::{Source, excerpt};
@@ -20,7 +22,7 @@ const END_NAMES: [&[&str]; 2] = [
 /// Where a header has the sources and the destinations.
 fn named_ends(row: &Row) -> Option<[usize; 2]> {
     let find = |names: &[&str]| {
-        let stems = row.cells.iter().map(|cell| plain_name(cell).replace(['_', ':'], ""));
+        let stems = row.cells.iter().map(|cell| plain_name(cell).replace(['_', ':', '#'], ""));
         let stems: Vec<String> = stems.collect();
         let is = |stem: &str, name| stem.trim_end_matches("id").trim_end_matches("node") == name;
         names.iter().find_map(|&name| stems.iter().position(|stem| is(stem, name)))
@@ -134,27 +136,37 @@ fn feature_columns(
 }
 
 /// Text among numbered nodes is more often a slip, a row of units or a total than a node.
-fn check_strays(
+fn check_ids(
     table: &Table,
     position: usize,
     ids: &[Cow<str>],
     warnings: &mut Vec<String>,
 ) -> Result<()> {
-    let strays: Vec<usize> = (0..ids.len()).filter(|&row| integer(&ids[row]).is_none()).collect();
-    let Some(&row) = strays.first().filter(|_| 2 * strays.len() <= ids.len()) else {
-        return Ok(());
-    };
-    let too_long = ids[row].bytes().all(|byte| byte.is_ascii_digit());
-    let is_word = ids[row].chars().any(char::is_alphabetic) && !is_value(&ids[row]);
-    let at_the_rim = strays.len() == 1 && (row == 0 || row + 1 == ids.len());
-    let error =
-        table.cell_error(row, position, "is not a whole number, as most ids of its column are");
-    match (too_long, is_word && !at_the_rim) {
-        (true, _) => {}
-        (_, true) => warnings.push(format!("{error}; all ids were read as text")),
-        _ => return Err(error),
+    let is_fraction = |id: &Cow<str>| id.contains('.') && id.parse::<f64>().is_ok();
+    let is_proper = |id: &Cow<str>| is_fraction(id) && integer(id).is_none();
+    // The first row may be a header that was not recognised.
+    if let Some(row) = ids.iter().position(is_proper).filter(|_| ids[1..].iter().all(is_fraction)) {
+        return Err(table.cell_error(row, position, "is a fraction, not the id of a node"));
     }
+    let Some((row, count, error)) = table.stray_id(position, ids) else { return Ok(()) };
+    let is_word = ids[row].chars().any(char::is_alphabetic) && !is_value(&ids[row]);
+    let at_the_rim = count == 1 && (row == 0 || row + 1 == ids.len());
+    if !is_word || at_the_rim {
+        return Err(error);
+    }
+    warnings.push(format!("{error}; all ids were read as text"));
     Ok(())
+}
+
+/// Two ids that differ only in case, Unicode form or a closing period. No list of nodes says
+/// whether they are one.
+fn look_alikes(names: &[String]) -> Option<[&String; 2]> {
+    let mut seen = std::collections::HashMap::new();
+    names.iter().filter(|name| integer(name).is_none()).find_map(|name| {
+        let folded: String =
+            name.trim_end_matches('.').nfkc().flat_map(char::to_lowercase).collect();
+        seen.insert(folded, name).map(|earlier| [earlier, name])
+    })
 }
 
 pub(super) fn read(source: &Source) -> Result<Dataset> {
@@ -173,8 +185,8 @@ pub(super) fn read(source: &Source) -> Result<Dataset> {
     let values = columns.split_off(2);
     let keys: Vec<Keys> = columns.into_iter().map(Column::into_keys).collect();
     if let [Keys::Text(src), Keys::Text(dst)] = &keys[..] {
-        check_strays(&table, ends[0], src, warnings)?;
-        check_strays(&table, ends[1], dst, warnings)?;
+        check_ids(&table, ends[0], src, warnings)?;
+        check_ids(&table, ends[1], dst, warnings)?;
         let first = [&src[0], &dst[0]];
         let recurs = src[1..].iter().chain(&dst[1..]).any(|id| first.contains(&id));
         if headless && !recurs && integer(first[0]).is_none() {
@@ -192,7 +204,15 @@ pub(super) fn read(source: &Source) -> Result<Dataset> {
     let builder = HeteroGraph::builder().nodes(NODES, numbering.len());
     let mut graph =
         builder.owned_edges((NODES, EDGES, NODES), Ok((number(0)?, number(1)?))).build()?;
-    graph.nodes_mut(NODES)?.set_row_names(numbering.names())?;
+    let names = numbering.names();
+    if let Some([a, b]) = names.as_deref().and_then(look_alikes).map(|pair| pair.map(excerpt)) {
+        warnings.push(
+            source
+                .error(format!("`{a}` and `{b}` look alike, but were read as two nodes"))
+                .to_string(),
+        );
+    }
+    graph.nodes_mut(NODES)?.set_row_names(names)?;
     for ((position, name), column) in features.iter().zip(values) {
         let tensor = table.feature((*position, name), column, false, warnings)?;
         graph.edges_mut(EDGES)?.insert(name, tensor)?;

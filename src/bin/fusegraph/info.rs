@@ -18,6 +18,9 @@ pub struct Args {
     /// Print one line of JSON
     #[arg(long)]
     json: bool,
+    /// Also print how long loading took
+    #[arg(long)]
+    time: bool,
 }
 
 /// Every count is a total over the graphs.
@@ -29,7 +32,8 @@ struct Summary<'a> {
     node_types: Vec<NodeType<'a>>,
     relations: Vec<Edges<'a>>,
     labels: Vec<Field<'a>>,
-    warnings: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    load_ms: Option<f64>,
 }
 
 #[derive(Default, Serialize)]
@@ -156,7 +160,7 @@ fn summarize(dataset: &Dataset) -> crate::Result<Summary<'_>> {
     let mut summary = Summary {
         graphs: dataset.graphs.len(),
         labels: dataset.labels.iter().map(|(name, tensor)| Field::new(name, tensor)).collect(),
-        warnings: &dataset.warnings,
+
         ..Summary::default()
     };
     for graph in &dataset.graphs {
@@ -221,12 +225,16 @@ fn print(out: &mut impl Write, summary: &Summary) -> std::io::Result<()> {
     if !summary.labels.is_empty() {
         writeln!(out, "\nlabels")?;
     }
-    print_fields(out, &summary.labels)
+    print_fields(out, &summary.labels)?;
+    summary.load_ms.map_or(Ok(()), |time| writeln!(out, "\nloaded in {time:.1} ms"))
 }
 
 pub fn run(args: Args) -> crate::Result {
+    let start = std::time::Instant::now();
     let dataset = input::open(args.file.as_deref())?;
-    let (summary, mut out) = (summarize(&dataset)?, std::io::stdout().lock());
+    let load_ms = args.time.then(|| 1000.0 * start.elapsed().as_secs_f64());
+    let (summary, mut out) =
+        (Summary { load_ms, ..summarize(&dataset)? }, std::io::stdout().lock());
     match args.json {
         true => writeln!(out, "{}", serde_json::to_string(&summary)?)?,
         false => print(&mut out, &summary)?,

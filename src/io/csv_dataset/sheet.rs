@@ -93,14 +93,12 @@ impl<'a> Sheet<'a> {
         names.retain(|_, at| wanted.iter().all(|(key, _)| key != at));
         wanted.extend(names.values().map(|&at| (at, Kind::Values)));
 
+        let preferred = wanted.clone();
         let mut columns = table.read_ids(&mut wanted)?;
         // One column of text must not make text of another that holds numbers.
-        for (column, &(at, kind)) in columns.iter_mut().zip(&wanted).take(key_count) {
-            let is_graph =
-                !kinds.is_empty() && key_count > kinds.len() && at == wanted[key_count - 1].0;
-            if kind == Kind::Text
-                && (is_graph || kinds == [Kind::Integers] || kinds.is_empty())
-                && let Ok(mut again) = table.read(&[(at, Kind::Integers)])
+        for ((column, first), used) in columns.iter_mut().zip(preferred).zip(&wanted) {
+            if first != *used
+                && let Ok(mut again) = table.read(&[first])
             {
                 *column = again.remove(0);
             }
@@ -114,6 +112,11 @@ impl<'a> Sheet<'a> {
         let (rows, padded) = columns.first().map_or((0, false), |it| (it.rows(), it.is_padded()));
         let places = wanted.iter().map(|(at, _)| *at);
         let mut ids: Vec<_> = places.zip(columns.into_iter().map(Column::into_keys)).collect();
+        if let (0 | 1, Some((at, Keys::Text(cells)))) = (kinds.len(), ids.first())
+            && let Some((.., stray)) = table.stray_id(*at, cells)
+        {
+            warnings.push(format!("{stray}; all ids were read as text"));
+        }
         let graphs = ids.split_off(kinds.len()).pop();
         Ok(Self { table, rows, ids, graphs, padded, features })
     }

@@ -55,16 +55,19 @@ impl Dialect {
             let data = &sample[sample.len() / 2..];
             let cells = || data.iter().flat_map(|row| &row.cells);
             if dialect.separator == SPACES && cells().any(|cell| cell.ends_with([',', ';'])) {
-                return (0, false);
+                return (0, false, 0);
             }
             let like =
                 |row: &Row| data.iter().filter(|it| it.cells.len() == row.cells.len()).count();
             let even = data.iter().filter(|row| row.cells.len() > 1).map(like).max().unwrap_or(0);
-            (100 * even / data.len().max(1), even > 0 && cells().all(|cell| is_value(cell)))
+            let numbers =
+                |row: &Row| row.cells.len() > 1 && row.cells.iter().all(|it| is_value(it));
+            let numeric_rows = sample.iter().filter(|row| numbers(row)).count();
+            (100 * even / data.len().max(1), data.iter().all(numbers), numeric_rows)
         };
         let all = Self::all(true);
         let best = all.iter().map(|it| (score(it), *it)).min_by_key(|(score, _)| Reverse(*score));
-        best.filter(|((even, _), _)| *even > 0).map_or(Self::new(b',', true), |(_, best)| best)
+        best.filter(|((even, ..), _)| *even > 0).map_or(Self::new(b',', true), |(_, best)| best)
     }
 
     /// The first rows, up to any that is malformed.
@@ -119,6 +122,16 @@ impl<'a> Rows<'a> {
         self.at += memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
     }
 
+    /// Whether the line that starts here with `#` or `%` is a comment. A row may start with a
+    /// hashtag, or with a spreadsheet's `#REF!`.
+    fn is_comment(&self) -> bool {
+        let Dialect { separator, comments, .. } = self.dialect;
+        let rest = &self.text[self.at + 1..];
+        let first_stop = rest.bytes().find(|&byte| byte == b' ' || self.stops[usize::from(byte)]);
+        let is_cell = rest.starts_with(char::is_alphabetic) && first_stop == Some(separator);
+        comments && (separator == SPACES || !is_cell)
+    }
+
     /// Fills `cells` with the next row that is not blank, and returns where it starts.
     pub fn next(&mut self, cells: &mut Vec<Cow<'a, str>>) -> Result<Option<usize>, Malformed> {
         loop {
@@ -127,7 +140,7 @@ impl<'a> Rows<'a> {
             match self.peek() {
                 None => return Ok(None),
                 Some(b'\n' | b'\r') => self.at += 1,
-                Some(b'#' | b'%') if self.dialect.comments => self.skip_line(),
+                Some(b'#' | b'%') if self.is_comment() => self.skip_line(),
                 // The fence of a table that was copied from Markdown.
                 Some(b'`') if self.text[self.at..].starts_with("```") => self.skip_line(),
                 Some(_) => {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use rayon::prelude::*;
 
-use super::cell::is_value;
+use super::cell::{integer, is_value};
 use super::rows::{Dialect, Row, Rows};
 use super::{Column, Kind, Text};
 use crate::io::budget;
@@ -87,7 +87,7 @@ impl<'a> Table<'a> {
         while let Some(offset) = rows.next(&mut cells).map_err(malformed)? {
             if cells.get(width..).is_none_or(|extra| extra.iter().any(|cell| !cell.is_empty())) {
                 let problem =
-                    format!("there are {} cells, but the table has {width} columns", cells.len());
+                    format!("the table has {width} columns, but this row has {}", cells.len());
                 return Err(malformed((offset, &problem)));
             }
             for (column, &(position, _)) in columns.iter_mut().zip(wanted) {
@@ -143,6 +143,17 @@ impl<'a> Table<'a> {
         let offset = std::iter::from_fn(|| rows.next(&mut cells).ok()?).nth(row);
         let cell = cells.get(position).map_or(String::new(), |cell| excerpt(&**cell));
         self.error_at(offset.unwrap_or(self.start), Some(position), format!("`{cell}` {problem}"))
+    }
+
+    /// In a column of ids that are mostly whole numbers: the first row with another, how many of
+    /// those there are, and the complaint.
+    pub fn stray_id(&self, position: usize, ids: &[Cow<str>]) -> Option<(usize, usize, Error)> {
+        let is_stray =
+            |id: &Cow<str>| integer(id).is_none() && !id.bytes().all(|it| it.is_ascii_digit());
+        let (row, count) =
+            (ids.iter().position(is_stray)?, ids.iter().filter(|id| is_stray(id)).count());
+        let problem = "is not a whole number, as most ids of its column are";
+        (2 * count <= ids.len()).then(|| (row, count, self.cell_error(row, position, problem)))
     }
 
     fn error_at(&self, offset: usize, column: Option<usize>, problem: String) -> Error {

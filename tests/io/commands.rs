@@ -1,0 +1,123 @@
+//! The `info` and `convert` commands.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use fusegraph::io;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+pub struct Outcome {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        assert_eq!(self.code, 0, "{}", self.err);
+        serde_json::from_str(&self.out).unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert(&self, code: i32, about: &str) {
+        assert!(self.code == code && self.err.contains(about), "exit {}: {}", self.code, self.err);
+    }
+}
+
+/// Runs the binary in `folder`, which also holds its cache. Downloads can only reach `mirror`.
+pub fn run_with_mirror(folder: &Path, mirror: &str, args: &str) -> Outcome {
+    let output = Command::new(env!("CARGO_BIN_EXE_fusegraph"))
+        .args(args.split(' '))
+        .current_dir(folder)
+        .env_clear()
+        .envs([("FUSEGRAPH_CACHE", "cache"), ("FUSEGRAPH_MIRROR", mirror)])
+        .output()
+        .unwrap();
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Outcome { code: output.status.code().unwrap(), out, err }
+}
+
+fn run(folder: &Path, args: &str) -> Outcome {
+    run_with_mirror(folder, "no mirror", args)
+}
+
+#[test]
+fn info_counts_degrees_and_features() {
+    let folder = scratch();
+    fs::write(folder.path().join("e.csv"), "src,dst,w\na,b,1\nc,b,2\nb,b,3\na,d,4\n").unwrap();
+    assert_eq!(
+        run(folder.path(), "info e.csv --json").json(),
+        json!({
+            "graphs": 1, "nodes": 4, "edges": 4, "labels": [],
+            "node_types": [{"name": "_N", "nodes": 4, "original_ids": true, "features": []}],
+            "relations": [{
+                "src_type": "_N", "name": "_E", "dst_type": "_N", "edges": 4, "self_loops": 1,
+                "in_degree": {"min": 0, "median": 0, "mean": 1.0, "max": 3, "zero": 2},
+                "out_degree": {"min": 0, "median": 1, "mean": 1.0, "max": 2, "zero": 1},
+                "features": [{"name": "w", "dtype": "i64", "shape": [4]}],
+            }],
+        })
+    );
+    assert!(run(folder.path(), "info").out.starts_with("1 graph, 2708 nodes, 10556 edges\n"));
+    run(folder.path(), "info gone.bin").assert(1, "gone.bin");
+    run(folder.path(), "info gone").assert(1, "gone: no such file or data set");
+    run(folder.path(), "info --no-such-flag").assert(2, "--no-such-flag");
+}
+
+#[test]
+fn info_takes_billions_of_nodes_and_odd_names() {
+    let (folder, name) = (scratch(), "a\"\u{1b}[2J\n");
+    let builder = fusegraph::HeteroGraph::builder().nodes(name, 4_000_000_000);
+    let graph = builder.edges((name, "r", name), &[0], &[1]).build().unwrap();
+    io::save_dgl(folder.path().join("g.bin"), &io::Dataset::new(vec![graph])).unwrap();
+    let summary = run(folder.path(), "info g.bin --json").json();
+    assert_eq!(summary["node_types"][0]["name"], name);
+    assert_eq!(summary["relations"][0]["in_degree"]["zero"], 3_999_999_999u64);
+    assert!(run(folder.path(), "info g.bin").out.contains(r#"node type a"\u{1b}[2J\n: "#));
+}
+
+#[test]
+fn convert_warns_of_losses_and_replaces_only_when_forced() {
+    let folder = scratch();
+    let at = |name| folder.path().join(name);
+    write_into(&at("in"), &seed_folder("csv"));
+    run(folder.path(), "convert in out.bin.gz")
+        .assert(0, "warning: the original node ids are dropped");
+    let written = fs::read(at("out.bin.gz")).unwrap();
+    assert_eq!(written[..2], [0x1f, 0x8b]);
+    assert_eq!(io::load(at("out.bin.gz")).unwrap().graphs.len(), 2);
+
+    run(folder.path(), "convert in out.bin.gz --graphs 1").assert(1, "--force");
+    assert_eq!(fs::read(at("out.bin.gz")).unwrap(), written);
+    run(folder.path(), "convert in out.bin.gz --graphs 1 --force").assert(0, "");
+    assert_eq!(edges(&io::load(at("out.bin.gz")).unwrap().graphs[0]), [(0, 0)]);
+
+    run(folder.path(), "convert in copy").assert(1, "--to csv");
+    run(folder.path(), "convert in copy --to csv").assert(0, "");
+    run(folder.path(), "convert in copy --to csv").assert(1, "--force");
+    run(folder.path(), "convert copy copy --to csv --force").assert(0, "");
+    assert_eq!(show(&io::load(at("copy")).unwrap()), show(&io::load(at("in")).unwrap()));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 3);
+}
+
+#[test]
+fn convert_joins_an_edge_list_with_its_features() {
+    let folder = scratch();
+    let files = vec![
+        ("e.txt".into(), b"0 3\n3 1\n".into()),
+        ("x.npy".into(), npy("|u1", "(5,)", &[5, 6, 7, 8, 9])),
+    ];
+    write_into(folder.path(), &files);
+    run(folder.path(), "convert e.txt g.bin --node-data feat=x.npy").assert(0, "adds 2 nodes");
+    assert_shows(
+        io::load(folder.path().join("g.bin")),
+        &["_N 5 feat=u8[5][5.0, 6.0, 7.0, 8.0, 9.0]", "(_N, _E, _N) [(0, 3), (3, 1)]"],
+    );
+    run(folder.path(), "convert cora c.bin --node-data x.npy").assert(1, "needs 2708 rows");
+    run(folder.path(), "convert x.npy x.safetensors").assert(0, "");
+    assert_eq!(io::load_tensors(folder.path().join("x.safetensors")).unwrap()["x"].shape(), [5]);
+}

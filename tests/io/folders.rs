@@ -1,0 +1,144 @@
+//! TU, OGB, GraphBolt and Planetoid.
+
+use fusegraph::io;
+
+use crate::common::assert_fails;
+use crate::support::*;
+
+#[test]
+fn tu_has_the_fields_and_edge_order_of_dgl() {
+    let want = [
+        "_N 2 _ID=i64[2][0.0, 1.0] node_labels=i64[2, 1][0.0, 1.0]",
+        "(_N, _E, _N) [(0, 1), (1, 0)] _ID=i64[2][1.0, 0.0] edge_attr=f32[2, 2][1.5, 2.0, 0.5, 1.0]",
+        "_N 3 _ID=i64[3][2.0, 3.0, 4.0] node_labels=i64[3, 1][0.0, 2.0, 1.0]",
+        "(_N, _E, _N) [(0, 1)] _ID=i64[1][2.0] edge_attr=f32[1, 2][2.5, 3.0]",
+        "labels=i64[2, 1][1.0, 0.0]",
+    ];
+    let (files, folder) = (seed_folder("tu"), scratch());
+    write_into(folder.path(), &files);
+    assert_shows(io::load(folder.path()), &want);
+    assert_shows(io::load(folder.path().join("T_A.txt")), &want);
+    assert_shows(load_bytes(zip("T/", &files)), &want);
+    assert_shows(
+        io::load_subset(folder.path(), &[1]),
+        &[want[2], want[3], "labels=i64[1, 1][0.0]"],
+    );
+}
+
+#[test]
+fn ogb_graphs_have_their_labels_and_split() {
+    let files = seed_folder("ogb");
+    assert_shows(
+        load_folder(&files),
+        &[
+            "_N 2 feat=i64[2, 2][1.0, 2.0, 3.0, 4.0]",
+            "(_N, _E, _N) [(0, 1)] feat=f32[1, 1][0.5]",
+            "_N 3 feat=i64[3, 2][5.0, 6.0, 7.0, 8.0, 9.0, 10.0]",
+            "(_N, _E, _N) [(1, 0), (2, 1)] feat=f32[2, 1][1.5, 2.5]",
+            "labels=f32[2, 2][NaN, NaN, 1.0, 0.0]",
+            "train_mask=bool[2][0.0, 1.0]",
+        ],
+    );
+    let undirected = show(&load_bytes(zip("hiv/", &files)).unwrap());
+    assert!(
+        undirected.contains("[(1, 0), (0, 1), (2, 1), (1, 2)] feat=f32[4, 1][1.5, 1.5, 2.5, 2.5]")
+    );
+}
+
+#[test]
+fn ogb_may_have_several_node_types() {
+    assert_shows(
+        load_folder(&seed_folder("ogb_hetero")),
+        &[
+            "author 3",
+            "paper 2 label=i64[2][4.0, 1.0] val_mask=bool[2][1.0, 0.0] year=i64[2, 1][2019.0, 2020.0]",
+            "(author, writes, paper) [(2, 0), (0, 1)]",
+        ],
+    );
+}
+
+#[test]
+fn graphbolt_seeds_become_masks_and_labels() {
+    assert_shows(
+        load_folder(&seed_folder("graphbolt")),
+        &[
+            "user 3 label=i64[3][6.0, -1.0, 5.0] train_mask=bool[3][1.0, 0.0, 1.0]",
+            "item 2 feat=f32[2, 2][1.0, 2.0, 3.0, 4.0]",
+            "(user, buys, item) [(2, 0), (0, 1)]",
+            "(user, knows, user) [(0, 1), (1, 2), (1, 0)]",
+            "tasks.0.train.user.labels=i64[2][5.0, 6.0]",
+            "tasks.0.train.user.seeds=i64[2][2.0, 0.0]",
+        ],
+    );
+}
+
+#[test]
+fn planetoid_test_rows_move_to_their_places() {
+    assert_shows(
+        load_folder(&seed_folder("planetoid")),
+        &[
+            "_N 5 feat=f32[5, 2][0.5, 0.5, 0.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.25, 0.75] \
+         label=i64[5][1.0, 0.0, 0.0, 0.0, 1.0] test_mask=bool[5][0.0, 0.0, 1.0, 0.0, 1.0] \
+         train_mask=bool[5][1.0, 0.0, 0.0, 0.0, 0.0] val_mask=bool[5][0.0, 1.0, 0.0, 0.0, 0.0]",
+            "(_N, _E, _N) [(0, 4), (0, 1), (1, 0), (2, 2), (4, 0)]",
+        ],
+    );
+}
+
+#[test]
+fn files_of_numbers_may_be_saved_in_any_way() {
+    for (seed, file, table) in [
+        ("tu", "T_A.txt", "2,1\n1,2\n3,4\n"),
+        ("tu", "T_edge_attributes.txt", "0.5,-1\n1.5,2\n2.5,3\n"),
+        ("ogb", "raw/edge.csv", "0,1\n1,0\n2,1\n"),
+        ("ogb", "raw/node-feat.csv", "1,2\n3,4\n5,6\n7,8\n9,10\n"),
+        ("graphbolt", "buys.csv", "2,0\n0,1\n"),
+        ("tu", "T_graph_indicator.txt", "1\n1\n2\n2\n2\n"),
+        ("planetoid", "ind.toy.test.index", "4\n2\n"),
+    ] {
+        let want = show(&load_folder(&changed(seed, file, table)).unwrap());
+        for (name, content) in variants(table) {
+            let dataset = load_folder(&changed(seed, file, content));
+            assert_eq!(show(&dataset.expect(name)), want, "{file}: {name}");
+        }
+    }
+}
+
+#[test]
+fn files_that_disagree_are_refused() {
+    for (seed, file, content, cause) in [
+        (
+            "tu",
+            "T_A.txt",
+            &b"1, 2\n2, 9\n"[..],
+            "T_A.txt: row 2, column 2: `9` is not among the 5 nodes",
+        ),
+        ("tu", "T_A.txt", b"2, 3\n", "in another graph"),
+        (
+            "tu",
+            "T_node_labels.txt",
+            b"1\n",
+            "T_node_labels.txt: `node_labels` has shape [1, 1], but needs 5 rows",
+        ),
+        ("ogb", "raw/edge.csv", b"0,1\n1,0\n", "3 edges are announced, 2 stored"),
+        (
+            "ogb",
+            "raw/edge.csv",
+            b"0,1\n1,0\n3,0\n",
+            "graph 1: in relation (_N, _E, _N), edge 1 has source 3",
+        ),
+        ("ogb", "raw/edge.csv", b"0,1\n-1,0\n", "row 2, column 1: `-1`"),
+        ("ogb", "split/scaffold/train.csv", b"2\n", "train.csv: the split names row 2 of 2"),
+        ("graphbolt", "buys.csv", b"0,2\n", "destination 2, but there are 2 nodes"),
+        ("planetoid", "ind.toy.test.index", b"4\n", "disagree"),
+        (
+            "planetoid",
+            "ind.toy.graph",
+            b"\x80\x02cmy_module\nGraph\n)R.",
+            "`my_module.Graph`, which is not plain data",
+        ),
+    ] {
+        assert_fails(load_folder(&changed(seed, file, content)), cause);
+    }
+    assert_fails(load_folder(&Files::new()), "there is no data set here");
+}
