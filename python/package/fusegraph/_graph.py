@@ -138,7 +138,7 @@ class Graph:
         return moved
 
     def __getitem__(self, etype: EdgeType) -> "Graph":
-        """One relation and its node types. It shares features and prepared forms with this graph."""
+        """One relation and its node types, with features and prepared forms shared."""
         name, part = self._etype(etype), copy.copy(self)
         ends = [ntype for ntype in self._counts if ntype in (name[0], name[2])]
         part._counts = {ntype: self._counts[ntype] for ntype in ends}
