@@ -49,7 +49,9 @@ def load_workload(name: str) -> workloads.Workload:
     pairs = np.load(name)["edges"]
     if not Path(name).stem.endswith("_directed"):
         pairs = np.concatenate([pairs, pairs[:, ::-1]])
-    return workloads.Workload(int(pairs.max()) + 1, {"edge": (pairs[:, 0].copy(), pairs[:, 1].copy())})
+    return workloads.Workload(
+        int(pairs.max()) + 1, {"edge": (pairs[:, 0].copy(), pairs[:, 1].copy())}
+    )
 
 
 def save_workload(graph: workloads.Workload, path: Path) -> None:

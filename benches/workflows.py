@@ -35,7 +35,9 @@ def median_ms(items: Iterable[Any], work: Callable[[Any], object]) -> float:
 
 def epoch(path: Path) -> float:
     with tempfile.NamedTemporaryFile() as plain:
-        plain.write(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
+        plain.write(
+            gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        )
         plain.flush()
         graph = dgl.add_self_loop(dgl.remove_self_loop(dgl.load_graphs(plain.name)[0][0]))
     features, labels, train = (graph.ndata[name] for name in ("feat", "label", "train_mask"))

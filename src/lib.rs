@@ -73,3 +73,16 @@ fn cache_dir() -> Option<std::path::PathBuf> {
         || folder("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
     folder("FUSEGRAPH_CACHE").or_else(|| Some(user_cache()?.join("fusegraph")))
 }
+
+/// Compiles and runs the code in the docs.
+#[cfg(doctest)]
+mod docs {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/messages.md")]
+    struct Messages;
+    #[doc = include_str!("../docs/memory.md")]
+    struct Memory;
+    #[doc = include_str!("../docs/scaling.md")]
+    struct Scaling;
+}

@@ -3,6 +3,7 @@
 mod bench;
 #[path = "../common/mod.rs"]
 mod common;
+mod docs;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod predict;

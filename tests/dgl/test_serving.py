@@ -31,7 +31,9 @@ def test_logits_match(tmp_path):
     train = graph.ndata["train_mask"].bool()
     for _ in range(50):
         adam.zero_grad()
-        torch.nn.functional.cross_entropy(model(graph)[train], graph.ndata["label"][train]).backward()
+        torch.nn.functional.cross_entropy(
+            model(graph)[train], graph.ndata["label"][train]
+        ).backward()
         adam.step()
 
     files = [tmp_path / name for name in ("gat.pt", "graph.bin", "logits.safetensors")]

@@ -195,6 +195,22 @@ fn a_complete_relation_equals_its_stored_edges() {
     assert_fails(complete.apply_edges(u(&randn(&[70], 0))), "stores no edges");
 }
 
+/// The gradient's kernel is cut into slabs for the wide vector, but writes the narrow one.
+#[test]
+fn slabs_stay_within_a_narrower_vector() {
+    compare(
+        "two widths",
+        &[random_relation(5, 5, 20, 0)],
+        &inputs(&[&[5, 256], &[20, 1024]]),
+        &|relations, tensors| {
+            Ok(vec![
+                relations[0]
+                    .update_all(u(&tensors[0]) + e(&tensors[1].detach()).sum(), Reduce::Sum)?,
+            ])
+        },
+    );
+}
+
 #[test]
 fn unaligned_views_are_read_correctly() {
     let tensors = inputs(&[&[30 * 8 + 1]]);

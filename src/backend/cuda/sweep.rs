@@ -90,7 +90,9 @@ fn layout(launch: &Launch, slab_width: usize) -> Layout {
         // Few distinct counts, so that odd widths share kernels.
         let chunks = width.min(slab_width).div_ceil(team * pack);
         layout.chunks[class] = if chunks <= 4 { chunks } else { chunks.next_power_of_two() };
-        layout.exact[class] = pack > 1 && width == team * pack * layout.chunks[class];
+        // A later slab lies past the end of a narrower vector, so slabs always check bounds.
+        let one_slab = call.widths.iter().all(|&width| width <= slab_width);
+        layout.exact[class] = one_slab && pack > 1 && width == team * pack * layout.chunks[class];
     }
     let loaded = program.nodes.iter().filter(|node| {
         node.width != 0
