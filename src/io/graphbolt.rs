@@ -46,6 +46,9 @@ fn structure(folder: &Folder, graph: &Yaml, warnings: &mut Vec<String>) -> Resul
     }
     for entry in graph.require("edges")?.items() {
         let source = folder.open(&entry.require("path")?.text()?)?;
+        if source.bytes().is_empty() {
+            warnings.push(source.error("the file is empty").to_string());
+        }
         let ends = match source.bytes().starts_with(super::npy::MAGIC) {
             true => Npy::parse(source.bytes()).and_then(|array| array.endpoints(false)),
             false => read_pairs(&source, warnings).map(Into::into),
@@ -114,8 +117,16 @@ pub(super) fn read(folder: &Folder, metadata: &Source) -> Result<Dataset> {
                     data.insert(item.text_or("name", &place.to_string())?, tensor(folder, item)?);
                 }
                 let kind = entry.text_or("type", NODES)?;
-                if let (0, Ok(nodes)) = (number, graph.nodes_mut(&kind)) {
-                    add_seeds(nodes, set, &data, classes.entry(kind.clone()).or_default())?;
+                // Sets of edges have a type with colons, or none.
+                let of_nodes =
+                    entry.get("type").map_or(graph.nodes(NODES).is_ok(), |_| !kind.contains(':'));
+                if number == 0 && of_nodes {
+                    add_seeds(
+                        graph.nodes_mut(&kind)?,
+                        set,
+                        &data,
+                        classes.entry(kind.clone()).or_default(),
+                    )?;
                 }
                 let kind = if kind == NODES { String::new() } else { format!("{kind}.") };
                 let name = |name| format!("tasks.{number}.{set}.{kind}{name}");

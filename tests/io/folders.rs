@@ -130,6 +130,7 @@ fn files_that_disagree_are_refused() {
         ("ogb", "raw/edge.csv", b"0,1\n-1,0\n", "row 2, column 1: `-1`"),
         ("ogb", "split/scaffold/train.csv", b"2\n", "train.csv: the split names row 2 of 2"),
         ("graphbolt", "buys.csv", b"0,2\n", "destination 2, but there are 2 nodes"),
+        ("graphbolt", "buys.csv", b"#REF!,0\n0,1\n", "buys.csv: row 1, column 1: `#REF!`"),
         ("planetoid", "ind.toy.test.index", b"4\n", "disagree"),
         (
             "planetoid",
@@ -140,5 +141,9 @@ fn files_that_disagree_are_refused() {
     ] {
         assert_fails(load_folder(&changed(seed, file, content)), cause);
     }
+    let metadata = String::from_utf8(seed_folder("graphbolt").remove(0).1).unwrap();
+    let mistyped =
+        changed("graphbolt", "metadata.yaml", metadata.replace("- type: user", "- type: User"));
+    assert_fails(load_folder(&mistyped), "no node type named `User`");
     assert_fails(load_folder(&Files::new()), "there is no data set here");
 }

@@ -57,6 +57,7 @@ impl<'a> Column<'a> {
 
     /// Takes a cell, or says what is wrong with it.
     #[inline]
+    #[allow(clippy::ptr_arg, reason = "a borrowed cell is kept without a copy")]
     pub(super) fn push(&mut self, cell: &Cow<'a, str>) -> Result<(), Cow<'static, str>> {
         match self.kind {
             Kind::Integers => {

@@ -174,7 +174,10 @@ impl<'a> Table<'a> {
     ) -> Self {
         let dialect = Dialect { keep_bare_rows, ..Dialect::guess(&text.content) };
         let sample = dialect.sample(&text.content);
-        let is_data = |row: &Row| row.cells.first().is_some_and(|cell| is_value(cell));
+        // A row of full width with a number in it is data with a fault, not a title.
+        let full = |row: &Row| sample.last().is_some_and(|last| last.width() == row.width());
+        let has_number = |row: &Row| row.cells.iter().any(|cell| cell.parse::<f64>().is_ok());
+        let is_data = |row: &Row| is_value(&row.cells[0]) || (full(row) && has_number(row));
         let first = sample.iter().position(is_data).unwrap_or(0);
         warnings.extend(sample[..first].iter().map(|row| text.skipped(row)));
         let widths = sample[first..].iter().map(Row::width);
