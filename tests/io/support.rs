@@ -48,8 +48,9 @@ pub fn write_into(folder: &Path, files: &Files) {
     }
 }
 
+/// In memory where the system offers it, since the tests write thousands of small files.
 pub fn scratch() -> TempDir {
-    tempfile::tempdir().unwrap()
+    tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
 }
 
 pub fn load_folder(files: &Files) -> Result<Dataset> {
