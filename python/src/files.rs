@@ -14,6 +14,7 @@ use crate::error::{detached, exception};
 use crate::graph::Structure;
 
 type Table<T> = BTreeMap<String, T>;
+type Capsules<'py> = Table<Bound<'py, PyAny>>;
 /// The graphs, the labels and the reader's warnings.
 type Loaded = (Vec<(Structure, Vec<Table<Output>>)>, Table<Output>, Vec<String>);
 
@@ -76,10 +77,10 @@ pub fn load(
 pub fn save<'py>(
     py: Python<'py>,
     path: PathBuf,
-    graphs: Vec<(Py<Structure>, Vec<Table<Bound<'py, PyAny>>>)>,
-    labels: Table<Bound<'py, PyAny>>,
+    graphs: Vec<(Py<Structure>, Vec<Capsules<'py>>)>,
+    labels: Capsules<'py>,
 ) -> PyResult<Vec<String>> {
-    let borrow = |table: Table<Bound<PyAny>>| -> PyResult<Table<Tensor>> {
+    let borrow = |table: Capsules| -> PyResult<Table<Tensor>> {
         table.into_iter().map(|(name, capsule)| Ok((name, borrow_host(&capsule)?))).collect()
     };
     let mut dataset = Dataset::default();
