@@ -30,7 +30,7 @@ stage_sanitize() {
   local jobs=()
   for tool in memcheck racecheck initcheck; do
     compute-sanitizer --tool $tool --error-exitcode 1 \
-      $bundle/test-engine -q kernels:: tensors:: edge_cases:: optimizers_ dropout_ >$bundle/$tool.log 2>&1 &
+      $bundle/test-engine -q kernels:: odd_shapes:: tensors:: edge_cases:: optimizers_ dropout_ >$bundle/$tool.log 2>&1 &
     jobs+=($!)
   done
   local status=0

@@ -1,6 +1,7 @@
 //! Exact inference on a graph that does not fit the device.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::NeighborSampler;
 use crate::shape::with_rows;
@@ -20,9 +21,7 @@ pub fn layerwise(
     device: &Device,
     mut layer: impl FnMut(&Block, &ByType) -> Result<ByType>,
 ) -> Result<ByType> {
-    const OP: &str = "layerwise";
-    let (sampler, host, mut results) =
-        (NeighborSampler::new(graph, &[usize::MAX]), Device::cpu(), ByType::new());
+    let (sampler, mut results) = (NeighborSampler::new(graph, &[usize::MAX]), ByType::new());
     let mut size = 1 << 14;
     for node_type in graph.node_types() {
         let (count, mut first) = (graph.nodes(node_type)?.rows(), 0);
@@ -46,28 +45,42 @@ pub fn layerwise(
                     }
                     out => out?.remove(node_type),
                 };
-            let Some(out) = out.map(|out| out.detach().to(&host)).transpose()? else { break };
-            let row = out.rows(OP)?.1;
-            if first == 0 {
-                results.insert(
-                    node_type.clone(),
-                    Tensor::zeros_for(OP, &with_rows(count, row), out.dtype(), &host)?,
-                );
+            if let Some(out) = out {
+                store(
+                    &mut results,
+                    node_type,
+                    count,
+                    first..first + len,
+                    &out.detach().to(&Device::cpu())?,
+                )?;
             }
-            let room = results[node_type].narrow(0, first, len)?;
-            if room.shape() != out.shape() {
-                return Err(Error::shape(
-                    OP,
-                    format!(
-                        "the layer gave shape {:?} for `{node_type}`, not {:?}",
-                        out.shape(),
-                        room.shape()
-                    ),
-                ));
-            }
-            out.copy_into(&room)?;
             first += len;
         }
     }
     Ok(results)
+}
+
+/// Copies `out` into `rows` of the `count` rows of a node type's result.
+fn store(
+    results: &mut ByType,
+    node_type: &str,
+    count: usize,
+    rows: Range<usize>,
+    out: &Tensor,
+) -> Result<()> {
+    const OP: &str = "layerwise";
+    if !results.contains_key(node_type) {
+        let shape = with_rows(count, out.rows(OP)?.1);
+        results.insert(node_type.into(), Tensor::zeros_for(OP, &shape, out.dtype(), out.device())?);
+    }
+    let room = results[node_type].narrow(0, rows.start, rows.len())?;
+    if room.shape() != out.shape() {
+        let problem = format!(
+            "the layer gave shape {:?} for `{node_type}`, not {:?}",
+            out.shape(),
+            room.shape()
+        );
+        return Err(Error::shape(OP, problem));
+    }
+    out.copy_into(&room)
 }

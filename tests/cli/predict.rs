@@ -31,13 +31,13 @@ fn assert_same_table(a: &Path, b: &Path) {
 fn predictions_and_attention_come_under_the_users_ids() {
     let (folder, mut graph) = (workspace(), communities(30, false));
     let names: Vec<String> =
-        (0..30).map(|row| format!("{}{row:02}", ["a,\"b\"", "<x>&", "=1+"][row % 3])).collect();
+        (0..30).map(|row| format!("={row:02}{}", ["a,\"b\"", "<x>&", "+1"][row % 3])).collect();
     graph.nodes_mut("paper").unwrap().set_row_names(Some(names.clone())).unwrap();
     io::save_csv(folder.path().join("named"), &Dataset::new(vec![graph])).unwrap();
     succeed(folder.path(), "train nodes.bin --epochs 60 --dropout 0.1 --out run");
     succeed(
         folder.path(),
-        "predict run named --out p.csv --attention a.csv --picture a.svg --node <x>&01",
+        "predict run named --out p.csv --attention a.csv --picture a.svg --node =01<x>&",
     );
 
     // A name that a spreadsheet would run is written after an apostrophe.
@@ -54,7 +54,7 @@ fn predictions_and_attention_come_under_the_users_ids() {
     }
     assert!(sums.len() == 30 * (8 + 1) && sums.values().all(|sum| (sum - 1.0).abs() < 1e-5));
     let picture = std::fs::read_to_string(folder.path().join("a.svg")).unwrap();
-    assert!(picture.contains("&#60;x&#62;&#38;01") && !picture.contains("<x>"));
+    assert!(picture.contains("=01&#60;x&#62;&#38;") && !picture.contains("<x>"));
     fail(folder.path(), "predict run named --picture a.svg --node nobody", 1, "`nobody`");
     fail(folder.path(), "predict run hetero.bin", 1, "3 relations");
     fail(folder.path(), "predict run nodes.bin --out nodes.bin", 1, "this is the input");

@@ -1,7 +1,7 @@
 //! Forces each kernel variant and compares it with the reference: gathers, split hubs, dense
-//! tiles, chunks, complete relations, each SIMD level, and odd shapes.
+//! tiles, chunks, complete relations and each SIMD level.
 
-use fusegraph::{DType, Device, End, Expr, Reduce, Relation, Rng, Simd, Tensor};
+use fusegraph::{DType, Device, End, Reduce, Relation, Rng, Simd, Tensor};
 use fusegraph::{attend_each, concat, e, shared, u, v};
 
 use crate::common::*;
@@ -217,40 +217,6 @@ fn unaligned_views_are_read_correctly() {
     compare("offset", &[random_relation(30, 30, 100, 0)], &tensors, &|relations, tensors| {
         let x = tensors[0].narrow(0, 1, 240)?.reshape(&[30, 8])?;
         Ok(vec![relations[0].attend(u(&x).dot(v(&x)) * 0.3, u(&x))?])
-    });
-}
-
-/// Sparse products with sides from 1 to 2,000 and few entries, where a kernel that rounds its
-/// tiles up would read out of bounds. `FUSEGRAPH_SHAPES` sets how many.
-#[test]
-fn odd_shapes() {
-    in_parallel(setting("FUSEGRAPH_SHAPES", if on_simulator() { 4 } else { 60 }), |seed| {
-        let mut rng = Rng::new(seed as u64);
-        let mut side = || {
-            if rng.below(2) == 0 {
-                1 + rng.below(2000)
-            } else {
-                2000f64.powf(rng.uniform()) as usize
-            }
-        };
-        let (rows, columns, width) =
-            if seed == 0 { (956, 1, 1612) } else { (side(), side(), side()) };
-        let entries = if seed == 0 { 1 } else { 1 + rng.below(40) };
-        let (relation, dtype) = (
-            random_relation(columns, rows, entries, seed as u64),
-            [DType::F64, DType::F32][seed % 2],
-        );
-        let reduce = if seed % 8 < 6 { Reduce::Sum } else { Reduce::Max };
-        let message = |tensors: &[Tensor]| -> Expr { u(&tensors[0]) * e(&tensors[1]) };
-        let what = format!("{rows} x {columns} with {entries} entries, times {columns} x {width}");
-        compare_on(
-            &[device()],
-            dtype,
-            &what,
-            &[relation],
-            &inputs(&[&[columns, width], &[entries, 1]]),
-            &|relations, tensors| Ok(vec![relations[0].update_all(message(tensors), reduce)?]),
-        );
     });
 }
 

@@ -8,6 +8,7 @@ mod graphs;
 mod hetero;
 mod kernels;
 mod memory;
+mod odd_shapes;
 mod reference;
 mod sampling;
 mod tensors;

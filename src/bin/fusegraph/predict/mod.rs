@@ -48,7 +48,8 @@ fn name(nodes: &Features, row: usize) -> String {
 /// Text as a CSV cell. What a spreadsheet would run as a formula goes after an apostrophe, as in
 /// the CSV folders that the library writes.
 fn cell(text: &str) -> String {
-    let runs = text.trim_start_matches('\'').starts_with(['=', '+', '-', '@', '\t', '\r']);
+    let runs =
+        text.trim_start().starts_with(['=', '+', '-', '@', '\'']) || text.starts_with(['\t', '\r']);
     if runs && text.parse::<f64>().is_err() { format!("'{text}") } else { text.into() }
 }
 
