@@ -15,7 +15,7 @@ stage_build() {
   mkdir -p $bundle
   cargo build --release --locked
   strip -o $bundle/fusegraph target/release/fusegraph
-  cargo test --locked --no-run --lib --test conformance --test engine 2>&1 |
+  cargo test --locked --no-run --features interop --lib --test conformance --test engine 2>&1 |
     sed -nE 's/.*Executable .*\((.*deps\/([a-z]+)-[0-9a-f]+)\)/\1 \2/p' |
     while read -r path name; do strip -o "$bundle/test-$name" "$path"; done
 }
