@@ -13,28 +13,36 @@ pub struct Word {
 
 pub fn read(path: &Path) -> Result<Vec<Vec<Word>>> {
     let text = std::fs::read_to_string(path).map_err(|cause| Error::io(path, cause))?;
-    let mut sentences = vec![Vec::new()];
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let (mut sentences, mut words) = (Vec::new(), Vec::<Word>::new());
+    for (number, line) in (1..).zip(text.split(['\n', '\r']).chain([""])) {
         let fault = |problem| Error::format(path, format!("line {number}: {problem}"));
-        match line.split('\t').collect::<Vec<_>>()[..] {
-            _ if line.trim().is_empty() => sentences.push(Vec::new()),
-            _ if line.starts_with('#') => {}
-            // Multi-word tokens (3-4) and empty nodes (8.1) are not in the tree.
-            [id, ..] if id.contains(['-', '.']) => {}
-            [_, form, _, tag, _, _, head, ..] => {
-                let head: usize = head
-                    .trim()
-                    .parse()
-                    .map_err(|_| fault("the head in column 7 is not a number"))?;
-                let word =
-                    Word { form: form.to_lowercase(), tag: tag.into(), head: head.checked_sub(1) };
-                let last = sentences.len() - 1;
-                sentences[last].push(word);
+        match line.split('\t').map(str::trim).collect::<Vec<_>>()[..] {
+            _ if line.trim().is_empty() => {
+                if words.iter().any(|word| word.head >= Some(words.len())) {
+                    return Err(fault("the sentence that ends here has a head past its last word"));
+                }
+                sentences.extend((!words.is_empty()).then(|| std::mem::take(&mut words)));
             }
+            _ if line.starts_with('#') => {}
+            [id, form, _, tag, _, _, head, ..] => match (id.parse(), head.parse::<usize>()) {
+                // Multi-word tokens (3-4) and empty nodes (8.1) are not in the tree.
+                _ if id.contains(['-', '.']) => {}
+                (id, _) if id != Ok(words.len() + 1) => {
+                    return Err(fault("words count from 1, and a blank line ends a sentence"));
+                }
+                (_, Ok(head)) => {
+                    let (form, tag) = (form.to_lowercase(), tag.into());
+                    words.push(Word { form, tag, head: head.checked_sub(1) });
+                }
+                _ => return Err(fault("the head in column 7 is not a number")),
+            },
             _ => return Err(fault("a word needs ten columns, separated by tabs")),
         }
     }
-    sentences.retain(|sentence| !sentence.is_empty());
+    if sentences.len() < 2 {
+        return Err(Error::format(path, "training and testing need two sentences or more"));
+    }
     Ok(sentences)
 }
 

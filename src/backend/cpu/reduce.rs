@@ -17,7 +17,7 @@ fn sum_of<T: Real>(a: &[T], b: &[T], term: impl Fn(T, T) -> T) -> T {
             (0..16).for_each(|i| lanes[i] += term(a[i], b[i]));
         }
         for half in [8, 4, 2, 1] {
-            (0..half).for_each(|i| lanes[i] = lanes[i] + lanes[i + half]);
+            (0..half).for_each(|i| lanes[i] += lanes[i + half]);
         }
         total = lanes[0];
     }
