@@ -57,7 +57,8 @@ fn scores(criterion: &mut Criterion) {
         randn(&[20_000, 4, 1], &device),
         randn(&[4, 32], &device),
     ];
-    let scores: [(_, fn(&[Tensor]) -> Expr); 4] = [
+    type Score = fn(&[Tensor]) -> Expr;
+    let scores: [(_, Score); 4] = [
         ("gat", |t| (u(&t[1]) + v(&t[1])).leaky_relu(0.2)),
         ("dot", |t| u(&t[0]).dot(v(&t[0])) * 0.1),
         ("gatv2", |t| (u(&t[0]) + v(&t[0])).leaky_relu(0.2).dot(shared(&t[2]))),

@@ -33,6 +33,6 @@ fn main() -> Result<()> {
     let pass = params.train()?;
     println!("{}", cites.explain(Some(layer.score(&pass, x, x)?), u(x))?);
     let loss = layer.forward(&pass, cites, x)?.mse(x)?;
-    println!("gradient {:?}", pass.backward(&loss)?.get(&params, "near.metric")?);
+    println!("gradient {:?}", pass.backward(&loss)?.named(&params, "near.metric")?);
     Ok(())
 }

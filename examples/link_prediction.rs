@@ -42,7 +42,8 @@ fn main() -> Result<()> {
     for step in 1..=100 {
         let pass = params.train()?;
         let (logits, labels) = scores(&embed(&pass)?, &train, step)?;
-        let loss = logits.binary_cross_entropy(&labels.to_tensor(&device)?.cast(DType::F32)?)?;
+        let loss = logits
+            .binary_cross_entropy_with_logits(&labels.to_tensor(&device)?.cast(DType::F32)?)?;
         adam.step(&mut params, pass.backward(&loss)?)?;
     }
     let (logits, labels) = scores(&embed(&params.eval())?, &test, 0)?;

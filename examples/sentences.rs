@@ -36,7 +36,7 @@ fn main() -> Result<()> {
     let gradients = pass.backward(&loss)?;
 
     println!("{} words and {} edges on {device}", batch.num_nodes(), batch.num_edges());
-    println!("loss {:.4}, gradient {:?}", loss.item()?, gradients.of(&h)?);
+    println!("loss {:.4}, gradient {:?}", loss.item()?, gradients.get(&h)?);
     println!("peak memory {} MB", device.memory_stats().peak / 1_000_000);
     Ok(())
 }

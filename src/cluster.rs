@@ -106,3 +106,9 @@ impl Cluster {
         drop(ManuallyDrop::into_inner(self.universe));
     }
 }
+
+impl std::fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Cluster").finish_non_exhaustive()
+    }
+}

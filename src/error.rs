@@ -39,7 +39,7 @@ pub enum Error {
     /// A request past the device's memory budget.
     #[error(
         "{op}: a tensor of shape {shape:?} needs {} ({needed} bytes), but the budget of {device} \
-         is {budget} and {} are in use; keep messages fused (`attend`, `update_all`), stream all \
+         is {budget_text} and {} are in use; keep messages fused (`attend`, `update_all`), stream all \
          pairs with `Relation::complete` or `top_k`, train on sampled batches, or raise the \
          memory limit",
         format_bytes(*.needed), format_bytes(*.in_use)
@@ -50,7 +50,9 @@ pub enum Error {
         shape: Vec<usize>,
         needed: u64,
         in_use: u64,
-        budget: String,
+        budget: u64,
+        /// The budget in the units that it was given in.
+        budget_text: String,
         device: String,
     },
 
@@ -76,17 +78,30 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn shape(op: &'static str, problem: impl Display) -> Self {
+    /// An [`Error::Shape`], for layers and loaders written outside this crate.
+    pub fn shape(op: &'static str, problem: impl Display) -> Self {
         Self::Shape { op, problem: problem.to_string() }
     }
 
-    pub(crate) fn dtype(op: &'static str, problem: impl Display) -> Self {
+    /// An [`Error::DType`].
+    pub fn dtype(op: &'static str, problem: impl Display) -> Self {
         Self::DType { op, problem: problem.to_string() }
     }
 
-    /// An [`Error::Invalid`], for layers and loaders written outside this crate.
+    /// An [`Error::Invalid`].
     pub fn invalid(op: &'static str, problem: impl Display) -> Self {
         Self::Invalid { op, problem: problem.to_string() }
+    }
+
+    /// The same kind of error, with the place where it arose.
+    pub(crate) fn within(mut self, place: impl Display) -> Self {
+        if let Self::Shape { problem, .. }
+        | Self::DType { problem, .. }
+        | Self::Invalid { problem, .. } = &mut self
+        {
+            *problem = format!("in {place}, {problem}");
+        }
+        self
     }
 
     pub(crate) fn not_found(

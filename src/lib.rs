@@ -20,9 +20,17 @@
 //! # Ok::<(), fusegraph::Error>(())
 //! ```
 
-// Each module imports only those above it.
-mod dtype;
+// Parts of the shared layers serve only the CUDA back end.
+#![cfg_attr(not(any(feature = "cuda-13000", feature = "cuda-12000")), allow(dead_code, unused_imports))]
+
+#[cfg(all(feature = "cuda-13000", feature = "cuda-12000"))]
+compile_error!("enable one CUDA version: for `cuda-12000`, set `default-features = false`");
+
+// Each module imports only those above it, except in its tests.
+mod cache;
 mod error;
+
+mod dtype;
 mod rng;
 mod shape;
 
@@ -51,7 +59,8 @@ pub use backend::{CpuBuilder, Device, MemoryLimit, MemoryStats, Replay, Simd};
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};
 pub use graph::{
-    Block, EdgeWeight, Features, GraphBuilder, HeteroGraph, NodeWeight, Relation, RelationKey,
+    Block, EdgeWeight, Features, FeaturesMut, GraphBuilder, HeteroGraph, NodeWeight, Relation,
+    RelationKey,
 };
 pub use message::{
     Cross, Expr, Plan, Reduce, attend_each, builtin, concat, e, multi_attend, multi_edge_softmax,
@@ -64,15 +73,6 @@ pub use tensor::interop;
 pub use tensor::{Gradients, Id, Ids, Metric, Operand, Tape, Tensor};
 pub use topology::End;
 pub use {ndarray, petgraph};
-
-/// Where compiled kernels and downloaded data sets are kept.
-fn cache_dir() -> Option<std::path::PathBuf> {
-    let folder =
-        |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(std::path::PathBuf::from);
-    let user_cache =
-        || folder("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    folder("FUSEGRAPH_CACHE").or_else(|| Some(user_cache()?.join("fusegraph")))
-}
 
 /// Compiles and runs the code in the docs.
 #[cfg(doctest)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use fusegraph::io::{self, Dataset};
-use fusegraph::{DType, Features, HeteroGraph, Result, Tensor};
+use fusegraph::{DType, FeaturesMut, HeteroGraph, Result, Tensor};
 use pyo3::prelude::*;
 
 use crate::context::{Context, Output};
@@ -20,7 +20,7 @@ type Loaded = (Vec<(Structure, Vec<Table<Output>>)>, Table<Output>, Vec<String>)
 
 fn for_each_table(
     graph: &mut HeteroGraph,
-    mut visit: impl FnMut(&mut Features) -> Result<()>,
+    mut visit: impl FnMut(FeaturesMut) -> Result<()>,
 ) -> Result<()> {
     for name in graph.node_types().to_vec() {
         visit(graph.nodes_mut(&name)?)?;
@@ -58,7 +58,7 @@ pub fn load(
         };
         let split = |mut graph| {
             let mut tables = Vec::new();
-            for_each_table(&mut graph, |features| {
+            for_each_table(&mut graph, |mut features| {
                 let table = export(context, features.iter())?;
                 table.keys().for_each(|name| drop(features.remove(name)));
                 tables.push(table);
@@ -88,12 +88,12 @@ pub fn save<'py>(
     for (structure, tables) in graphs {
         let mut tables = tables.into_iter().map(borrow).collect::<PyResult<Vec<_>>>()?.into_iter();
         let mut graph = structure.get().0.clone();
-        let fill = |features: &mut Features| {
+        let fill = |mut features: FeaturesMut| {
             let mut table = tables.next().into_iter().flatten();
             table.try_for_each(|(name, tensor)| features.insert(&name, tensor))
         };
         for_each_table(&mut graph, fill).map_err(exception)?;
         dataset.graphs.push(graph);
     }
-    detached(py, || io::save_dgl(&path, &dataset))
+    detached(py, || Ok(io::save_dgl(&path, &dataset)?.warnings))
 }

@@ -124,14 +124,14 @@ impl Allocator {
         state.stats
     }
 
-    /// The budget in the words that it was given in, and the live bytes.
-    pub fn describe(&self) -> (String, usize) {
+    /// The budget in the words that it was given in, and the figures as they last were.
+    pub fn describe(&self) -> (String, MemoryStats) {
         let state = self.lock();
         let budget = match &state.limit {
             Some(limit) if limit.bytes() <= state.stats.budget as u64 => limit.to_string(),
             _ => format!("{} (what is free)", format_bytes(state.stats.budget as u64)),
         };
-        (budget, state.stats.live)
+        (budget, state.stats)
     }
 
     pub fn reset_peak(&self) {
@@ -178,6 +178,11 @@ impl Allocator {
                 *state.pins.entry(ptr).or_default() += 1;
             }
         }
+    }
+
+    /// Whether a recorded step uses the block.
+    pub fn is_pinned(&self, ptr: Ptr) -> bool {
+        self.lock().pins.contains_key(&ptr)
     }
 
     /// The blocks that stay reserved until they are passed to `unpin`.

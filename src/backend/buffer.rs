@@ -116,6 +116,10 @@ impl Buffer {
         &self.device
     }
 
+    pub fn is_replayed(&self) -> bool {
+        self.device.allocator().is_pinned(self.ptr)
+    }
+
     pub fn is_writable(&self) -> bool {
         !matches!(self.origin, Origin::Borrowed { .. })
     }

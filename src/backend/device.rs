@@ -76,12 +76,18 @@ impl Device {
         super::cuda::count().unwrap_or(0)
     }
 
-    /// The first GPU, or the CPU if CUDA is not installed or finds none.
+    /// The first GPU, or the CPU if CUDA is not installed or finds none; [`cuda`](Self::cuda) tells
+    /// why. Every call gives the same device.
     pub fn auto() -> Result<Self> {
-        match Self::cuda(0) {
-            Err(Error::CudaUnavailable { .. }) => Ok(Self::cpu()),
-            opened => opened,
+        static SHARED: OnceLock<Device> = OnceLock::new();
+        if let Some(device) = SHARED.get() {
+            return Ok(device.clone());
         }
+        let device = match Self::cuda(0) {
+            Err(Error::CudaUnavailable { .. }) => Self::cpu(),
+            opened => opened?,
+        };
+        Ok(SHARED.get_or_init(|| device).clone())
     }
 
     /// Whether this is a GPU.
@@ -115,7 +121,8 @@ impl Device {
     }
 
     /// With pooling off, every buffer has its exact size and is freed at once, so that a
-    /// sanitizer sees overruns.
+    /// sanitizer sees overruns. Not part of the stable interface.
+    #[doc(hidden)]
     pub fn set_pooling(&self, enabled: bool) {
         self.allocator().set_pooling(self.backend(), enabled);
     }
@@ -143,9 +150,9 @@ impl Device {
     }
 
     pub(crate) fn out_of_memory(&self, op: &'static str, shape: &[usize], bytes: usize) -> Error {
-        let (budget, live) = self.allocator().describe();
-        let (needed, in_use, device) = (bytes as u64, live as u64, self.to_string());
-        Error::OutOfMemory { op, shape: shape.into(), needed, in_use, budget, device }
+        let ((budget_text, stats), device) = (self.allocator().describe(), self.to_string());
+        let [needed, in_use, budget] = [bytes, stats.live, stats.budget].map(|bytes| bytes as u64);
+        Error::OutOfMemory { op, shape: shape.into(), needed, in_use, budget, budget_text, device }
     }
 
     pub(crate) fn require_same(&self, op: &'static str, other: &Self) -> Result<()> {

@@ -6,6 +6,7 @@ mod allocator;
 mod buffer;
 pub(crate) mod calls;
 mod cpu;
+#[cfg_attr(not(any(feature = "cuda-13000", feature = "cuda-12000")), path = "no_cuda.rs")]
 mod cuda;
 mod device;
 #[cfg(feature = "interop")]
@@ -68,8 +69,10 @@ pub(crate) trait Backend: Send + Sync {
     fn sweep(&self, launch: &sweep::Launch) -> Result<()>;
     fn merge(&self, call: &sweep::Merge) -> Result<()>;
 
-    /// The lists of pieces that the tile kernels work through.
-    fn tile_jobs(&self, tiles: &[Tile]) -> Vec<Vec<tiles::Piece>>;
+    /// The lists of pieces that the tile kernels work through, if they do not take whole tiles.
+    fn tile_jobs(&self, _tiles: &[Tile]) -> Vec<Vec<tiles::Piece>> {
+        Vec::new()
+    }
     /// Whether the tile kernels can run here.
     fn has_tile_kernels(&self) -> bool {
         true

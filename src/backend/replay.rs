@@ -12,6 +12,7 @@ use crate::{Error, Result};
 /// the same work on the same tensors each time, and may not move data to or from the host.
 /// Dropout and optimizers keep their counters on the device and do advance. On the CPU the closure
 /// runs every time.
+#[derive(Debug)]
 pub struct Replay<T> {
     device: Device,
     result: Option<T>,

@@ -57,6 +57,11 @@ impl Block {
         &self.relations
     }
 
+    /// The relation with this name, or this (source type, name, destination type).
+    pub fn relation(&self, key: impl RelationKey) -> Result<&Relation> {
+        Ok(&self.relations[key.position(&self.relations)?])
+    }
+
     /// The relation of a block that has exactly one.
     pub fn sole_relation(&self) -> Result<&Relation> {
         relation::sole(&self.relations)

@@ -63,10 +63,7 @@ impl GraphBuilder {
             let (num_src, num_dst) = (count(&names[0])?, count(&names[2])?);
             match endpoints.and_then(|(src, dst)| Topology::new(num_src, num_dst, src, dst)) {
                 Ok(topology) => Ok(Relation::named(names.into(), topology)),
-                Err(Error::Invalid { op, problem } | Error::Shape { op, problem }) => Err(
-                    Error::invalid(op, format!("in relation ({}), {problem}", names.join(", "))),
-                ),
-                Err(other) => Err(other),
+                Err(error) => Err(error.within(format_args!("relation ({})", names.join(", ")))),
             }
         };
         let relations = self.edges.into_iter().map(relation).collect::<Result<Vec<_>>>()?;

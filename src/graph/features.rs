@@ -31,8 +31,7 @@ impl Features {
         self.tensors.get(name).ok_or_else(|| Error::not_found("feature", name, self.tensors.keys()))
     }
 
-    /// Adds or replaces a feature.
-    pub fn insert(&mut self, name: &str, tensor: Tensor) -> Result<()> {
+    pub(crate) fn insert(&mut self, name: &str, tensor: Tensor) -> Result<()> {
         if tensor.shape().first() != Some(&self.rows) {
             let problem = format!(
                 "feature `{name}` has shape {:?}, but needs {} rows",
@@ -45,11 +44,6 @@ impl Features {
         Ok(())
     }
 
-    /// Takes a feature out.
-    pub fn remove(&mut self, name: &str) -> Option<Tensor> {
-        self.tensors.remove(name)
-    }
-
     /// The features in name order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
         self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
@@ -60,8 +54,7 @@ impl Features {
         self.row_names.as_deref()
     }
 
-    /// Sets or clears the [`row_names`](Self::row_names).
-    pub fn set_row_names(&mut self, names: Option<Vec<String>>) -> Result<()> {
+    pub(crate) fn set_row_names(&mut self, names: Option<Vec<String>>) -> Result<()> {
         if let Some(names) = names.as_ref().filter(|names| names.len() != self.rows) {
             return Err(Error::shape(
                 "set_row_names",
@@ -95,7 +88,7 @@ impl Features {
         {
             let tensors = parts.iter().map(|part| part.get(name)).collect::<Result<Vec<_>>>()?;
             let tensor = Tensor::concat(&tensors, 0)
-                .map_err(|error| Error::invalid("batch", format!("feature `{name}`: {error}")))?;
+                .map_err(|error| error.within(format_args!("feature `{name}`")))?;
             joined.insert(name, tensor)?;
         }
         if parts.iter().any(|part| part.row_names.is_some()) {
@@ -110,5 +103,34 @@ impl Features {
             );
         }
         Ok(joined)
+    }
+}
+
+/// Changes a graph's [`Features`], whose number of rows stays as it is.
+#[derive(Debug)]
+pub struct FeaturesMut<'a>(pub(crate) &'a mut Features);
+
+impl FeaturesMut<'_> {
+    /// Adds or replaces a feature.
+    pub fn insert(&mut self, name: &str, tensor: Tensor) -> Result<()> {
+        self.0.insert(name, tensor)
+    }
+
+    /// Takes a feature out.
+    pub fn remove(&mut self, name: &str) -> Option<Tensor> {
+        self.0.tensors.remove(name)
+    }
+
+    /// Sets or clears the [`row_names`](Features::row_names).
+    pub fn set_row_names(&mut self, names: Option<Vec<String>>) -> Result<()> {
+        self.0.set_row_names(names)
+    }
+}
+
+impl std::ops::Deref for FeaturesMut<'_> {
+    type Target = Features;
+
+    fn deref(&self) -> &Features {
+        self.0
     }
 }

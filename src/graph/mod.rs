@@ -13,7 +13,7 @@ pub use self::petgraph::{EdgeWeight, NodeWeight};
 pub use block::Block;
 pub(crate) use block::BlockEdges;
 pub use builder::GraphBuilder;
-pub use features::Features;
+pub use features::{Features, FeaturesMut};
 pub use relation::{Relation, RelationKey};
 pub(crate) use subgraph::Renumbering;
 
@@ -86,8 +86,8 @@ impl HeteroGraph {
     }
 
     /// Like [`nodes`](Self::nodes), to change features.
-    pub fn nodes_mut(&mut self, node_type: &str) -> Result<&mut Features> {
-        self.type_index(node_type).map(|index| &mut self.nodes[index])
+    pub fn nodes_mut(&mut self, node_type: &str) -> Result<FeaturesMut<'_>> {
+        self.type_index(node_type).map(|index| FeaturesMut(&mut self.nodes[index]))
     }
 
     /// The features of one relation's edges, in edge order.
@@ -96,8 +96,8 @@ impl HeteroGraph {
     }
 
     /// Like [`edges`](Self::edges), to change features.
-    pub fn edges_mut(&mut self, key: impl RelationKey) -> Result<&mut Features> {
-        key.position(&self.relations).map(|index| &mut self.edges[index])
+    pub fn edges_mut(&mut self, key: impl RelationKey) -> Result<FeaturesMut<'_>> {
+        key.position(&self.relations).map(|index| FeaturesMut(&mut self.edges[index]))
     }
 
     /// The number of nodes of all types.

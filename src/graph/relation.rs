@@ -167,12 +167,27 @@ pub(super) fn sole(relations: &[Relation]) -> Result<&Relation> {
 
 /// Names a relation: a `&str` if that is unique, a (source type, name, destination type) triple,
 /// or a `&Relation` with those names.
-pub trait RelationKey {
-    /// Where the relation is among `relations`.
-    fn position(&self, relations: &[Relation]) -> Result<usize>;
+pub trait RelationKey: sealed::Key {}
+impl RelationKey for &str {}
+impl RelationKey for &String {}
+impl RelationKey for (&str, &str, &str) {}
+impl RelationKey for &Relation {}
+
+mod sealed {
+    pub trait Key {
+        /// Where the relation is among `relations`.
+        fn position(&self, relations: &[super::Relation]) -> crate::Result<usize>;
+    }
+}
+use sealed::Key;
+
+impl Key for &String {
+    fn position(&self, relations: &[Relation]) -> Result<usize> {
+        self.as_str().position(relations)
+    }
 }
 
-impl RelationKey for &str {
+impl Key for &str {
     fn position(&self, relations: &[Relation]) -> Result<usize> {
         let mut found = (0..relations.len()).filter(|&index| relations[index].name() == *self);
         match (found.next(), found.next()) {
@@ -188,7 +203,7 @@ impl RelationKey for &str {
     }
 }
 
-impl RelationKey for (&str, &str, &str) {
+impl Key for (&str, &str, &str) {
     fn position(&self, relations: &[Relation]) -> Result<usize> {
         let found = relations
             .iter()
@@ -203,7 +218,7 @@ impl RelationKey for (&str, &str, &str) {
     }
 }
 
-impl RelationKey for &Relation {
+impl Key for &Relation {
     fn position(&self, relations: &[Relation]) -> Result<usize> {
         (self.src_type(), self.name(), self.dst_type()).position(relations)
     }

@@ -12,7 +12,7 @@ pub(super) fn room() -> usize {
 }
 
 /// Refuses `count` items of `size` bytes if they do not fit.
-pub(super) fn check(op: &'static str, count: usize, size: usize) -> Result<()> {
+pub(crate) fn check(op: &'static str, count: usize, size: usize) -> Result<()> {
     let bytes = count.saturating_mul(size);
     if bytes < SMALL || bytes <= room() {
         return Ok(());

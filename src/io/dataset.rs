@@ -36,6 +36,15 @@ impl Dataset {
     }
 }
 
+/// The outcome of writing a file.
+#[derive(Clone, Debug)]
+#[must_use = "the warnings say what was left out"]
+#[non_exhaustive]
+pub struct Saved {
+    /// What the format could not hold. Show these to the user.
+    pub warnings: Vec<String>,
+}
+
 pub(super) fn check_indices(wanted: &[usize], count: usize) -> Result<()> {
     match wanted.iter().find(|&&index| index >= count) {
         Some(index) => Err(Error::invalid(

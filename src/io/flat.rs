@@ -118,12 +118,12 @@ pub(super) fn split(
         }
         let mut graph = builder.build()?;
         for ((name, part), start) in nodes.iter_mut().zip(&mut node_starts) {
-            part.fill(graph.nodes_mut(name)?, index, start)?;
+            part.fill(graph.nodes_mut(name)?.0, index, start)?;
         }
         for (FlatRelation { names: [a, b, c], edges, .. }, start) in
             relations.iter_mut().zip(&mut edge_starts)
         {
-            edges.fill(graph.edges_mut((&**a, &**b, &**c))?, index, start)?;
+            edges.fill(graph.edges_mut((&**a, &**b, &**c))?.0, index, start)?;
         }
         Ok(graph)
     };

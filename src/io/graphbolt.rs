@@ -22,13 +22,13 @@ fn edge_type(entry: &Yaml) -> Result<[String; 3]> {
 }
 
 /// The one tensor in the file that `entry` names.
-fn tensor(folder: &Folder, entry: &Yaml) -> Result<Tensor> {
+fn tensor(folder: &Folder, entry: &Yaml, warnings: &mut Vec<String>) -> Result<Tensor> {
     let path = entry.require("path")?.text()?;
-    // What cannot be mapped is read, and a fault is reported from there.
-    if !entry.flag("in_memory", true)?
-        && let Ok(mapped) = map_npy(folder.path.join(&path))
-    {
-        return Ok(mapped);
+    if !entry.flag("in_memory", true)? {
+        match map_npy(folder.path.join(&path)) {
+            Ok(mapped) => return Ok(mapped),
+            Err(error) => warnings.push(format!("{error}; it is read into memory")),
+        }
     }
     let source = folder.open(&path)?;
     let mut tensors = detect::tensors(&source)?;
@@ -59,16 +59,21 @@ fn structure(folder: &Folder, graph: &Yaml, warnings: &mut Vec<String>) -> Resul
     builder.build()
 }
 
-fn add_feature(graph: &mut HeteroGraph, folder: &Folder, entry: &Yaml) -> Result<()> {
+fn add_feature(
+    graph: &mut HeteroGraph,
+    folder: &Folder,
+    entry: &Yaml,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
     let domain = entry.require("domain")?;
-    let table = match &*domain.text()?.to_lowercase() {
+    let mut table = match &*domain.text()?.to_lowercase() {
         "node" => graph.nodes_mut(&entry.text_or("type", NODES)?)?,
         "edge" => {
             edge_type(entry).and_then(|[src, name, dst]| graph.edges_mut((&*src, &*name, &*dst)))?
         }
         other => return Err(domain.error(format!("`{}` is neither node nor edge", excerpt(other)))),
     };
-    table.insert(&entry.require("name")?.text()?, tensor(folder, entry)?)
+    table.insert(&entry.require("name")?.text()?, tensor(folder, entry, warnings)?)
 }
 
 /// Turns the seeds of one set into a mask, and enters their classes in `classes`.
@@ -105,7 +110,7 @@ pub(super) fn read(folder: &Folder, metadata: &Source) -> Result<Dataset> {
     let described = root.require("graph")?;
     let mut graph = structure(folder, &described, &mut dataset.warnings)?;
     for entry in described.list("feature_data").iter().chain(&root.list("feature_data")) {
-        add_feature(&mut graph, folder, entry)?;
+        add_feature(&mut graph, folder, entry, &mut dataset.warnings)?;
     }
 
     let mut classes: BTreeMap<String, Option<Vec<i64>>> = BTreeMap::new();
@@ -114,7 +119,10 @@ pub(super) fn read(folder: &Folder, metadata: &Source) -> Result<Dataset> {
             for entry in task.list(key) {
                 let mut data = BTreeMap::new();
                 for (place, item) in entry.list("data").iter().enumerate() {
-                    data.insert(item.text_or("name", &place.to_string())?, tensor(folder, item)?);
+                    data.insert(
+                        item.text_or("name", &place.to_string())?,
+                        tensor(folder, item, &mut dataset.warnings)?,
+                    );
                 }
                 let kind = entry.text_or("type", NODES)?;
                 // Sets of edges have a type with colons, or none.
@@ -122,7 +130,7 @@ pub(super) fn read(folder: &Folder, metadata: &Source) -> Result<Dataset> {
                     entry.get("type").map_or(graph.nodes(NODES).is_ok(), |_| !kind.contains(':'));
                 if number == 0 && of_nodes {
                     add_seeds(
-                        graph.nodes_mut(&kind)?,
+                        graph.nodes_mut(&kind)?.0,
                         set,
                         &data,
                         classes.entry(kind.clone()).or_default(),
@@ -135,7 +143,7 @@ pub(super) fn read(folder: &Folder, metadata: &Source) -> Result<Dataset> {
         }
     }
     for (kind, classes) in classes {
-        let nodes = graph.nodes_mut(&kind)?;
+        let mut nodes = graph.nodes_mut(&kind)?;
         if let Some(classes) = classes.filter(|_| nodes.get("label").is_err()) {
             nodes.insert("label", Tensor::from_vec(classes, &[nodes.rows()], &Device::cpu())?)?;
         }

@@ -9,8 +9,8 @@
 //!
 //! # let folder = tempfile::tempdir().unwrap();
 //! # let path = folder.path().join("cora.bin");
-//! let warnings = io::save_dgl(&path, &io::cora()?)?;
-//! assert!(warnings.is_empty());
+//! let saved = io::save_dgl(&path, &io::cora()?)?;
+//! assert!(saved.warnings.is_empty());
 //! let graph = &io::load(&path)?.graphs[0];
 //! assert_eq!(graph.nodes("_N")?.get("feat")?.shape(), [2708, 1433]);
 //! # Ok::<(), fusegraph::Error>(())
@@ -19,7 +19,7 @@
 // What the formats share.
 mod array;
 mod atomic;
-mod budget;
+pub(crate) mod budget;
 mod cursor;
 mod dataset;
 mod flat;
@@ -52,14 +52,16 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use self::safetensors::save_safetensors;
-pub use atomic::write_atomically;
 pub use csv_dataset::save_csv;
-pub use dataset::Dataset;
+pub use dataset::{Dataset, Saved};
 pub use dgl::{save_dgl, save_dgl_tensors};
 #[cfg(feature = "download")]
 pub use download::{Progress, load_named};
 pub use npy::map_npy;
 use source::Source;
+// For the `fusegraph` command. These are not part of the stable interface.
+#[doc(hidden)]
+pub use {atomic::write_atomically, csv_dataset::is_formula};
 
 use crate::{Result, Tensor};
 
@@ -69,7 +71,8 @@ const _: () = assert!(cfg!(target_endian = "little"), "files are read in the mac
 ///
 /// It takes DGL's `save_graphs` files, edge lists, NumPy's `.npz` and `.npy`, and the folders of
 /// `CSVDataset`, GraphBolt, OGB, TU and Planetoid. Large files are mapped while they are read, and
-/// must not be shortened meanwhile.
+/// must not change meanwhile. A GraphBolt feature with `in_memory: false` stays mapped, as by
+/// [`map_npy`].
 pub fn load(path: impl AsRef<Path>) -> Result<Dataset> {
     detect::graphs(path.as_ref(), None)
 }

@@ -114,7 +114,7 @@ pub(super) fn read(folder: &Folder, name: &str) -> Result<Dataset> {
     let ends = unpickle(folder, &file("graph"), |pickle| edges(pickle, nodes))?;
     let builder = HeteroGraph::builder().nodes(NODES, nodes);
     let mut graph = builder.owned_edges((NODES, EDGES, NODES), Ok(ends)).build()?;
-    let table = graph.nodes_mut(NODES)?;
+    let mut table = graph.nodes_mut(NODES)?;
     table.insert("feat", feat)?;
     table.insert("label", Tensor::from_vec(label, &[nodes], cpu)?)?;
     table.insert("train_mask", mask(nodes, 0..train as u32)?)?;

@@ -55,7 +55,11 @@ impl Relation {
     pub fn explain(&self, score: Option<Expr>, message: Expr) -> Result<Plan> {
         let written = match score {
             Some(score) => attention(score, &message)?,
-            None => Job::new("explain", Task::Reduce(Fold::Sum), &message, None)?,
+            None => {
+                let (value, keep) = message.unmasked();
+                let value = keep.into_iter().fold(value, |value, keep| value.keep_or(keep, 0.0));
+                Job::new("explain", Task::Reduce(Fold::Sum), &value, None)?
+            }
         };
         written.terms.check_rows(self)?;
         let job = written.clone().rewritten()?;

@@ -169,8 +169,10 @@ impl Expr {
         self.dropout_with(Dropout { probability, salt: seed, step: None })
     }
 
+    /// Final masks stay final, so that they mean the same in training and in inference.
     pub(crate) fn dropout_with(self, dropout: Dropout) -> Self {
-        Self::new(Kind::Dropout(dropout), smallvec![self])
+        let (value, keep) = self.unmasked();
+        keep.into_iter().fold(Self::new(Kind::Dropout(dropout), smallvec![value]), Self::mask)
     }
 
     /// The value under any final masks, and the product of their conditions.

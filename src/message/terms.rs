@@ -119,11 +119,9 @@ impl Terms {
             }
             (Kind::Dropout(dropout), _) => {
                 Dropout::check(dropout.probability)?;
-                let keep = self.push(
-                    Form::Keep(dropout.clone()),
-                    &[],
-                    with_last(&self[args[0]].shape, 1),
-                )?;
+                let mut shape = self[args[0]].shape.clone();
+                shape.last_mut().into_iter().for_each(|last| *last = 1);
+                let keep = self.push(Form::Keep(dropout.clone()), &[], shape)?;
                 self.map(Op::Mul, &[keep, args[0]])?
             }
         };

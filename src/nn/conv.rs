@@ -145,17 +145,23 @@ pub trait Conv: Send + Sync {
     }
 }
 
-impl Conv for Box<dyn Conv> {
-    fn apply(&self, pass: &Pass, relation: &Relation, inputs: Inputs) -> Result<Tensor> {
-        (**self).apply(pass, relation, inputs)
-    }
+macro_rules! forward_through {
+    ($($pointer:ty),*) => {$(
+        impl<T: Conv + ?Sized> Conv for $pointer {
+            fn apply(&self, pass: &Pass, relation: &Relation, inputs: Inputs) -> Result<Tensor> {
+                (**self).apply(pass, relation, inputs)
+            }
 
-    fn apply_with_attention(
-        &self,
-        pass: &Pass,
-        relation: &Relation,
-        inputs: Inputs,
-    ) -> Result<(Tensor, Tensor)> {
-        (**self).apply_with_attention(pass, relation, inputs)
-    }
+            fn apply_with_attention(
+                &self,
+                pass: &Pass,
+                relation: &Relation,
+                inputs: Inputs,
+            ) -> Result<(Tensor, Tensor)> {
+                (**self).apply_with_attention(pass, relation, inputs)
+            }
+        }
+    )*};
 }
+
+forward_through!(&T, Box<T>, std::sync::Arc<T>);

@@ -175,14 +175,10 @@ impl Module for BatchNorm {
         for (buffer, batch, unbias) in
             [(self.mean, &mean, 1.0), (self.variance, &variance, rows / (rows - 1.0))]
         {
-            pass.update_buffer(
-                buffer,
-                pass.get(buffer)?
-                    .mul(1.0 - MOMENTUM)?
-                    .add(&batch.detach().mul(MOMENTUM * unbias)?)?,
-            );
+            let share = batch.detach().mul(MOMENTUM * unbias)?;
+            pass.update_buffer(buffer, |old| old.mul(1.0 - MOMENTUM)?.add(&share))?;
         }
-        pass.update_buffer(self.batches, pass.get(self.batches)?.add(1.0)?);
+        pass.update_buffer(self.batches, |old| old.add(1.0))?;
         self.affine.scale(pass, &centered, &variance)
     }
 }

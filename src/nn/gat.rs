@@ -164,7 +164,7 @@ pub struct GatV2Conv {
 gat_builder! {
     /// Starts a layer from `in_width` features to `out_width` for each head.
     GatV2Conv::builder(in_width: usize, out_width: usize) -> GatV2ConvBuilder {
-        /// Whether `fc_src` projects the destinations too. As in DGL, `fc_dst` is still stored.
+        /// Whether `fc_src` projects the destinations too. As in DGL, it is also stored as `fc_dst`.
         share_weights: bool = false,
     }
 }
@@ -183,11 +183,16 @@ impl GatV2ConvBuilder {
             ));
         }
         let src = heads.linear(self.in_width, self.bias, Some(XAVIER), scope.scope("fc_src"))?;
-        let dst = heads.linear(dst_width, self.bias, Some(XAVIER), scope.scope("fc_dst"))?;
+        let dst = if self.share_weights {
+            scope.alias("fc_src", "fc_dst");
+            None
+        } else {
+            Some(heads.linear(dst_width, self.bias, Some(XAVIER), scope.scope("fc_dst"))?)
+        };
         let projected =
             (self.residual && dst_width != heads.total()).then_some((dst_width, self.bias));
         Ok(GatV2Conv {
-            projection: Projection { heads, src, dst: (!self.share_weights).then_some(dst) },
+            projection: Projection { heads, src, dst },
             vector: attention_vector(&mut scope, "attn", heads)?,
             tail: Tail::new(heads, self.residual, projected, false, &mut scope)?,
             settings: self,

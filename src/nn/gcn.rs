@@ -130,6 +130,10 @@ impl Conv for Appnp {
                 format!("it repeats its step, so {relation} must stay within one set of nodes"),
             ));
         }
+        if !(0.0..=1.0).contains(&self.alpha) {
+            let problem = format!("alpha must be between 0 and 1, not {}", self.alpha);
+            return Err(Error::invalid("Appnp", problem));
+        }
         let normalised = inputs.edges().map(|_| {
             let weight = inputs.weighted("Appnp", 1.0.into())?;
             let into = relation.update_all(weight.clone(), Reduce::Sum)?;

@@ -86,3 +86,9 @@ impl HeteroGraphConv {
             .collect()
     }
 }
+
+impl std::fmt::Debug for HeteroGraphConv {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("HeteroGraphConv").finish_non_exhaustive()
+    }
+}

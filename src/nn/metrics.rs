@@ -3,21 +3,7 @@
 use crate::{DType, Error, Ids, Result, Tensor};
 
 fn predictions(op: &'static str, logits: &Tensor, labels: &Ids) -> Result<Ids> {
-    match *logits.shape() {
-        [rows, classes] if rows == labels.len() && rows > 0 => {
-            labels.require_below(op, "label", classes)?
-        }
-        _ => {
-            return Err(Error::shape(
-                op,
-                format!(
-                    "logits of shape {:?} do not match {} labels, or there are none",
-                    logits.shape(),
-                    labels.len()
-                ),
-            ));
-        }
-    }
+    labels.require_labels(op, logits)?;
     Ids::from_tensor(&logits.argmax(1)?)
 }
 

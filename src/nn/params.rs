@@ -25,6 +25,8 @@ pub(crate) struct Entry {
 pub struct Params {
     pub(crate) id: u64,
     pub(crate) entries: Vec<Entry>,
+    /// Further names that entries are stored under.
+    aliases: Vec<(String, usize)>,
     pub(super) seed: u64,
     /// Selects the dropout masks, together with the step. Each process of a job has its own.
     pub(crate) stream: u64,
@@ -45,7 +47,7 @@ impl Params {
         dtype.require_arithmetic("params")?;
         let (id, step) =
             (NEXT_ID.fetch_add(1, Ordering::Relaxed), Tensor::zeros(&[], DType::F64, device)?);
-        Ok(Self { id, entries: Vec::new(), seed, stream: 0, dtype, step })
+        Ok(Self { id, entries: Vec::new(), aliases: Vec::new(), seed, stream: 0, dtype, step })
     }
 
     /// A place for a layer's parameters, whose names start with `name.` unless it is empty.
@@ -85,9 +87,20 @@ impl Params {
         self.step.assign(&Tensor::from_vec(vec![step as f64], &[], &Device::cpu())?)
     }
 
+    /// The name and shape of each parameter and buffer, in the order that they were added.
+    pub fn shapes(&self) -> impl ExactSizeIterator<Item = (&str, &[usize])> {
+        self.entries.iter().map(|entry| (entry.name.as_str(), entry.tensor.shape()))
+    }
+
+    /// Each name in a `state_dict`, with its entry.
+    pub(super) fn names(&self) -> impl Iterator<Item = (&String, usize)> + Clone {
+        let aliases = self.aliases.iter().map(|(name, index)| (name, *index));
+        self.entries.iter().map(|entry| &entry.name).zip(0..).chain(aliases)
+    }
+
     /// A copy of every parameter and buffer, by name: a `state_dict`.
     pub fn state(&self) -> Result<BTreeMap<String, Tensor>> {
-        self.entries.iter().map(|entry| Ok((entry.name.clone(), entry.tensor.copy()?))).collect()
+        self.names().map(|(name, at)| Ok((name.clone(), self.entries[at].tensor.copy()?))).collect()
     }
 
     /// Takes all values from `state`, converting type and device. The names and shapes must be
@@ -106,10 +119,11 @@ impl Params {
                 return Err(Error::shape("load", problem));
             }
         }
-        let names = || self.entries.iter().map(|entry| &entry.name);
+        let names = || self.names().map(|(name, _)| name);
         if let Some(extra) = state.keys().find(|&name| names().all(|known| known != name)) {
             return Err(Error::not_found("parameter", extra, names()));
         }
+        self.entries.iter_mut().try_for_each(|entry| entry.tensor.make_exclusive())?;
         self.entries.iter_mut().try_for_each(|entry| entry.tensor.assign(&state[&entry.name]))
     }
 }
@@ -146,9 +160,19 @@ impl Scope<'_> {
         self.add(name, shape, init, false)
     }
 
+    /// Stores the parameters of the inner scope `own` under `other` too, as PyTorch does for a
+    /// module with two names.
+    pub(super) fn alias(&mut self, own: &str, other: &str) {
+        let (own, other) = (self.path(own) + ".", self.path(other));
+        let Params { entries, aliases, .. } = &mut *self.params;
+        aliases.extend(entries.iter().enumerate().filter_map(|(index, entry)| {
+            Some((format!("{other}.{}", entry.name.strip_prefix(&own)?), index))
+        }));
+    }
+
     fn add(&mut self, name: &str, shape: &[usize], init: Init, trainable: bool) -> Result<Param> {
         let (name, params) = (self.path(name), &mut *self.params);
-        if params.entries.iter().any(|entry| entry.name == name) {
+        if params.names().any(|known| *known.0 == name) {
             return Err(Error::invalid(
                 "params",
                 format!("there already is a parameter `{name}`; give each layer its own scope"),

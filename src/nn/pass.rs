@@ -9,6 +9,7 @@ use crate::{Error, Expr, Gradients, Result, Tape, Tensor, rng};
 
 /// The parameters, the mode and the tape of one forward pass, from [`Params::train`] or
 /// [`Params::eval`]. Dropping it, or calling [`backward`](Self::backward), frees the activations.
+#[derive(Debug)]
 pub struct Pass {
     owner: u64,
     tensors: Vec<Tensor>,
@@ -57,7 +58,7 @@ impl Pass {
         self.step.is_some()
     }
 
-    /// The same values as an input whose gradient [`ParamGradients::of`] will give.
+    /// The same values as an input whose gradient [`ParamGradients::get`] will give.
     pub fn watch(&self, tensor: &Tensor) -> Tensor {
         self.tape.as_ref().map_or_else(|| tensor.clone(), |tape| tape.watch(tensor))
     }
@@ -81,11 +82,27 @@ impl Pass {
         Ok(self.mask(probability)?.into_iter().fold(message, Expr::dropout_with))
     }
 
-    pub(super) fn update_buffer(&self, buffer: Param, value: Tensor) {
-        self.buffers
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push((buffer.index, value.detach()));
+    /// Gives a [buffer](super::Scope::buffer) a new value, which `update` computes from the latest
+    /// one. The optimizer's step stores it; until then [`get`](Self::get) gives the old value.
+    pub fn update_buffer(
+        &self,
+        buffer: Param,
+        update: impl FnOnce(&Tensor) -> Result<Tensor>,
+    ) -> Result<()> {
+        let pending = || self.buffers.lock().unwrap_or_else(PoisonError::into_inner);
+        let stored = self.get(buffer)?;
+        if stored.is_tracked() {
+            return Err(Error::invalid("update_buffer", "this is a trainable parameter"));
+        }
+        let latest = pending().iter().rfind(|own| own.0 == buffer.index).map(|own| own.1.clone());
+        let value = update(latest.as_ref().unwrap_or(stored))?;
+        stored.require_like("update_buffer", &value)?;
+        if value.shape() != stored.shape() {
+            let problem = format!("shape {:?} cannot replace {:?}", value.shape(), stored.shape());
+            return Err(Error::shape("update_buffer", problem));
+        }
+        pending().push((buffer.index, value.detach().copy()?));
+        Ok(())
     }
 
     /// Zero gradients, for a process whose share of a batch is empty.
@@ -119,6 +136,7 @@ impl Pass {
 }
 
 /// What an optimizer's step consumes: each parameter's gradient, and new running statistics.
+#[derive(Debug)]
 pub struct ParamGradients {
     owner: u64,
     pub(crate) values: Vec<Option<Tensor>>,
@@ -135,13 +153,10 @@ impl ParamGradients {
     }
 
     /// The gradient of the trainable parameter called `name`.
-    pub fn get(&self, params: &Params, name: &str) -> Result<&Tensor> {
+    pub fn named(&self, params: &Params, name: &str) -> Result<&Tensor> {
         self.check_owner(params)?;
-        let mut known = params
-            .entries
-            .iter()
-            .zip(&self.values)
-            .filter_map(|(entry, value)| Some((&entry.name, value.as_ref()?)));
+        let mut known =
+            params.names().filter_map(|(name, at)| Some((name, self.values.get(at)?.as_ref()?)));
         let names = known.clone().map(|pair| pair.0);
         known
             .find(|pair| pair.0 == name)
@@ -150,7 +165,7 @@ impl ParamGradients {
     }
 
     /// The gradient of an input that [`Pass::watch`] returned.
-    pub fn of(&self, watched: &Tensor) -> Result<&Tensor> {
+    pub fn get(&self, watched: &Tensor) -> Result<&Tensor> {
         self.all.get(watched)
     }
 

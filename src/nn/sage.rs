@@ -148,3 +148,9 @@ impl Conv for GinConv {
             .forward(pass, &neighbors.add_reusing(&ends.dst.mul(&pass.get(self.eps)?.add(1.0)?)?)?)
     }
 }
+
+impl std::fmt::Debug for GinConv {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("GinConv").finish_non_exhaustive()
+    }
+}

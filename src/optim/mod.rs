@@ -20,6 +20,7 @@ enum Rule {
 pub struct Optimizer {
     rule: Rule,
     learning_rate: f64,
+    momentum: f64,
     betas: (f64, f64),
     epsilon: f64,
     weight_decay: f64,
@@ -44,7 +45,7 @@ fn moment_name(param: &str, order: usize) -> String {
 impl Optimizer {
     /// Stochastic gradient descent, with this momentum (0 for none).
     pub fn sgd(learning_rate: f64, momentum: f64) -> Self {
-        Self { rule: Rule::Sgd, betas: (momentum, 0.0), ..Self::adam(learning_rate) }
+        Self { rule: Rule::Sgd, momentum, ..Self::adam(learning_rate) }
     }
 
     /// Adam. Its weight decay, 0 by default, is added to the gradient.
@@ -52,6 +53,7 @@ impl Optimizer {
         Self {
             rule: Rule::Adam,
             learning_rate,
+            momentum: 0.0,
             betas: (0.9, 0.999),
             epsilon: 1e-8,
             weight_decay: 0.0,
@@ -70,7 +72,7 @@ impl Optimizer {
         Self { weight_decay, ..self }
     }
 
-    /// Sets the decay of Adam's two moments, 0.9 and 0.999 by default.
+    /// Sets the decay of Adam's two moments, 0.9 and 0.999 by default. SGD has none.
     #[must_use]
     pub fn betas(self, first: f64, second: f64) -> Self {
         Self { betas: (first, second), ..self }
@@ -100,7 +102,7 @@ impl Optimizer {
         check("the learning rate", self.learning_rate, f64::INFINITY)?;
         check("the weight decay", self.weight_decay, f64::INFINITY)?;
         check("epsilon", self.epsilon, f64::INFINITY)?;
-        [self.betas.0, self.betas.1]
+        [self.momentum, self.betas.0, self.betas.1]
             .into_iter()
             .try_for_each(|beta| check("a momentum", beta, 1.0))?;
         let state = match &mut self.state {
@@ -126,7 +128,8 @@ impl Optimizer {
     /// Updates the parameters, and stores the pass's running statistics.
     pub fn step(&mut self, params: &mut Params, gradients: ParamGradients) -> Result<()> {
         gradients.check_owner(params)?;
-        let Self { rule, betas: (beta1, beta2), epsilon, weight_decay, .. } = *self;
+        let Self { rule, epsilon, weight_decay, .. } = *self;
+        let (beta1, beta2) = if rule == Rule::Sgd { (self.momentum, 0.0) } else { self.betas };
         let (coupled_decay, decoupled_decay) =
             if rule == Rule::AdamW { (0.0, weight_decay) } else { (weight_decay, 0.0) };
         let state = self.state_for(params)?;
@@ -178,6 +181,10 @@ impl Optimizer {
                     format!("the stored state has no `{name}` of shape {:?}", tensor.shape()),
                 ));
             }
+        }
+        if state.tensors(params).count() != stored.len() {
+            let problem = "the stored state is that of another optimizer or a larger model";
+            return Err(Error::invalid("optimizer", problem));
         }
         state.tensors(params).try_for_each(|(name, tensor)| tensor.assign(&stored[&name]))?;
         self.learning_rate = stored[CLOCK].to(&Device::cpu())?.narrow(0, 0, 1)?.item()?;

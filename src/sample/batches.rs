@@ -34,7 +34,9 @@ pub fn overlap<I: Send, T: Send>(
 /// For each edge `u -> v`, `count` edges from `u` to uniformly random destinations, like DGL's
 /// `Uniform` sampler. One of them may happen to be a real edge.
 pub fn negative_edges(relation: &Relation, count: usize, seed: u64) -> Result<Relation> {
-    crate::topology::check_count("edges", relation.num_edges().saturating_mul(count))?;
+    let edges = relation.num_edges().saturating_mul(count);
+    crate::topology::check_count("edges", edges)?;
+    crate::io::budget::check("negative_edges", edges, 2 * size_of::<u32>())?;
     let (mut rng, (sources, _)) = (Rng::new(seed), relation.ends("negative_edges")?);
     let sources: Vec<u32> =
         sources.iter().flat_map(|&src| std::iter::repeat_n(src, count)).collect();

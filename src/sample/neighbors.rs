@@ -252,3 +252,9 @@ fn distinct(rng: &mut Rng, count: usize, wanted: usize, out: &mut Vec<u32>) {
         out.push(chosen);
     }
 }
+
+impl std::fmt::Debug for NeighborSampler {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("NeighborSampler").finish_non_exhaustive()
+    }
+}

@@ -12,6 +12,7 @@ mod sealed {
     /// A tensor or a number.
     #[derive(Clone)]
     #[allow(clippy::large_enum_variant, reason = "short-lived, and nearly always a tensor")]
+    #[derive(Debug)]
     pub enum Argument {
         Tensor(super::Tensor),
         Number(f64),

@@ -11,8 +11,20 @@ use crate::topology::{Cache, Groups, MAX_COUNT};
 use crate::{DType, Device, Error, Result};
 
 /// An integer type that ids may be given in.
-pub trait Id: Copy + TryInto<u32> + fmt::Display {}
-impl<T: Copy + TryInto<u32> + fmt::Display> Id for T {}
+pub trait Id: sealed::Integer {}
+
+mod sealed {
+    pub trait Integer: Copy + TryInto<u32> + std::fmt::Display {}
+}
+
+macro_rules! ids {
+    ($($type:ty),*) => {$(
+        impl sealed::Integer for $type {}
+        impl Id for $type {}
+    )*};
+}
+
+ids!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
 
 /// Checks that `ids` fit the private representation.
 pub(crate) fn narrow_ids(op: &'static str, what: &str, ids: &[impl Id]) -> Result<Vec<u32>> {
@@ -79,6 +91,11 @@ impl Ids {
         self.0.values.is_empty()
     }
 
+    /// The id at `position`, if there are so many.
+    pub fn get(&self, position: usize) -> Option<usize> {
+        self.0.values.get(position).map(|&id| id as usize)
+    }
+
     /// The ids in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> + Clone + '_ {
         self.0.values.iter().map(|&id| id as usize)
@@ -103,6 +120,22 @@ impl Ids {
 
     pub(crate) fn cache(&self) -> &Cache {
         &self.0.cache
+    }
+
+    /// The rows and classes of `logits`, if these are a label for each row.
+    pub(crate) fn require_labels(&self, op: &'static str, logits: &Tensor) -> Result<[usize; 2]> {
+        match *logits.shape() {
+            [rows, classes] if rows == self.len() && rows > 0 => {
+                self.require_below(op, "label", classes).map(|()| [rows, classes])
+            }
+            ref shape => {
+                let count = self.len();
+                let problem = format!(
+                    "logits of shape {shape:?} do not match {count} labels, or there are none"
+                );
+                Err(Error::shape(op, problem))
+            }
+        }
     }
 
     pub(crate) fn require_below(&self, op: &'static str, what: &str, count: usize) -> Result<()> {

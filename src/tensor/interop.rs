@@ -47,6 +47,7 @@ pub fn borrow(
 }
 
 /// Where a tensor's row-major elements are.
+#[derive(Debug)]
 pub struct Exported {
     /// Of a block that the device's [`Allocate`] gave.
     pub owner: Owner,

@@ -9,18 +9,7 @@ impl Tensor {
     pub fn cross_entropy(&self, labels: &Ids) -> Result<Self> {
         const OP: &str = "cross_entropy";
         self.dtype.require_arithmetic(OP)?;
-        let (rows, classes) = match *self.shape() {
-            [rows, classes] if rows == labels.len() && rows > 0 => (rows, classes),
-            _ => {
-                let problem = format!(
-                    "logits of shape {:?} do not match {} labels, or there are none",
-                    self.shape,
-                    labels.len()
-                );
-                return Err(Error::shape(OP, problem));
-            }
-        };
-        labels.require_below(OP, "label", classes)?;
+        let [rows, _] = labels.require_labels(OP, self)?;
         let (losses, slopes) = (self.empty_like(OP, &[rows])?, self.empty_like(OP, &self.shape)?);
         self.row_kernel(
             RowOp::CrossEntropy { labels: labels.on(self.device())?.ptr(), losses: losses.ptr() },
@@ -30,8 +19,8 @@ impl Tensor {
     }
 
     /// The binary cross-entropy of logits against targets between 0 and 1 of the same shape.
-    pub fn binary_cross_entropy(&self, targets: &Self) -> Result<Self> {
-        self.require_targets("binary_cross_entropy", targets)?;
+    pub fn binary_cross_entropy_with_logits(&self, targets: &Self) -> Result<Self> {
+        self.require_targets("binary_cross_entropy_with_logits", targets)?;
         self.softplus()?.sub(&self.mul(targets)?)?.mean_all()
     }
 

@@ -62,7 +62,8 @@ impl Tape {
         Self::default()
     }
 
-    /// The same values, as a tensor whose gradient will be computed.
+    /// The same values, as a tensor whose gradient will be computed. If they were computed on this
+    /// tape, the gradient also flows on to their inputs.
     pub fn watch(&self, tensor: &Tensor) -> Tensor {
         let mut history = lock(&self.0);
         let variable = history.variables;
@@ -73,7 +74,16 @@ impl Tape {
             tensor.dtype,
             tensor.device().clone(),
         ));
-        Tensor { track: Some(Track { tape: Arc::downgrade(&self.0), variable }), ..tensor.clone() }
+        let tape = Arc::downgrade(&self.0);
+        if let Some(earlier) = tensor.track.as_ref().filter(|track| track.tape.ptr_eq(&tape)) {
+            // The entry takes the variable's gradient, so it hands one copy back.
+            history.entries.push(Entry {
+                inputs: smallvec::smallvec![Some(earlier.variable), Some(variable)],
+                outputs: variable..variable + 1,
+                backward: Box::new(|grads, _| Ok(vec![grads[0].clone(); 2])),
+            });
+        }
+        Tensor { track: Some(Track { tape, variable }), ..tensor.clone() }
     }
 
     /// The gradients of a single number.
@@ -176,6 +186,7 @@ pub(crate) fn accumulate(total: &mut Option<Tensor>, part: Tensor) -> Result<()>
 }
 
 /// The gradient of each watched tensor.
+#[derive(Debug)]
 pub struct Gradients {
     tape: Weak<Mutex<History>>,
     /// By variable, ascending.
@@ -250,4 +261,10 @@ pub(crate) fn record_one(
     backward: impl Fn(&Tensor) -> Result<Tensor> + Send + 'static,
 ) -> Result<Tensor> {
     record_result(&[input], output, move |grad, _| Ok(vec![Some(backward(grad)?)]))
+}
+
+impl std::fmt::Debug for Tape {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Tape").finish_non_exhaustive()
+    }
 }

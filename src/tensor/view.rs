@@ -35,9 +35,10 @@ impl Tensor {
         if self.is_exclusive() {
             return Ok(());
         }
-        if self.device().is_recording() {
-            let problem =
-                "a replayed step cannot update a parameter while a pass or a view of it is alive";
+        // A recording would go on using the old memory.
+        if self.device().is_recording() || self.buffer.is_replayed() {
+            let problem = "a parameter of a replayed step cannot change while a pass or a view of \
+                           it is alive";
             return Err(Error::invalid("replay", problem));
         }
         self.copy().map(|copy| *self = copy)

@@ -105,7 +105,7 @@ fn workspace() -> tempfile::TempDir {
         ("hetero", Dataset::new(vec![communities(150, true)])),
         ("graphs", graphs),
     ] {
-        io::save_dgl(folder.path().join(format!("{name}.bin")), &dataset).unwrap();
+        _ = io::save_dgl(folder.path().join(format!("{name}.bin")), &dataset).unwrap();
     }
     folder
 }

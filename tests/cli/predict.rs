@@ -33,7 +33,7 @@ fn predictions_and_attention_come_under_the_users_ids() {
     let names: Vec<String> =
         (0..30).map(|row| format!("={row:02}{}", ["a,\"b\"", "<x>&", "+1"][row % 3])).collect();
     graph.nodes_mut("paper").unwrap().set_row_names(Some(names.clone())).unwrap();
-    io::save_csv(folder.path().join("named"), &Dataset::new(vec![graph])).unwrap();
+    _ = io::save_csv(folder.path().join("named"), &Dataset::new(vec![graph])).unwrap();
     succeed(folder.path(), "train nodes.bin --epochs 60 --dropout 0.1 --out run");
     succeed(
         folder.path(),
@@ -68,7 +68,7 @@ fn a_graph_that_does_not_fit_is_predicted_layer_by_layer_with_the_same_result() 
         (false, "gat", " --attention a"),
         (true, "gat", " --attention a"),
     ] {
-        io::save_dgl(
+        _ = io::save_dgl(
             folder.path().join("large.bin"),
             &Dataset::new(vec![communities(3000, hetero)]),
         )
@@ -130,4 +130,22 @@ fn a_version_1_run_predicts_and_resumes() {
     )
     .unwrap();
     fail(folder.path(), "predict . graph.bin", 1, "model.json: it has format version 2");
+}
+
+#[test]
+fn several_graphs_keep_their_split_and_their_ids() {
+    let folder = workspace();
+    let mut dataset = io::load(folder.path().join("graphs.bin")).unwrap();
+    let names: Vec<String> = (0..40).map(|index| format!("g{index:02}")).collect();
+    dataset.graph_names = Some(names.clone());
+    for (name, rows) in [("train_mask", 0..39), ("test_mask", 39..40)] {
+        let mask = (0..40).map(|row| rows.contains(&row)).collect();
+        dataset.labels.insert(name.into(), host(mask, &[40]));
+    }
+    _ = io::save_csv(folder.path().join("named"), &dataset).unwrap();
+    let result = json_lines(folder.path(), "train named --epochs 2 --out run").pop().unwrap();
+    assert!(result["val_accuracy"].is_null());
+    assert_eq!(result["test_accuracy"].as_f64().unwrap().fract(), 0.0);
+    succeed(folder.path(), "predict run named --out p.csv");
+    assert!(table(&folder.path().join("p.csv")).iter().map(|row| &row[0]).eq(&names));
 }

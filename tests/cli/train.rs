@@ -132,8 +132,22 @@ fn bad_fields_labels_and_losses_are_named() {
     ] {
         graph.nodes_mut("paper").unwrap().insert(name, tensor).unwrap();
     }
-    io::save_dgl(folder.path().join("bad.bin"), &Dataset::new(vec![graph])).unwrap();
+    _ = io::save_dgl(folder.path().join("bad.bin"), &Dataset::new(vec![graph])).unwrap();
     fail(folder.path(), "train bad.bin --feature nan", 1, "the loss is NaN in epoch 1");
     fail(folder.path(), "train bad.bin --label huge", 1, "out of range");
-    fail(folder.path(), "train bad.bin --label none", 1, "node 0 is in `train_mask`");
+    fail(folder.path(), "train bad.bin --label none", 1, "row 0 is in `train_mask`");
+    fail(folder.path(), "train nodes.bin --feature label", 1, "names the label");
+    fail(folder.path(), "train nodes.bin --fold 0 --masks a,b,c", 2, "--masks");
+}
+
+#[test]
+fn the_label_is_never_chosen_as_the_input() {
+    let (folder, mut graph) = (workspace(), communities(9, false));
+    let mut nodes = graph.nodes_mut("paper").unwrap();
+    let features = nodes.remove("feat").unwrap();
+    nodes.insert("node_attr", nodes.get("label").unwrap().clone()).unwrap();
+    nodes.insert("attr", features).unwrap();
+    _ = io::save_dgl(folder.path().join("tu.bin"), &Dataset::new(vec![graph])).unwrap();
+    let output = succeed(folder.path(), "train tu.bin --label node_attr --epochs 1");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("the input is `attr`"));
 }

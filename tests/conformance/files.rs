@@ -33,14 +33,16 @@ fn run(case: &Case) -> Result<()> {
             assert_eq!(dataset.warnings, [""; 0]);
             check(case, &dataset)?;
             let save = if case.op() == "load_csv" { io::save_csv } else { io::save_dgl };
-            assert_eq!(save(&copy, &dataset)?, [""; 0]);
+            assert_eq!(save(&copy, &dataset)?.warnings, [""; 0]);
             check(case, &io::load(&copy)?)
         }
         "load_tensors" | "load_state_dict" => {
             let tensors = io::load_tensors(&path)?;
             case.check_exact(named(&tensors), &case.json["tensors"]);
             match case.op() {
-                "load_tensors" => assert_eq!(io::save_dgl_tensors(&copy, &tensors)?, [""; 0]),
+                "load_tensors" => {
+                    assert_eq!(io::save_dgl_tensors(&copy, &tensors)?.warnings, [""; 0])
+                }
                 _ => io::save_safetensors(&copy, &tensors)?,
             }
             case.check_exact(named(&io::load_tensors(&copy)?), &case.json["tensors"]);

@@ -189,7 +189,7 @@ fn check_gradients(
     let named = case.stored("grads").into_keys().map(|name| {
         let gradient = inputs
             .get(&name)
-            .map_or_else(|| gradients.get(params, &name), |input| gradients.of(input))?;
+            .map_or_else(|| gradients.named(params, &name), |input| gradients.get(input))?;
         Ok((name, gradient.clone()))
     });
     case.check("grads", &named.collect::<Result<_>>()?);

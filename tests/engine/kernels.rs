@@ -101,7 +101,7 @@ fn blocks(sizes: &[usize], density: f64, strays: bool, seed: u64) -> Relation {
 
 #[test]
 fn dense_tiles_at_several_sizes_densities_and_widths() {
-    let cases: [(&[usize], f64, bool, [usize; 3], usize); 4] = [
+    let cases: [(&[usize], f64, bool, _, usize); 4] = [
         (&[12, 72, 33, 49], 0.84, false, [1, 300, 300], 3),
         (&[17, 3, 130, 9, 40], 0.4, true, [2, 17, 35], 2),
         (&[16, 24], 1.0, false, [3, 32, 16], 9),

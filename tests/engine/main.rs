@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod compatibility;
 mod edge_cases;
 mod expressions;
 mod graphs;
@@ -9,6 +10,7 @@ mod hetero;
 mod kernels;
 mod memory;
 mod odd_shapes;
+mod passes;
 mod reference;
 mod sampling;
 mod tensors;

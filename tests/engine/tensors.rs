@@ -80,7 +80,7 @@ fn dense_gradients_match_finite_differences() -> Result<()> {
             stacked.matmul(&w.t()?)?.min(0)?.masked_max(&keep)?.mean_all()?,
             x.gather(&rows)?.cross_entropy(&labels)?,
             x.masked_softmax(&keep)?.mse(&x.softmax()?.mul(y)?)?,
-            x.binary_cross_entropy(&x.sub(y)?.sigmoid()?)?,
+            x.binary_cross_entropy_with_logits(&x.sub(y)?.sigmoid()?)?,
             Tensor::concat(&[x, w], 0)?.narrow(1, 1, 2)?.split(0, &[2, 5])?[1]
                 .elu()?
                 .mean(0)?

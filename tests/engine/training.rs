@@ -107,6 +107,21 @@ fn gpu_recording_refuses_host_transfers_and_recovers() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a GPU or the simulator"]
+fn gpu_replayed_parameters_do_not_move() -> Result<()> {
+    let device = Device::cuda(0)?;
+    let (mut trainer, mut replay) = (Trainer::new(&device)?, Replay::new(&device));
+    let start = trainer.params.state()?;
+    (0..2).try_for_each(|_| replay.run(|| trainer.step()).map(drop))?;
+    let pass = trainer.params.eval();
+    assert_fails(trainer.params.load(&start), "replayed step");
+    drop(pass);
+    trainer.params.load(&start)?;
+    assert_eq!(Device::auto()?, Device::auto()?);
+    Ok(())
+}
+
+#[test]
 fn a_warm_step_takes_every_tensor_from_the_pool_and_compiles_nothing() -> Result<()> {
     let device = fresh_device();
     let mut trainer = Trainer::new(&device)?;

@@ -227,7 +227,7 @@ fn writers_keep_every_element_type_or_say_so() {
     let [a, b, dgl] = ["a", "b", "dgl"].map(|name| folder.path().join(name));
     [&a, &b].iter().for_each(|path| io::save_safetensors(path, &tensors).unwrap());
     assert_eq!(fs::read(&a).unwrap(), fs::read(&b).unwrap());
-    assert_eq!(io::save_dgl_tensors(&dgl, &tensors).unwrap().len(), 3);
+    assert_eq!(io::save_dgl_tensors(&dgl, &tensors).unwrap().warnings.len(), 3);
     let (exact, widened) = (io::load_tensors(a).unwrap(), io::load_tensors(dgl).unwrap());
     for (name, tensor) in &tensors {
         assert_eq!(show_tensor(&exact[name]), show_tensor(tensor));

@@ -73,7 +73,7 @@ fn info_takes_billions_of_nodes_and_odd_names() {
     let (folder, name) = (scratch(), "a\"\u{1b}[2J\n");
     let builder = fusegraph::HeteroGraph::builder().nodes(name, 4_000_000_000);
     let graph = builder.edges((name, "r", name), &[0], &[1]).build().unwrap();
-    io::save_dgl(folder.path().join("g.bin"), &io::Dataset::new(vec![graph])).unwrap();
+    _ = io::save_dgl(folder.path().join("g.bin"), &io::Dataset::new(vec![graph])).unwrap();
     let summary = run(folder.path(), "info g.bin --json").json();
     assert_eq!(summary["node_types"][0]["name"], name);
     assert_eq!(summary["relations"][0]["in_degree"]["zero"], 3_999_999_999u64);

@@ -8,7 +8,7 @@ use crate::support::*;
 
 fn round_trip(dataset: &Dataset) -> (Dataset, Vec<String>, tempfile::TempDir) {
     let folder = scratch();
-    let warnings = io::save_csv(folder.path(), dataset).unwrap();
+    let warnings = io::save_csv(folder.path(), dataset).unwrap().warnings;
     (io::load(folder.path()).unwrap(), warnings, folder)
 }
 
@@ -146,7 +146,7 @@ fn text_stays_text() {
         let (kind, ids): (_, Vec<usize>) = ("no: [\u{85}\"", (0..names.len()).collect());
         let builder = HeteroGraph::builder().nodes(kind, ids.len());
         let mut graph = builder.edges((kind, "../null", kind), &ids, &ids).build().unwrap();
-        let nodes = graph.nodes_mut(kind).unwrap();
+        let mut nodes = graph.nodes_mut(kind).unwrap();
         nodes.set_row_names(Some(names.iter().map(|name| name.to_string()).collect())).unwrap();
         for name in ["=HYPERLINK()", "node_id", "Graph ID", "a,\"b\""] {
             nodes.insert(name, Tensor::randn(&[ids.len()], 1, &Device::cpu()).unwrap()).unwrap();
@@ -189,7 +189,7 @@ fn every_f32_survives() {
 #[test]
 fn what_does_not_fit_is_dropped_with_a_warning() {
     let mut dataset = load_folder(&seed_folder("csv")).unwrap();
-    let nodes = dataset.graphs[0].nodes_mut("word").unwrap();
+    let mut nodes = dataset.graphs[0].nodes_mut("word").unwrap();
     nodes.set_row_names(Some(vec!["z".into(), "y".into()])).unwrap();
     nodes.remove("feat");
     dataset.labels.insert("odd".into(), Tensor::randn(&[5], 0, &Device::cpu()).unwrap());

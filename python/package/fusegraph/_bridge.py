@@ -27,6 +27,7 @@ _DTYPES = {
     "f64": torch.float64,
 }
 _KNOWN = frozenset(_DTYPES.values())
+_UNCHANGED = nullcontext()
 _contexts: dict[tuple[int, ...], _native.Context] = {}
 
 
@@ -46,7 +47,8 @@ def adopt(output: "_native._Output") -> Tensor:
 
 def selected(device: torch.device) -> AbstractContextManager[object]:
     """Restores PyTorch's current GPU afterwards, because the engine makes its own one current."""
-    return torch.cuda.device(device.index) if device.type == "cuda" else nullcontext()
+    elsewhere = device.type == "cuda" and device.index != torch.cuda.current_device()
+    return torch.cuda.device(device.index) if elsewhere else _UNCHANGED
 
 
 def context(device: torch.device) -> _native.Context:

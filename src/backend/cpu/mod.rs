@@ -21,7 +21,7 @@ use threads::Threads;
 
 use super::sweep::{Launch, Merge, Work};
 use super::{Backend, Device, Ptr, TileAttention, TileGradients, calls};
-use crate::topology::{End, Schedule, Tile, Topology};
+use crate::topology::{End, Schedule, Topology};
 use crate::{DType, Result};
 
 pub(super) struct Cpu {
@@ -167,10 +167,6 @@ impl Backend for Cpu {
     fn merge(&self, call: &Merge) -> Result<()> {
         real!(call.launch.call.dtype, merge::merge(self, call));
         Ok(())
-    }
-
-    fn tile_jobs(&self, _: &[Tile]) -> Vec<Vec<super::tiles::Piece>> {
-        Vec::new()
     }
 
     fn tile_forward(&self, call: &TileAttention) -> Result<()> {

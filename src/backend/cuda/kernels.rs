@@ -149,8 +149,8 @@ struct DiskEntry {
 
 impl DiskEntry {
     fn new(text: String) -> Self {
-        let path =
-            crate::cache_dir().map(|root| root.join(format!("kernels/{:016x}.v1", digest(&text))));
+        let path = crate::cache::folder()
+            .map(|root| root.join(format!("kernels/{:016x}.v1", digest(&text))));
         Self { path, text }
     }
 

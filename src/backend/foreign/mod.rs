@@ -12,6 +12,7 @@ use crate::Result;
 pub type Owner = Arc<dyn Any + Send + Sync>;
 
 /// A span of another framework's memory.
+#[derive(Debug)]
 pub struct Region {
     pub(crate) ptr: Ptr,
     pub(crate) bytes: usize,

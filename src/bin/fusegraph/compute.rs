@@ -67,7 +67,8 @@ impl Compute {
             _ => self.cpu()?,
         };
         if self.device == Choice::Auto && announce {
-            eprintln!("using {device}");
+            let why = (!device.is_cuda()).then(gpu).and_then(|opened| opened.err());
+            eprintln!("using {device}{}", why.map_or(String::new(), |why| format!("; {why}")));
         }
         device.set_memory_limit(self.memory_limit.clone());
         Ok(device)

@@ -67,6 +67,13 @@ pub fn run(args: Args) -> crate::Result {
         return Ok(io::save_safetensors(output, &io::load_tensors(&args.input)?)?);
     }
     let mut dataset = match &args.graphs {
+        Some(_) if input::is_name(&args.input) => {
+            let name = args.input.display();
+            return Err(format!(
+                "--graphs needs a file, and `{name}` is none; convert a named data set whole first"
+            )
+            .into());
+        }
         Some(indices) => {
             io::load_subset(&args.input, indices).inspect(|it| input::warn(&it.warnings))?
         }
@@ -76,10 +83,11 @@ pub fn run(args: Args) -> crate::Result {
         add_node_data(&mut dataset, given)
             .map_err(|error| format!("--node-data {given}: {error}"))?;
     }
-    input::warn(&match format {
+    let saved = match format {
         Format::Csv => io::save_csv(output, &dataset)?,
         _ => io::save_dgl(output, &dataset)?,
-    });
+    };
+    input::warn(&saved.warnings);
     Ok(())
 }
 
@@ -127,7 +135,9 @@ fn numbered_by_id(
     }
     let mut numbered = builder.build()?;
     for relation in graph.relations() {
-        *numbered.edges_mut(relation)? = graph.edges(relation)?.clone();
+        for (name, tensor) in graph.edges(relation)?.iter() {
+            numbered.edges_mut(relation)?.insert(name, tensor.clone())?;
+        }
     }
     input::warn(&[format!(
         "ids are taken as row numbers, which adds {} nodes without edges",

@@ -34,15 +34,12 @@ pub fn printable(text: &str) -> String {
 }
 
 /// A bare word that no file is called.
-fn is_name(path: &Path) -> bool {
+pub fn is_name(path: &Path) -> bool {
     let is_word = !path.to_string_lossy().contains(['.', '/', '\\']);
     is_word && path.symlink_metadata().is_err()
 }
 
 fn named(name: &str) -> crate::Result<Dataset> {
-    if name.eq_ignore_ascii_case("cora") {
-        return Ok(io::cora()?);
-    }
     let style = ProgressStyle::with_template("{bar:40} {bytes}/{total_bytes} {bytes_per_sec}")?;
     let mut bar = ProgressBar::hidden();
     let mut current = String::new();
@@ -59,11 +56,10 @@ fn named(name: &str) -> crate::Result<Dataset> {
     });
     bar.finish_and_clear();
     loaded.map_err(|error| match error {
-        Error::NotFound { known, .. } => format!(
-            "{name}: no such file or data set; the data sets are cora, {}",
-            known.join(", ")
-        )
-        .into(),
+        Error::NotFound { known, .. } => {
+            format!("{name}: no such file or data set; the data sets are {}", known.join(", "))
+                .into()
+        }
         other => other.into(),
     })
 }

@@ -7,7 +7,7 @@ use crate::io::text::is_value;
 use crate::{DType, Features, Result, Tensor};
 
 /// Whether a spreadsheet would run this text, or drop its first character.
-pub(super) fn is_formula(text: &str) -> bool {
+pub fn is_formula(text: &str) -> bool {
     text.trim_start().starts_with(['=', '+', '-', '@', '\'']) || text.starts_with(['\t', '\r'])
 }
 

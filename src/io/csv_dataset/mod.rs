@@ -6,6 +6,7 @@ mod read;
 mod sheet;
 mod write;
 
+pub use format::is_formula;
 pub(super) use read::read;
 pub use write::save_csv;
 

@@ -10,7 +10,7 @@ use crate::io::atomic::{self, Staged};
 use crate::io::folder::Folder;
 use crate::io::source::excerpt;
 use crate::io::text::plain_name;
-use crate::io::{Dataset, budget};
+use crate::io::{Dataset, Saved, budget};
 use crate::{DType, Error, Features, HeteroGraph, Relation, Result, Tensor};
 
 /// Writes a folder for DGL's `CSVDataset`. A new folder appears whole or not at all. In one that
@@ -18,7 +18,7 @@ use crate::{DType, Error, Features, HeteroGraph, Relation, Result, Tensor};
 ///
 /// Returns a warning for each thing that the format cannot hold. Text that a spreadsheet would run
 /// as a formula is written after an apostrophe, which [`load`](crate::io::load) takes off again.
-pub fn save_csv(folder: impl AsRef<Path>, dataset: &Dataset) -> Result<Vec<String>> {
+pub fn save_csv(folder: impl AsRef<Path>, dataset: &Dataset) -> Result<Saved> {
     let folder = folder.as_ref();
     let failed = |cause| Error::io(folder, cause);
     let name = folder.file_name().map_or("graphs".into(), |name| name.to_string_lossy());
@@ -30,9 +30,9 @@ pub fn save_csv(folder: impl AsRef<Path>, dataset: &Dataset) -> Result<Vec<Strin
     let scratch = scratch.map_err(failed)?;
     let draft = scratch.path().join("new");
     std::fs::create_dir(&draft).map_err(failed)?;
-    let warnings = write_files(&draft, &name, dataset)?;
+    let saved = write_files(&draft, &name, dataset)?;
     std::fs::rename(&draft, folder).map_err(failed)?;
-    Ok(warnings)
+    Ok(saved)
 }
 
 struct Writer<'a> {
@@ -64,7 +64,7 @@ impl<'a> Block<'a> {
     }
 }
 
-fn write_files(folder: &Path, name: &str, dataset: &Dataset) -> Result<Vec<String>> {
+fn write_files(folder: &Path, name: &str, dataset: &Dataset) -> Result<Saved> {
     let graphs = || dataset.graphs.iter().enumerate();
     let mut writer = Writer {
         folder,
@@ -282,7 +282,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    fn finish(mut self) -> Result<Vec<String>> {
+    fn finish(mut self) -> Result<Saved> {
         if self.escapes {
             let _ = writeln!(self.meta, "{ESCAPES}: true");
         }
@@ -291,6 +291,6 @@ impl<'a> Writer<'a> {
         self.files
             .push(atomic::stage(&path, |out| out.write_all(self.meta.as_bytes()).map_err(failed))?);
         self.files.into_iter().try_for_each(Staged::commit)?;
-        Ok(self.warnings.into_iter().collect())
+        Ok(Saved { warnings: self.warnings.into_iter().collect() })
     }
 }

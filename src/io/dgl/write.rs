@@ -11,7 +11,7 @@ use super::{
     CLASSES, COO, CSR, GRAPH, GRAPH_FILE, HEADER, METAGRAPH, RELATION, TENSOR, TENSOR_FILE,
 };
 use crate::io::source::excerpt;
-use crate::io::{Dataset, atomic};
+use crate::io::{Dataset, Saved, atomic};
 use crate::{DType, Error, HeteroGraph, Relation, Result, Tensor};
 
 /// Writes a file for DGL's `load_graphs`, gzipped if the name ends in `.gz`. It replaces `path`
@@ -19,7 +19,7 @@ use crate::{DType, Error, HeteroGraph, Relation, Result, Tensor};
 ///
 /// Returns a warning for each thing that the format cannot hold, such as string ids. Bool features
 /// become `u8`, as when DGL saves them.
-pub fn save_dgl(path: impl AsRef<Path>, dataset: &Dataset) -> Result<Vec<String>> {
+pub fn save_dgl(path: impl AsRef<Path>, dataset: &Dataset) -> Result<Saved> {
     save(path.as_ref(), |writer| writer.graph_file(dataset))
 }
 
@@ -27,7 +27,7 @@ pub fn save_dgl(path: impl AsRef<Path>, dataset: &Dataset) -> Result<Vec<String>
 pub fn save_dgl_tensors(
     path: impl AsRef<Path>,
     tensors: &BTreeMap<String, Tensor>,
-) -> Result<Vec<String>> {
+) -> Result<Saved> {
     save(path.as_ref(), |writer| {
         let tensors = writer.storable(tensors.iter().map(|(name, tensor)| (&**name, tensor)))?;
         writer.words(&[TENSOR_FILE, tensors.len() as u64])?;
@@ -35,7 +35,7 @@ pub fn save_dgl_tensors(
     })
 }
 
-fn save(path: &Path, write: impl FnOnce(&mut Writer) -> Result<()>) -> Result<Vec<String>> {
+fn save(path: &Path, write: impl FnOnce(&mut Writer) -> Result<()>) -> Result<Saved> {
     let mut warnings = BTreeSet::new();
     let run =
         |out: &mut dyn Write| write(&mut Writer { out, path, at: 0, warnings: &mut warnings });
@@ -48,7 +48,7 @@ fn save(path: &Path, write: impl FnOnce(&mut Writer) -> Result<()>) -> Result<Ve
         let finished = packed.into_inner().map_err(Into::into).and_then(GzEncoder::finish);
         finished.map(drop).map_err(|cause| Error::io(path, cause))
     })?;
-    Ok(warnings.into_iter().collect())
+    Ok(Saved { warnings: warnings.into_iter().collect() })
 }
 
 struct Writer<'a> {

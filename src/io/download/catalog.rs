@@ -61,7 +61,7 @@ pub(super) fn find(name: &str) -> Option<Entry> {
 }
 
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
-    let planetoid = ["planetoid-cora", "citeseer", "pubmed"];
+    let planetoid = ["cora", "planetoid-cora", "citeseer", "pubmed"];
     planetoid.into_iter().chain(OGB_SETS.map(|set| set.0)).chain(TU_SETS).chain(["tu:NAME"])
 }
 

@@ -28,17 +28,20 @@ pub struct Progress<'a> {
     pub total: Option<u64>,
 }
 
-/// Loads a published data set: `planetoid-cora`, `citeseer`, `pubmed`, `ogbn-arxiv`, `MUTAG`,
+/// Loads a published data set: the built-in `cora`, `planetoid-cora`, `citeseer`, `pubmed`, `ogbn-arxiv`, `MUTAG`,
 /// `tu:NAME` and others. An unknown name gives [`Error::NotFound`], which lists them.
 ///
 /// Files that are not yet in the folder `datasets` of the cache (`FUSEGRAPH_CACHE`, or else
 /// `fusegraph` in the user's cache) are downloaded, and `progress` is told of it. If
 /// `FUSEGRAPH_MIRROR` holds the URL of a folder, they come from there. Needs the feature `download`.
 pub fn load_named(name: &str, mut progress: impl FnMut(Progress)) -> Result<Dataset> {
+    if name.eq_ignore_ascii_case("cora") {
+        return super::cora();
+    }
     let entry =
         catalog::find(name).ok_or_else(|| Error::not_found("data set", name, catalog::names()))?;
     let homeless = || Error::invalid("download", "there is no home folder; set FUSEGRAPH_CACHE");
-    let cache = crate::cache_dir().ok_or_else(homeless)?.join("datasets");
+    let cache = crate::cache::folder().ok_or_else(homeless)?.join("datasets");
     let mirror = std::env::var("FUSEGRAPH_MIRROR").ok().filter(|url| !url.is_empty());
     let base = mirror.unwrap_or(entry.base);
     for file in &entry.files {

@@ -21,7 +21,8 @@ pub struct Data {
     /// For a GCN, what turns the mean over a node's in-edges into the symmetric normalisation.
     /// It comes from the whole graph's degrees, so blocks agree with the whole graph.
     edge_weights: Option<Tensor>,
-    pub labels: BTreeMap<String, Tensor>,
+    labels: BTreeMap<String, Tensor>,
+    pub graph_names: Option<Vec<String>>,
 }
 
 /// What one layer runs on: the whole graph, or a block.
@@ -118,7 +119,8 @@ impl Data {
             edge_weights =
                 Some(Tensor::from_vec(weights.collect(), &[relation.num_edges()], &Device::cpu())?);
         }
-        Ok(Self { graph, features: ByType::new(), edge_weights, labels: dataset.labels })
+        let (labels, graph_names) = (dataset.labels, dataset.graph_names);
+        Ok(Self { graph, features: ByType::new(), edge_weights, labels, graph_names })
     }
 
     /// Finds the labelled type, the features and the classes.
@@ -139,6 +141,7 @@ impl Data {
         };
         let usual = ["feat", "node_attr", "attr", "node_labels"]
             .into_iter()
+            .filter(|&name| task == Task::Graph || name != label)
             .find(|name| graph.node_types().iter().any(|own| has(own, name)));
         let feature = settings.feature.clone().unwrap_or_else(|| usual.unwrap_or("feat").into());
         let mut inputs = BTreeMap::new();
@@ -211,20 +214,20 @@ impl Data {
         let name = name
             .or(["label", "glabel"].into_iter().find(|name| self.labels.contains_key(*name)))
             .unwrap_or("labels");
-        let known = self.labels.keys().cloned().collect::<Vec<_>>().join(", ");
-        let tensor = self.labels.get(name).ok_or_else(|| {
-            format!("--label: the file has no graph label `{name}`; it has: {known}")
-        })?;
-        let labels = categories(name, tensor)?;
-        if labels.len() != self.graph.batch_size() {
-            return Err(format!(
-                "`{name}` has {} rows for {} graphs",
-                labels.len(),
-                self.graph.batch_size()
-            )
-            .into());
+        categories(name, self.graph_field(name).map_err(|error| format!("--label: {error}"))?)
+    }
+
+    /// A tensor with a row for each graph.
+    fn graph_field(&self, name: &str) -> Result<&Tensor> {
+        let (graphs, known) = (self.graph.batch_size(), self.labels.keys().cloned());
+        let Some(tensor) = self.labels.get(name) else {
+            let known = known.collect::<Vec<_>>().join(", ");
+            return Err(format!("the file has no graph label `{name}`; it has: {known}").into());
+        };
+        match tensor.shape() {
+            [rows, ..] if *rows == graphs => Ok(tensor),
+            shape => Err(format!("`{name}` has shape {shape:?}, for {graphs} graphs").into()),
         }
-        Ok(labels)
     }
 
     /// Reads the features that `description` names, as `f32` matrices of the widths that it expects.
@@ -284,6 +287,10 @@ impl Data {
         let (settings, nodes) = (&description.settings, self.graph.nodes(&description.node_type)?);
         let mut rows: Vec<usize> = (0..labels.len()).filter(|&row| labels[row].is_some()).collect();
         let named = settings.masks != Settings::defaults(settings.model, description.task).masks;
+        let mask = |name: &str| match description.task {
+            Task::Graph => self.graph_field(name).cloned(),
+            _ => Ok(field(nodes, name)?),
+        };
         let parts = if let Some(fold) = settings.fold {
             rows.sort_by_key(|&row| labels[row]);
             let part = |test: bool| {
@@ -293,23 +300,21 @@ impl Data {
                     .collect()
             };
             [part(false), Vec::new(), part(true)]
-        } else if description.task != Task::Graph
-            && (named || nodes.get(&settings.masks[0]).is_ok())
-        {
+        } else if named || mask(&settings.masks[0]).is_ok() {
             let part = |index: usize| -> Result<Vec<usize>> {
                 let name = &settings.masks[index];
-                if !named && nodes.get(name).is_err() {
+                if !named && mask(name).is_err() {
                     tell(&format!("there is no `{name}`, so that accuracy is not measured"));
                     return Ok(Vec::new());
                 }
-                let rows: Vec<usize> = field(nodes, name)
-                    .and_then(|mask| Ids::from_mask(&mask))
+                let rows: Vec<usize> = mask(name)
+                    .and_then(|mask| Ok(Ids::from_mask(&mask)?))
                     .map_err(|error| format!("--masks: {error}"))?
                     .iter()
                     .collect();
                 match rows.iter().find(|&&row| labels[row].is_none()) {
                     Some(row) => Err(format!(
-                        "node {row} is in `{name}`, but its label is out of range: negative or NaN"
+                        "row {row} is in `{name}`, but its label is out of range: negative or NaN"
                     )
                     .into()),
                     None => Ok(rows),

@@ -48,9 +48,11 @@ fn name(nodes: &Features, row: usize) -> String {
 /// Text as a CSV cell. What a spreadsheet would run as a formula goes after an apostrophe, as in
 /// the CSV folders that the library writes.
 fn cell(text: &str) -> String {
-    let runs =
-        text.trim_start().starts_with(['=', '+', '-', '@', '\'']) || text.starts_with(['\t', '\r']);
-    if runs && text.parse::<f64>().is_err() { format!("'{text}") } else { text.into() }
+    if io::is_formula(text) && text.parse::<f64>().is_err() {
+        format!("'{text}")
+    } else {
+        text.into()
+    }
 }
 
 pub fn run(args: Args) -> Result {
@@ -92,11 +94,11 @@ pub fn run(args: Args) -> Result {
         Task::Graph => model.graph_logits(node_type, &mut attention)?,
         _ => model.node_logits(node_type, &mut attention)?,
     };
-    write_predictions(
-        args.out.as_deref(),
-        &logits,
-        (description.task != Task::Graph).then_some(nodes),
-    )?;
+    let (heading, names) = match description.task {
+        Task::Graph => ("graph_id", data.graph_names.as_deref()),
+        _ => ("node_id", nodes.row_names()),
+    };
+    write_predictions(args.out.as_deref(), &logits, heading, names)?;
     args.attention.iter().try_for_each(|path| {
         Ok::<_, Box<dyn std::error::Error>>(io::write_atomically(path, &attention.table()?)?)
     })?;
@@ -195,8 +197,12 @@ impl Model<'_> {
     }
 }
 
-/// `nodes` names the rows; without it they are graphs.
-fn write_predictions(path: Option<&Path>, logits: &Tensor, nodes: Option<&Features>) -> Result {
+fn write_predictions(
+    path: Option<&Path>,
+    logits: &Tensor,
+    heading: &str,
+    names: Option<&[String]>,
+) -> Result {
     let logits = logits.to(&Device::cpu())?;
     let (classes, probabilities) =
         (logits.argmax(1)?.to_vec::<i64>()?, logits.softmax()?.max(1)?.to_vec::<f32>()?);
@@ -206,14 +212,10 @@ fn write_predictions(path: Option<&Path>, logits: &Tensor, nodes: Option<&Featur
         );
     }
     let mut table = csv::Writer::from_writer(Vec::new());
-    table.write_record([
-        if nodes.is_some() { "node_id" } else { "graph_id" },
-        "prediction",
-        "probability",
-    ])?;
+    table.write_record([heading, "prediction", "probability"])?;
     for (row, (class, probability)) in classes.iter().zip(probabilities).enumerate() {
         table.write_record([
-            nodes.map_or_else(|| row.to_string(), |nodes| cell(&name(nodes, row))),
+            names.map_or_else(|| row.to_string(), |names| cell(&names[row])),
             class.to_string(),
             probability.to_string(),
         ])?;

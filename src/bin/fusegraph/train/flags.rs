@@ -53,7 +53,8 @@ pub struct Args {
     /// Test on this one of ten stratified folds, and train on the others
     #[arg(long, value_name = "0..9", value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(0..10))]
     fold: Option<usize>,
-    /// The input feature, or a .npy file to map from disk [default: feat]
+    /// The input feature, or a .npy file to map from disk [default: the first of feat, node_attr,
+    /// attr and node_labels]
     #[arg(long, value_name = "NAME")]
     feature: Option<String>,
     /// The feature that holds the classes, or a .npy file [default: label]
@@ -63,7 +64,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     node_type: Option<String>,
     /// The three masks of the split [default: train_mask,val_mask,test_mask]
-    #[arg(long, value_name = "TRAIN,VAL,TEST", value_delimiter = ',')]
+    #[arg(long, value_name = "TRAIN,VAL,TEST", value_delimiter = ',', conflicts_with = "fold")]
     masks: Option<Vec<String>>,
     /// The number of classes [default: the largest label plus one]
     #[arg(long, value_name = "N", value_parser = positive)]
@@ -114,6 +115,11 @@ impl Args {
             return Err(
                 "--batch-size needs --fanout: without it every step uses the whole graph".into()
             );
+        }
+        if task != Task::Graph
+            && settings.feature.as_deref() == Some(settings.label.as_deref().unwrap_or("label"))
+        {
+            return Err("--feature names the label, which would be both question and answer".into());
         }
         let (now, before) =
             (serde_json::to_value(&settings)?, serde_json::to_value(stored.unwrap_or(&settings))?);

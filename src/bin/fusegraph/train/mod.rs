@@ -97,9 +97,15 @@ fn prepare(
             return Err("--resume: the run was started on other data".into());
         }
         data.load_features(&description, &description.feature)?;
-        let examples = data.examples(&description, &labels, |note| {
-            team.leads().then(|| eprintln!("{note}")).unwrap_or(())
-        })?;
+        let tell = |note: &str| {
+            if team.leads() {
+                eprintln!("{note}");
+            }
+        };
+        if description.settings.feature.is_none() && description.feature != "feat" {
+            tell(&format!("there is no `feat`: the input is `{}`", description.feature));
+        }
+        let examples = data.examples(&description, &labels, tell)?;
         Ok((description, data, examples))
     };
     Ok(read().map_err(named)?)
