@@ -105,7 +105,9 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--seconds", type=float, default=1.0)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--one-thread", action="store_true", help="run backward on this thread")
     args = parser.parse_args()
+    torch.autograd.set_multithreading_enabled(not args.one_thread)
     for name in args.workloads:
         print(json.dumps(compare(name, args)), flush=True)
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. The device and all arguments stay usable after any of these but `Cuda`.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages document the fields")]
 pub enum Error {
@@ -75,6 +75,13 @@ pub enum Error {
     #[error("{}: {problem}", .path.display())]
     #[non_exhaustive]
     Format { path: PathBuf, problem: String },
+}
+
+/// The message, since this is what `unwrap` and a `main` that returns an error print.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        Display::fmt(self, f)
+    }
 }
 
 impl Error {

@@ -21,7 +21,10 @@
 //! ```
 
 // Parts of the shared layers serve only the CUDA back end.
-#![cfg_attr(not(any(feature = "cuda-13000", feature = "cuda-12000")), allow(dead_code, unused_imports))]
+#![cfg_attr(
+    not(any(feature = "cuda-13000", feature = "cuda-12000")),
+    allow(dead_code, unused_imports)
+)]
 
 #[cfg(all(feature = "cuda-13000", feature = "cuda-12000"))]
 compile_error!("enable one CUDA version: for `cuda-12000`, set `default-features = false`");

@@ -26,16 +26,27 @@ stage_test() {
   FUSEGRAPH_SHAPES=2000 FUSEGRAPH_REPEATS=8000 $bundle/test-engine -q --include-ignored --skip shared_
 }
 
+# sanitize TOOL "TESTS" [FLAG...]
+sanitize() {
+  local log status=0
+  # shellcheck disable=SC2086
+  log=$(compute-sanitizer --tool "$1" --error-exitcode 1 "${@:3}" $bundle/test-engine -q $2 2>&1) || status=1
+  echo "$1 $2: $(if ((status)); then tail -n 40; else grep -E 'test result|SUMMARY' | xargs; fi <<<"$log")"
+  return $status
+}
+
 stage_sanitize() {
-  local jobs=()
-  for tool in memcheck racecheck initcheck; do
-    compute-sanitizer --tool $tool --error-exitcode 1 \
-      $bundle/test-engine -q kernels:: odd_shapes:: tensors:: edge_cases:: optimizers_ dropout_ >$bundle/$tool.log 2>&1 &
+  local groups=(kernels:: odd_shapes:: tensors:: edge_cases:: optimizers_ dropout_) jobs=() status=0
+  for tool in memcheck initcheck; do
+    sanitize $tool "${groups[*]}" &
     jobs+=($!)
   done
-  local status=0
+  # racecheck is far slower, and runs one kernel at a time in a process. cuBLAS's are left out.
+  for group in "${groups[@]}"; do
+    FUSEGRAPH_SMALL=1 sanitize racecheck "$group" --kernel-name-exclude kns=gemm --kernel-name-exclude kns=gemv &
+    jobs+=($!)
+  done
   for job in "${jobs[@]}"; do wait "$job" || status=1; done
-  tail -n 4 $bundle/{memcheck,racecheck,initcheck}.log
   return $status
 }
 

@@ -159,7 +159,11 @@ pub(super) fn sole(relations: &[Relation]) -> Result<&Relation> {
     let [relation] = relations else {
         return Err(Error::invalid(
             "graph",
-            format!("there are {} relations, not one; name the one to use", relations.len()),
+            format!(
+                "there are {} relations, not one; choose with `relation` among {:?}",
+                relations.len(),
+                relations.iter().take(20).map(Relation::name).collect::<Vec<_>>()
+            ),
         ));
     };
     Ok(relation)

@@ -84,6 +84,14 @@ fn layout<'a>(
         let ends = named_ends(header).or_else(|| Some([titled.next()?, titled.next()?]));
         let ends =
             ends.ok_or_else(|| text.error(header.start, "the header names only one column"))?;
+        let [from, to] = ends.map(|end| plain_name(&header.cells[end]));
+        if matches!(&*from, "node_id" | "id") && !to.contains("id") {
+            let problem = format!(
+                "`{from}` and `{}` are read as the ends of edges; if this is a table of nodes, give its folder",
+                excerpt(&to)
+            );
+            warnings.push(text.error(header.start, problem).to_string());
+        }
         return Ok((Table::below(text, dialect, header), ends, false));
     }
 

@@ -61,8 +61,17 @@ impl Job {
             .into_iter()
             .flatten()
             .try_for_each(|id| terms.require_real(id))?;
-        let shape =
-            shape::broadcast(op, control.map_or(&[], |id| &terms[id].shape), &terms[value].shape)?;
+        let (score, message) =
+            (control.map_or(&[][..], |id| &terms[id].shape), &terms[value].shape);
+        // `[heads]` would line up with the width of `[heads, width]`.
+        if task == Task::Attend && score.len() < message.len() && score.last() > Some(&1) {
+            let problem = format!(
+                "a score of shape {score:?} has fewer axes than its message of shape {message:?}; \
+                 give a score for each head the shape [heads, 1]"
+            );
+            return Err(Error::shape(op, problem));
+        }
+        let shape = shape::broadcast(op, score, message)?;
         let (dtype, device) = terms.placement()?;
         Ok(Self { task, terms, value, control, shape, dtype, device })
     }

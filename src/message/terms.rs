@@ -276,15 +276,15 @@ impl Terms {
     /// Checks that every tensor has a row for each node or edge.
     pub fn check_rows(&self, relation: &Relation) -> Result<()> {
         for (side, tensor) in self.tensors() {
-            let (count, what) = match side {
-                Side::Node(End::Src) => (relation.num_src(), "source nodes"),
-                Side::Node(End::Dst) => (relation.num_dst(), "destination nodes"),
-                Side::Edge => (relation.ends(self.op)?.0.len(), "edges"),
+            let (count, call, what) = match side {
+                Side::Node(End::Src) => (relation.num_src(), "u", "source nodes"),
+                Side::Node(End::Dst) => (relation.num_dst(), "v", "destination nodes"),
+                Side::Edge => (relation.ends(self.op)?.0.len(), "e", "edges"),
                 Side::Shared => continue,
             };
             if tensor.shape()[0] != count {
                 let problem = format!(
-                    "a tensor of shape {:?} is read for the {count} {what} of {relation}",
+                    "`{call}` needs a row for each of the {count} {what} of {relation}, not shape {:?}",
                     tensor.shape()
                 );
                 return Err(Error::shape(self.op, problem));

@@ -54,7 +54,15 @@ impl LinearBuilder {
 
 impl Module for Linear {
     fn forward(&self, pass: &Pass, input: &Tensor) -> Result<Tensor> {
-        add_bias(pass, input.matmul(&pass.get(self.weight)?.t()?)?, self.bias)
+        let weight = pass.get(self.weight)?;
+        if let [to, from] = *weight.shape()
+            && input.shape().last() != Some(&from)
+        {
+            let problem =
+                format!("a layer from {from} to {to} features was given shape {:?}", input.shape());
+            return Err(Error::shape("Linear", problem));
+        }
+        add_bias(pass, input.matmul(&weight.t()?)?, self.bias)
     }
 }
 

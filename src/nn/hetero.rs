@@ -1,6 +1,6 @@
 //! A layer for each relation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Conv, Inputs, Pass, Scope};
 use crate::{Cross, Error, Relation, Result, Tensor};
@@ -67,7 +67,18 @@ impl HeteroGraphConv {
         for (index, relation) in relations.iter().enumerate() {
             let Some((src, dst)) = rows.get(relation.src_type()).zip(rows.get(relation.dst_type()))
             else {
-                continue;
+                // A missing type beside one that no relation knows is a misspelling.
+                let known = || relations.iter().flat_map(|own| [own.src_type(), own.dst_type()]);
+                match rows.keys().find(|&name| known().all(|own| own != name)) {
+                    Some(name) => {
+                        return Err(Error::not_found(
+                            "node type",
+                            name,
+                            known().collect::<BTreeSet<_>>(),
+                        ));
+                    }
+                    None => continue,
+                }
             };
             let missing =
                 || Error::not_found("layer for a relation", relation.name(), self.layers.keys());
@@ -77,7 +88,8 @@ impl HeteroGraphConv {
                 &**layer,
                 relation,
                 (src, &dst.narrow(0, 0, relation.num_dst())?).into(),
-            )?;
+            )
+            .map_err(|error| error.within(format_args!("relation {relation}")))?;
             results.entry(relation.dst_type()).or_default().push(out);
         }
         results

@@ -67,18 +67,30 @@ impl Ids {
         Self(Arc::new(Inner { values, bound, cache: Cache::default() }))
     }
 
-    /// From a tensor of integers with one in each row, such as a `label` feature.
+    /// From a tensor of integers with one in each row, such as a `label` feature. `bool` and
+    /// `u8` are refused, because DGL stores masks in them.
     pub fn from_tensor(tensor: &Tensor) -> Result<Self> {
         if tensor.dtype.is_float() {
             return Err(Error::dtype("ids", format!("ids are integers, not {}", tensor.dtype)));
         }
+        if matches!(tensor.dtype, DType::Bool | DType::U8) {
+            let problem = format!(
+                "{} is the type of masks: use `Ids::from_mask`, or `cast` ids to i64",
+                tensor.dtype
+            );
+            return Err(Error::dtype("ids", problem));
+        }
         Self::new(&column(tensor)?.cast(DType::I64)?.to_vec::<i64>()?)
     }
 
-    /// The rows where `mask` is not zero.
+    /// The rows where a mask of zeros and ones is 1.
     pub fn from_mask(mask: &Tensor) -> Result<Self> {
-        let flags = column(mask)?.cast(DType::Bool)?.to_vec::<bool>()?;
-        Self::new(&(0..flags.len()).filter(|&row| flags[row]).collect::<Vec<_>>())
+        let flags = column(mask)?.cast(DType::F32)?.to_vec::<f32>()?;
+        if let Some(row) = flags.iter().position(|&flag| flag != 0.0 && flag != 1.0) {
+            let problem = format!("a mask holds 0 and 1, but row {row} is {}", flags[row]);
+            return Err(Error::invalid("ids", problem));
+        }
+        Self::new(&(0..flags.len()).filter(|&row| flags[row] == 1.0).collect::<Vec<_>>())
     }
 
     /// How many there are.
@@ -131,7 +143,7 @@ impl Ids {
             ref shape => {
                 let count = self.len();
                 let problem = format!(
-                    "logits of shape {shape:?} do not match {count} labels, or there are none"
+                    "logits must be [labels, classes], with a label or more; there are {count} labels, and the shape is {shape:?}"
                 );
                 Err(Error::shape(op, problem))
             }

@@ -52,7 +52,9 @@ impl Tensor {
 
     /// The mean along `axis`, which is removed.
     pub fn mean(&self, axis: usize) -> Result<Self> {
-        self.sum(axis)?.div(self.shape[axis] as f64)
+        let missing = || Error::shape("mean", format!("shape {:?} has no axis {axis}", self.shape));
+        let len = *self.shape.get(axis).ok_or_else(missing)?;
+        self.sum(axis)?.div(len as f64)
     }
 
     /// The sum of all elements.

@@ -90,7 +90,7 @@ impl Tape {
     pub fn backward(self, loss: &Tensor) -> Result<Gradients> {
         if loss.len() != 1 {
             let problem = format!(
-                "the loss has shape {:?}; reduce it to one number, or use `backward_from`",
+                "the loss has shape {:?}; reduce it to one number, as with `mean_all`",
                 loss.shape
             );
             return Err(Error::shape("backward", problem));

@@ -58,6 +58,10 @@ fn predictions_and_attention_come_under_the_users_ids() {
     fail(folder.path(), "predict run named --picture a.svg --node nobody", 1, "`nobody`");
     fail(folder.path(), "predict run hetero.bin", 1, "3 relations");
     fail(folder.path(), "predict run nodes.bin --out nodes.bin", 1, "this is the input");
+    fail(folder.path(), "predict run nodes.bin --out run/model.json", 1, "this is the input");
+    fail(folder.path(), "predict run named --out named/meta.yaml", 1, "this is the input");
+    fail(folder.path(), "predict run nodes.bin --out b.csv --attention ./b.csv", 1, "two outputs");
+    (0..2).for_each(|_| drop(succeed(folder.path(), "predict run nodes.bin --out run/p.csv")));
 }
 
 #[test]

@@ -106,6 +106,13 @@ fn a_stored_run_is_not_overwritten_or_continued_differently() {
     fail(folder.path(), "train nodes.bin --out run --resume --lr 0.5", 1, "--lr 0.005");
     fail(folder.path(), "train hetero.bin --out run --resume", 1, "other data");
     fail(folder.path(), "train nodes.bin --resume", 2, "--out");
+    succeed(folder.path(), "train nodes.bin --epochs 2 --out run --resume");
+    fail(folder.path(), "train nodes.bin --epochs 1 --out run --resume", 1, "done 2 already");
+    let mut graph = communities(150, false);
+    let doubled = graph.nodes("paper").unwrap().get("feat").unwrap().mul(2.0).unwrap();
+    graph.nodes_mut("paper").unwrap().insert("feat", doubled).unwrap();
+    _ = io::save_dgl(folder.path().join("other.bin"), &Dataset::new(vec![graph])).unwrap();
+    fail(folder.path(), "train other.bin --epochs 3 --out run --resume", 1, "other data");
 }
 
 #[test]

@@ -49,8 +49,9 @@ pub fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
-pub fn on_simulator() -> bool {
-    device().to_string().contains("simulator")
+/// The simulator and racecheck are too slow for the full sizes.
+pub fn small_sizes() -> bool {
+    setting("FUSEGRAPH_SMALL", 0) > 0 || device().to_string().contains("simulator")
 }
 
 pub fn shared_path(relative: &str) -> PathBuf {

@@ -38,7 +38,7 @@ fn every_family_is_known() {
 fn differentiable(family: &str, limit: f64, run: fn(&suite::Case) -> fusegraph::Result<()>) {
     let suite = Suite::open();
     suite.run(family, DType::F32, limit, 1, run);
-    suite.run(family, DType::F64, 1e-11, if common::on_simulator() { 16 } else { 1 }, run);
+    suite.run(family, DType::F64, 1e-11, if common::small_sizes() { 16 } else { 1 }, run);
 }
 
 macro_rules! families {

@@ -190,6 +190,27 @@ fn a_layer_gives_a_zero_aggregate_without_in_edges_unless_told_to_refuse() {
 }
 
 #[test]
+fn slips_that_would_give_a_result_are_errors() {
+    use fusegraph::nn::{HeteroGraphConv, SageConv};
+    use fusegraph::{Cross, Ids};
+
+    let (relation, h) = (random_relation(3, 3, 5, 0), randn(&[3, 4, 4], 0));
+    assert_fails(relation.attend(u(&randn(&[3, 4], 1)), u(&h)), "[heads, 1]");
+    assert_fails(Ids::from_tensor(&h.argmax(2).unwrap().cast(DType::U8).unwrap()), "from_mask");
+    assert_fails(Ids::from_mask(&tensor(&[0.0, 1.0, 2.0], &[3])), "row 2 is 2");
+
+    let (relations, mut params) = ([relation], Params::new(&device(), 0).unwrap());
+    let layer = HeteroGraphConv::new(&relations, Cross::Sum, params.scope(""), |_, scope| {
+        SageConv::builder(2, 2).build(scope)
+    });
+    let (layer, pass) = (layer.unwrap(), params.eval());
+    let run =
+        |name: &str| layer.forward(&pass, &relations, &[(name.into(), randn(&[3, 5], 0))].into());
+    assert_fails(run("nodes"), "no node type named `nodes`");
+    assert_fails(run("_N"), "in relation (_N, _E, _N), ");
+}
+
+#[test]
 fn bad_ids_are_errors() {
     assert_fails(HeteroGraph::homogeneous(2, &[0, 2], &[1, 1]), "edge 1 has source 2");
     assert_fails(HeteroGraph::homogeneous(2, &[0, 1], &[1]), "2 sources but 1 destinations");

@@ -101,7 +101,7 @@ fn check_finite_differences(
 /// `FUSEGRAPH_EXPRESSIONS` sets how many are drawn.
 #[test]
 fn random_expressions_match_the_reference_and_finite_differences() {
-    let default = if on_simulator() {
+    let default = if small_sizes() {
         7
     } else if on_cuda() {
         70

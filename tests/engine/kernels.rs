@@ -35,7 +35,7 @@ fn with_hubs(nodes: usize) -> Relation {
 fn attention_with_split_hubs_at_many_widths() {
     let (nodes, all) =
         (60, [(4, 32), (1, 7), (8, 8), (3, 33), (1, 100), (2, 300), (5, 1), (1, 1100)]);
-    let sizes = &all[..if on_simulator() { 2 } else { all.len() }];
+    let sizes = &all[..if small_sizes() { 2 } else { all.len() }];
     in_parallel(sizes.len(), |index| {
         let (heads, width) = sizes[index];
         let rows = [nodes, heads, width];
@@ -135,12 +135,12 @@ fn what_does_not_fuse_runs_in_several_chunks() {
         ((u(&tensors[0]) * v(&tensors[0])).tanh().matmul(&tensors[1]) * 0.05 + e(&tensors[2]))
             .sigmoid()
     };
-    if !on_simulator() {
+    if !small_sizes() {
         let placed: Vec<_> = tensors.iter().map(|tensor| tensor.to(&device()).unwrap()).collect();
         let plan = relation.explain(None, mlp(&placed)).unwrap().to_string();
         assert!(plan.contains("chunks of") && !plan.contains("chunks of 4600"), "{plan}");
     }
-    let tensors = if on_simulator() {
+    let tensors = if small_sizes() {
         inputs(&[&[50, 4], &[4, 3], &[relation.num_edges(), 3]])
     } else {
         tensors

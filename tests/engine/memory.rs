@@ -56,7 +56,7 @@ fn large_top_ten_fits_in_100_mb() -> Result<()> {
 
 #[test]
 fn a_transposed_product_copies_nothing_and_repeats_leave_memory_flat() -> Result<()> {
-    let (device, rows) = (fresh_device(), if on_simulator() { 3000 } else { 3_000_000 });
+    let (device, rows) = (fresh_device(), if small_sizes() { 3000 } else { 3_000_000 });
     let (a, b) = (
         Tensor::randn(&[rows, 1], 0, &device)?.abs()?,
         Tensor::randn(&[rows, 1], 1, &device)?.abs()?,
@@ -102,7 +102,7 @@ fn custom_scores_need_at_most_32_bytes_an_edge() {
         |h, _| (u(h) - v(h)).abs().tanh().sum(),
         |h, w| (u(h) * v(h)).relu().matmul(w).tanh().sum(),
     ];
-    let (few, count) = if on_simulator() { (300, 1) } else { (15_000, 2) };
+    let (few, count) = if small_sizes() { (300, 1) } else { (15_000, 2) };
     for score in &scores[..count] {
         let [small, large] = [few, 10 * few].map(|edges| {
             let (device, relation, tape) =
@@ -119,12 +119,12 @@ fn custom_scores_need_at_most_32_bytes_an_edge() {
 
 #[test]
 fn memory_levels_off_over_steps_on_new_graphs_with_every_loss_kept() -> Result<()> {
-    let (device, steps) = (fresh_device(), if on_simulator() { 60 } else { 5000 });
+    let (device, steps) = (fresh_device(), if small_sizes() { 60 } else { 5000 });
     let mut params = Params::new(&device, 0)?;
     let layer = GatConv::builder(8, 4).heads(2).dropout(0.1).build(params.scope(""))?;
     let (mut adam, mut losses, mut levels) = (Optimizer::adam(0.01), Vec::new(), Vec::new());
     for step in 0..steps {
-        let nodes = 20 + step * 7919 % if on_simulator() { 20 } else { 400 };
+        let nodes = 20 + step * 7919 % if small_sizes() { 20 } else { 400 };
         let (relation, x) = (
             random_relation(nodes, nodes, 3 * nodes, step as u64),
             Tensor::randn(&[nodes, 8], 0, &device)?,

@@ -75,7 +75,7 @@ fn check(seed: usize, numbers: &[f64], pools: &[Tensor; 2]) -> Result<()> {
 fn sparse_products_equal_a_plain_loop() -> Result<()> {
     let single = Tensor::randn(&[LARGEST * LARGEST + 2], 0, &Device::cpu())?;
     let (numbers, pools) = (values(&single), [single.cast(DType::F64)?, single]);
-    let count = setting("FUSEGRAPH_SHAPES", if on_simulator() { 4 } else { 200 });
+    let count = setting("FUSEGRAPH_SHAPES", if small_sizes() { 4 } else { 200 });
     in_parallel(count, |seed| check(seed, &numbers, &pools).unwrap());
     Ok(())
 }

@@ -20,9 +20,9 @@ struct Trainer {
 }
 
 impl Trainer {
-    /// Large enough, off the simulator, that products and sums are cut into several tasks.
+    /// Large enough, at full size, that products and sums are cut into several tasks.
     fn new(device: &Device) -> Result<Self> {
-        let (nodes, width) = if on_simulator() { (40, 8) } else { (3000, 200) };
+        let (nodes, width) = if small_sizes() { (40, 8) } else { (3000, 200) };
         let mut params = Params::new(device, 5)?;
         let layers = [
             GatConv::builder(width, 8).heads(4).dropout(0.3).build(params.scope("first"))?,

@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -29,6 +30,10 @@ _DTYPES = {
 _KNOWN = frozenset(_DTYPES.values())
 _UNCHANGED = nullcontext()
 _contexts: dict[tuple[int, ...], _native.Context] = {}
+# The private call, which PyTorch's compiler uses too, saves making a `Stream` object.
+_current_stream: Callable[[int], int] = getattr(
+    torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
+)
 
 
 def lend(tensor: Tensor) -> object:
@@ -55,7 +60,7 @@ def context(device: torch.device) -> _native.Context:
     """The engine's device for PyTorch's current stream, or its current number of threads."""
     key: tuple[int, ...]
     if device.type == "cuda":
-        key = (device.index, torch.cuda.current_stream(device.index).cuda_stream)
+        key = (device.index, _current_stream(device.index))
     elif device.type == "cpu":
         # A forked child cannot use its parent's threads.
         key = (-1, torch.get_num_threads(), os.getpid())

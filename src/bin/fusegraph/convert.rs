@@ -108,6 +108,7 @@ fn add_node_data(dataset: &mut Dataset, given: &str) -> crate::Result {
         if let Some(numbered) = numbered_by_id(graph, &kind, &tensor)? {
             *graph = numbered;
         }
+        input::warn_of_order(graph.nodes(&kind)?, &format!("`{name}`"));
         graph.nodes_mut(&kind)?.insert(named.map_or(&name, |(name, _)| name), tensor)?;
     }
     Ok(())

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use fusegraph::Error;
 use fusegraph::io::{self, Dataset, Progress};
+use fusegraph::{Error, Features};
 use indicatif::{ProgressBar, ProgressStyle};
 
 /// Loads a file, a folder or a named data set, or with no `file` the built-in Cora, and prints the
@@ -18,6 +18,22 @@ pub fn open(file: Option<&Path>) -> crate::Result<Dataset> {
     };
     warn(&dataset.warnings);
     Ok(dataset)
+}
+
+/// Puts the file's name before an error that its content caused.
+pub fn blame(file: Option<&Path>) -> impl Fn(Box<dyn std::error::Error>) -> String + Copy {
+    move |error| match file {
+        Some(file) => format!("{}: {error}", file.display()),
+        None => format!("built-in Cora, as no FILE is given: {error}"),
+    }
+}
+
+/// Rows from another file carry no ids, so the user must know which node each one goes to.
+pub fn warn_of_order(nodes: &Features, file: &str) {
+    if let Some(names) = nodes.row_names() {
+        let first = names[..names.len().min(5)].join(", ");
+        warn(&[format!("the rows of {file} are taken in the order of the ids {first}...")]);
+    }
 }
 
 pub fn warn(warnings: &[String]) {

@@ -45,5 +45,8 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     eprintln!("error: {error}");
+    if let Some(fusegraph::Error::OutOfMemory { .. }) = error.downcast_ref() {
+        eprintln!("the limit is set by --memory-limit, and `train --fanout 10,10` samples batches");
+    }
     ExitCode::FAILURE
 }

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use fusegraph::io::{self, Dataset};
-use fusegraph::{Block, DType, Device, Error, Features, HeteroGraph, Ids, Relation, Rng, Tensor};
+use fusegraph::{Block, DType, Device, Error, Features, HeteroGraph, Relation, Tensor};
 
 use super::description::Input;
 use super::{ByType, Description, Kind, Settings, Task};
-use crate::Result;
+use crate::{Result, input};
 
 /// The most classes, or categories of a feature. More are taken for a mistake, such as ids.
 const MAX_CLASSES: usize = 1 << 16;
-const FOLDS: usize = 10;
 
 /// The graph as the model sees it. For graph classification it is the batch of all graphs.
 pub struct Data {
@@ -33,18 +32,12 @@ pub struct View {
     pub edge_weights: Option<Tensor>,
 }
 
-/// A class for each node or graph (0 where there is none), and the three parts of the split.
-pub struct Examples {
-    pub labels: Ids,
-    pub parts: [Ids; 3],
-}
-
 fn is_file(name: &str) -> bool {
     name.ends_with(".npy")
 }
 
 /// A feature by name, or a mapped .npy file.
-fn field(nodes: &Features, name: &str) -> fusegraph::Result<Tensor> {
+pub(super) fn field(nodes: &Features, name: &str) -> fusegraph::Result<Tensor> {
     let tensor = if is_file(name) { io::map_npy(name)? } else { nodes.get(name)?.clone() };
     if tensor.shape().first() != Some(&nodes.rows()) {
         return Err(Error::format(
@@ -107,6 +100,13 @@ impl Data {
         let [mut graph] = <[_; 1]>::try_from(graphs).map_err(|graphs| {
             format!("the model classifies the nodes of one graph, not of {}", graphs.len())
         })?;
+        let counts = [graph.node_types().len(), graph.relations().len()];
+        if let [types, relations] = counts
+            && task == Task::Node
+            && counts != [1, 1]
+        {
+            return Err(format!("the model takes one node type and one relation, and the graph has {types} node types and {relations} relations").into());
+        }
         let mut edge_weights = None;
         if task != Task::HeteroNode && matches!(model, Kind::Gat | Kind::Gatv2 | Kind::Gcn) {
             graph = graph.remove_self_loop()?.add_self_loop()?;
@@ -154,6 +154,9 @@ impl Data {
                 {
                     continue;
                 }
+                Err(error @ Error::NotFound { .. }) => {
+                    return Err(format!("--feature: {error}; it also takes a .npy file").into());
+                }
                 found => found.map_err(|error| format!("--feature: {error}"))?,
             };
             let width = tensor.shape()[1..].iter().product();
@@ -179,6 +182,9 @@ impl Data {
                     .map_err(|error| format!("--label: {error}"))?,
             )?,
         };
+        if is_file(label) {
+            input::warn_of_order(graph.nodes(&node_type)?, label);
+        }
         let classes = settings.classes.unwrap_or(class_count(&labels));
         if let Some(row) = labels.iter().position(|&class| class >= Some(classes)) {
             return Err(format!(
@@ -205,6 +211,7 @@ impl Data {
                 node_type,
                 classes,
                 data_size,
+                data_digest: None,
             },
             labels,
         ))
@@ -218,7 +225,7 @@ impl Data {
     }
 
     /// A tensor with a row for each graph.
-    fn graph_field(&self, name: &str) -> Result<&Tensor> {
+    pub(super) fn graph_field(&self, name: &str) -> Result<&Tensor> {
         let (graphs, known) = (self.graph.batch_size(), self.labels.keys().cloned());
         let Some(tensor) = self.labels.get(name) else {
             let known = known.collect::<Vec<_>>().join(", ");
@@ -240,6 +247,9 @@ impl Data {
             };
             let mut tensor = field(self.graph.nodes(own_type)?, name)
                 .map_err(|error| format!("--feature: {error}"))?;
+            if is_file(name) {
+                input::warn_of_order(self.graph.nodes(own_type)?, name);
+            }
             if one_hot {
                 let categories = categories(name, &tensor)?;
                 if let Some(row) = categories.iter().position(|&category| category >= Some(width)) {
@@ -275,69 +285,6 @@ impl Data {
             self.features.insert(own_type.clone(), tensor);
         }
         Ok(())
-    }
-
-    /// The split: the file's masks, a fold, or a seeded draw, of which `tell` is told.
-    pub fn examples(
-        &self,
-        description: &Description,
-        labels: &[Option<usize>],
-        tell: impl Fn(&str),
-    ) -> Result<Examples> {
-        let (settings, nodes) = (&description.settings, self.graph.nodes(&description.node_type)?);
-        let mut rows: Vec<usize> = (0..labels.len()).filter(|&row| labels[row].is_some()).collect();
-        let named = settings.masks != Settings::defaults(settings.model, description.task).masks;
-        let mask = |name: &str| match description.task {
-            Task::Graph => self.graph_field(name).cloned(),
-            _ => Ok(field(nodes, name)?),
-        };
-        let parts = if let Some(fold) = settings.fold {
-            rows.sort_by_key(|&row| labels[row]);
-            let part = |test: bool| {
-                (0..rows.len())
-                    .filter(|rank| (rank % FOLDS == fold) == test)
-                    .map(|rank| rows[rank])
-                    .collect()
-            };
-            [part(false), Vec::new(), part(true)]
-        } else if named || mask(&settings.masks[0]).is_ok() {
-            let part = |index: usize| -> Result<Vec<usize>> {
-                let name = &settings.masks[index];
-                if !named && mask(name).is_err() {
-                    tell(&format!("there is no `{name}`, so that accuracy is not measured"));
-                    return Ok(Vec::new());
-                }
-                let rows: Vec<usize> = mask(name)
-                    .and_then(|mask| Ok(Ids::from_mask(&mask)?))
-                    .map_err(|error| format!("--masks: {error}"))?
-                    .iter()
-                    .collect();
-                match rows.iter().find(|&&row| labels[row].is_none()) {
-                    Some(row) => Err(format!(
-                        "row {row} is in `{name}`, but its label is out of range: negative or NaN"
-                    )
-                    .into()),
-                    None => Ok(rows),
-                }
-            };
-            [part(0)?, part(1)?, part(2)?]
-        } else {
-            tell(&format!(
-                "the file has no split: drawing 60% for training and 20% each for validation and test, with seed {}",
-                settings.seed
-            ));
-            Rng::new(settings.seed).shuffle(&mut rows);
-            let fifth = rows.len() / 5;
-            [rows[2 * fifth..].into(), rows[..fifth].into(), rows[fifth..2 * fifth].into()]
-        };
-        if parts[0].is_empty() {
-            return Err("there is no labelled example to train on".into());
-        }
-        let [train, validation, test] = parts.map(|rows| Ids::new(&rows));
-        Ok(Examples {
-            labels: Ids::new(&labels.iter().map(|label| label.unwrap_or(0)).collect::<Vec<_>>())?,
-            parts: [train?, validation?, test?],
-        })
     }
 
     pub fn features_on(&self, device: &Device) -> fusegraph::Result<ByType> {

@@ -83,6 +83,8 @@ pub struct Description {
     pub classes: usize,
     /// The nodes and edges of the training data.
     pub data_size: [usize; 2],
+    /// Of the training data, for `--resume`; without it only the sizes are compared.
+    pub data_digest: Option<String>,
 }
 
 impl Description {

@@ -2,10 +2,12 @@
 
 mod data;
 mod description;
+mod examples;
 mod network;
 
-pub use data::{Data, Examples, View};
+pub use data::{Data, View};
 pub use description::{Description, Kind, Settings, Task};
+pub use examples::Examples;
 pub use network::Network;
 
 /// The files of a run's folder.

@@ -109,6 +109,10 @@ impl<'a> Attention<'a> {
                 )
             }));
         }
+        let apart = match self.graph.relations() {
+            [_] => "",
+            _ => "; each relation's weights sum to 1",
+        };
         edges.sort_by(|a, b| b.0.total_cmp(&a.0));
         let (rows, title) =
             (edges.len().clamp(2, SHOWN) as f64, short(&name(self.graph.nodes(node_type)?, node)));
@@ -123,12 +127,17 @@ impl<'a> Attention<'a> {
             (20.0, 44.0),
             "start",
             "#666666",
-            &format!("{} of {} in-edges, the heaviest first", edges.len().min(SHOWN), edges.len()),
+            &format!(
+                "{} of {} in-edges, the heaviest first{apart}",
+                edges.len().min(SHOWN),
+                edges.len()
+            ),
         );
         for (row, (weight, source, relation)) in edges.iter().take(SHOWN).enumerate() {
             let (y, color) = (76.0 + 28.0 * row as f64, COLORS[relation % COLORS.len()]);
             svg.text((330.0, y), "end", INK, source);
-            svg.text((395.0, y), "end", color, &format!("{weight:.3}"));
+            let decimals = (2.0 - weight.log10().floor()).clamp(3.0, 5.0) as usize;
+            svg.text((402.0, y), "end", color, &format!("{weight:.decimals$}"));
             svg.line([(415.0, y), target], color, 0.5 + 9.0 * weight / edges[0].0.max(1e-9));
             svg.dot((415.0, y), 7.0, color);
         }

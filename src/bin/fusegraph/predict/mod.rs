@@ -2,6 +2,7 @@
 
 mod attention;
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use fusegraph::nn::Params;
@@ -58,14 +59,7 @@ fn cell(text: &str) -> String {
 pub fn run(args: Args) -> Result {
     let device = args.compute.open(0, true)?;
     let description = Description::read(&args.folder)?;
-    let input = args.file.as_deref().and_then(|file| file.canonicalize().ok());
-    if let Some(path) = [&args.out, &args.attention, &args.picture]
-        .into_iter()
-        .flatten()
-        .find(|path| input.is_some() && path.canonicalize().ok() == input)
-    {
-        return Err(format!("{}: this is the input; write to another file", path.display()).into());
-    }
+    check_outputs(&args, &description)?;
     let wants_attention = args.attention.is_some() || args.picture.is_some();
     if wants_attention && !description.settings.model.attends() {
         return Err("--attention and --picture need a gat, gatv2 or transformer model".into());
@@ -107,6 +101,36 @@ pub fn run(args: Args) -> Result {
     })
 }
 
+/// No output may replace another, or what the command reads.
+fn check_outputs(args: &Args, description: &Description) -> Result {
+    let feature = Path::new(args.feature.as_ref().unwrap_or(&description.feature));
+    let inputs = args.file.as_deref().into_iter().chain([&*args.folder, feature]);
+    let inputs: Vec<PathBuf> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
+    let mut taken = Vec::new();
+    for path in [&args.out, &args.attention, &args.picture].into_iter().flatten() {
+        let place = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let problem = if taken.contains(&place) {
+            "two outputs have this name"
+        } else if inputs.iter().any(|input| place.starts_with(input)) && !is_replaceable(&place) {
+            "this is the input; write to another file"
+        } else {
+            taken.push(place);
+            continue;
+        };
+        return Err(format!("{}: {problem}", path.display()).into());
+    }
+    Ok(())
+}
+
+/// Whether there is no such file, or it starts like an output of this command.
+fn is_replaceable(path: &Path) -> bool {
+    let Ok(file) = std::fs::File::open(path) else { return true };
+    let mut start = Vec::new();
+    let starts = ["node_id,prediction,", "graph_id,prediction,", "layer,src_type,", "<svg"];
+    file.take(32).read_to_end(&mut start).is_ok()
+        && starts.iter().any(|own| start.starts_with(own.as_bytes()))
+}
+
 fn read(args: &Args, description: &Description) -> Result<Data> {
     let dataset = crate::input::open(args.file.as_deref())?;
     let read = || -> Result<Data> {
@@ -127,9 +151,7 @@ fn read(args: &Args, description: &Description) -> Result<Data> {
         data.load_features(description, args.feature.as_ref().unwrap_or(&description.feature))?;
         Ok(data)
     };
-    Ok(read().map_err(|error| {
-        format!("{}: {error}", args.file.as_deref().unwrap_or("built-in Cora".as_ref()).display())
-    })?)
+    Ok(read().map_err(crate::input::blame(args.file.as_deref()))?)
 }
 
 struct Model<'a> {

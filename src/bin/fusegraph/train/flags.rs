@@ -129,6 +129,10 @@ impl Args {
             .flatten()
             .find(|(name, value)| *name != "epochs" && before[name] != **value)
         {
+            Some((name, _)) if before[name].is_null() => {
+                Err(format!("--resume: the run was started without --{}", name.replace('_', "-"))
+                    .into())
+            }
             Some((name, _)) => Err(format!(
                 "--resume: the run was started with --{} {}",
                 name.replace('_', "-"),

@@ -59,6 +59,9 @@ pub fn run(args: Args) -> Result {
     if team.sum(epochs_done) != epochs_done * team.sum(1.0) {
         return Err("--resume: the processes see different checkpoints; --out must be on a shared file system".into());
     }
+    if progress.history.len() > description.settings.epochs {
+        return Err(format!("--epochs: the run has done {epochs_done} already").into());
+    }
     let folder = folder.filter(|_| team.leads());
     folder.iter().try_for_each(|folder| folder.start(&description, progress.history.is_empty()))?;
 
@@ -83,19 +86,12 @@ fn prepare(
     team: &Team,
 ) -> Result<(Description, Data, Examples)> {
     let dataset = crate::input::open(args.file.as_deref())?;
-    let named = |error| {
-        format!("{}: {error}", args.file.as_deref().unwrap_or("built-in Cora".as_ref()).display())
-    };
+    let named = crate::input::blame(args.file.as_deref());
     let task = Task::of(&dataset).map_err(named)?;
     let settings = args.settings(task, stored.map(|stored| &stored.settings))?;
     let read = || {
         let mut data = Data::new(dataset, task, settings.model)?;
-        let (description, labels) = data.describe(task, settings)?;
-        if stored.is_some_and(|stored| {
-            Description { settings: description.settings.clone(), ..stored.clone() } != description
-        }) {
-            return Err("--resume: the run was started on other data".into());
-        }
+        let (mut description, labels) = data.describe(task, settings)?;
         data.load_features(&description, &description.feature)?;
         let tell = |note: &str| {
             if team.leads() {
@@ -106,6 +102,14 @@ fn prepare(
             tell(&format!("there is no `feat`: the input is `{}`", description.feature));
         }
         let examples = data.examples(&description, &labels, tell)?;
+        if args.out.is_some() && stored.is_none_or(|stored| stored.data_digest.is_some()) {
+            description.data_digest = Some(data.digest(&examples)?);
+        }
+        if stored.is_some_and(|stored| {
+            Description { settings: description.settings.clone(), ..stored.clone() } != description
+        }) {
+            return Err("--resume: the run was started on other data".into());
+        }
         Ok((description, data, examples))
     };
     Ok(read().map_err(named)?)
@@ -197,7 +201,7 @@ impl Run<'_> {
         let (validation, test) = (percent(best.val_accuracy), percent(best.test_accuracy));
         writeln!(
             out,
-            "epoch {} of {}: validation accuracy {validation}, test accuracy {test}",
+            "best epoch {} of {}: validation accuracy {validation}, test accuracy {test}",
             best.epoch, last.epoch
         )?;
         writeln!(

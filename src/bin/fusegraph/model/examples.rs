@@ -1,0 +1,97 @@
+//! Divides the labelled nodes or graphs into training, validation and test examples.
+
+use fusegraph::{Ids, Relation, Rng};
+
+use super::data::field;
+use super::{Data, Description, Settings, Task};
+use crate::Result;
+
+const FOLDS: usize = 10;
+
+/// A class for each node or graph (0 where there is none), and the three parts of the split.
+pub struct Examples {
+    pub labels: Ids,
+    pub parts: [Ids; 3],
+}
+
+impl Data {
+    /// The split: the file's masks, a fold, or a seeded draw, of which `tell` is told.
+    pub fn examples(
+        &self,
+        description: &Description,
+        labels: &[Option<usize>],
+        tell: impl Fn(&str),
+    ) -> Result<Examples> {
+        let (settings, nodes) = (&description.settings, self.graph.nodes(&description.node_type)?);
+        let mut rows: Vec<usize> = (0..labels.len()).filter(|&row| labels[row].is_some()).collect();
+        let named = settings.masks != Settings::defaults(settings.model, description.task).masks;
+        let mask = |name: &str| match description.task {
+            Task::Graph => self.graph_field(name).cloned(),
+            _ => Ok(field(nodes, name)?),
+        };
+        let parts = if let Some(fold) = settings.fold {
+            rows.sort_by_key(|&row| labels[row]);
+            let part = |test: bool| {
+                (0..rows.len())
+                    .filter(|rank| (rank % FOLDS == fold) == test)
+                    .map(|rank| rows[rank])
+                    .collect()
+            };
+            [part(false), Vec::new(), part(true)]
+        } else if named || mask(&settings.masks[0]).is_ok() {
+            let part = |index: usize| -> Result<Vec<usize>> {
+                let name = &settings.masks[index];
+                if !named && mask(name).is_err() {
+                    tell(&format!("there is no `{name}`, so that accuracy is not measured"));
+                    return Ok(Vec::new());
+                }
+                let rows: Vec<usize> = mask(name)
+                    .and_then(|mask| Ok(Ids::from_mask(&mask)?))
+                    .map_err(|error| format!("--masks: {error}"))?
+                    .iter()
+                    .collect();
+                match rows.iter().find(|&&row| labels[row].is_none()) {
+                    Some(row) => Err(format!(
+                        "row {row} is in `{name}`, but its label is out of range: negative or NaN"
+                    )
+                    .into()),
+                    None => Ok(rows),
+                }
+            };
+            [part(0)?, part(1)?, part(2)?]
+        } else {
+            tell(&format!(
+                "the file has no split: drawing 60% for training and 20% each for validation and test, with seed {}",
+                settings.seed
+            ));
+            Rng::new(settings.seed).shuffle(&mut rows);
+            let fifth = rows.len() / 5;
+            [rows[2 * fifth..].into(), rows[..fifth].into(), rows[fifth..2 * fifth].into()]
+        };
+        if parts[0].is_empty() {
+            return Err("there is no labelled example to train on".into());
+        }
+        let [train, validation, test] = parts.map(|rows| Ids::new(&rows));
+        Ok(Examples {
+            labels: Ids::new(&labels.iter().map(|label| label.unwrap_or(0)).collect::<Vec<_>>())?,
+            parts: [train?, validation?, test?],
+        })
+    }
+
+    /// Tells one data set from another of the same size, by FNV-1a over the edges, the examples and
+    /// up to 1,024 rows of features: a mapped file is not read whole.
+    pub fn digest(&self, examples: &Examples) -> Result<String> {
+        let mut digest = 0xcbf2_9ce4_8422_2325_u64;
+        let mut add = |word: u64| digest = (digest ^ word).wrapping_mul(0x100_0000_01b3);
+        let edges = self.graph.relations().iter().flat_map(Relation::edges);
+        let ids = [&examples.labels].into_iter().chain(&examples.parts).flat_map(Ids::iter);
+        edges.flat_map(<[usize; 2]>::from).chain(ids).for_each(|id| add(id as u64));
+        for features in self.features.values() {
+            let rows = features.shape()[0];
+            let rows: Vec<usize> = (0..rows).step_by(rows / 1024 + 1).collect();
+            let values = features.gather(&Ids::new(&rows)?)?.to_vec::<f32>()?;
+            values.iter().for_each(|value| add(value.to_bits().into()));
+        }
+        Ok(format!("{digest:016x}"))
+    }
+}
