@@ -121,3 +121,23 @@ fn convert_joins_an_edge_list_with_its_features() {
     run(folder.path(), "convert x.npy x.safetensors").assert(0, "");
     assert_eq!(io::load_tensors(folder.path().join("x.safetensors")).unwrap()["x"].shape(), [5]);
 }
+
+#[test]
+fn the_commands_in_the_docs_work() {
+    let folder = scratch();
+    let case = |name| fs::read(case_file(name)).unwrap();
+    let files = vec![
+        ("edges.txt".into(), b"0 2\n2 1\n".into()),
+        ("x.npy".into(), npy("|u1", "(3, 2)", &[1, 2, 3, 4, 5, 6])),
+        ("label.npy".into(), npy("|u1", "(3,)", &[0, 1, 0])),
+        ("graphs.bin".into(), case("several_with_labels.bin")),
+        ("model.pt".into(), case("gat_state_dict.pt")),
+    ];
+    write_into(folder.path(), &files);
+    let page = include_str!("../../docs/formats.md");
+    for line in page.lines().filter_map(|line| line.strip_prefix("fusegraph ")) {
+        run(folder.path(), line).assert(0, "");
+    }
+    assert_eq!(run(folder.path(), "info graph.bin.gz --json").json()["edges"], 2);
+    assert_eq!(run(folder.path(), "info some.bin --json").json()["graphs"], 2);
+}
