@@ -41,9 +41,11 @@ stage_sanitize() {
     sanitize $tool "${groups[*]}" &
     jobs+=($!)
   done
-  # racecheck is far slower, and runs one kernel at a time in a process. cuBLAS's are left out.
+  # racecheck is far slower, runs one kernel at a time in a process, so each group gets a process
+  # and one test thread. cuBLAS's kernels are left out.
   for group in "${groups[@]}"; do
-    FUSEGRAPH_SMALL=1 sanitize racecheck "$group" --kernel-name-exclude kns=gemm --kernel-name-exclude kns=gemv &
+    RUST_TEST_THREADS=1 FUSEGRAPH_SMALL=1 sanitize racecheck "$group" \
+      --kernel-name-exclude kns=gemm --kernel-name-exclude kns=gemv &
     jobs+=($!)
   done
   for job in "${jobs[@]}"; do wait "$job" || status=1; done

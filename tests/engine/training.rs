@@ -122,6 +122,30 @@ fn gpu_replayed_parameters_do_not_move() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a GPU or the simulator"]
+fn gpu_closing_a_device_leaves_the_recording_of_another_whole() -> Result<()> {
+    let device = Device::cuda(0)?;
+    let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], &[2, 2], &device)?;
+    let used_cublas = || {
+        let y = Tensor::randn(&[8, 8], 0, &Device::cuda(0)?)?;
+        y.matmul(&y)
+    };
+    let mut others = vec![(used_cublas()?, used_cublas()?), (used_cublas()?, used_cublas()?)];
+    let mut replay = Replay::new(&device);
+    for _ in 0..3 {
+        let square = replay.run(|| {
+            if let Some((here, elsewhere)) = others.pop() {
+                drop(here);
+                std::thread::spawn(|| drop(elsewhere)).join().unwrap();
+            }
+            x.matmul(&x)
+        })?;
+        assert_eq!(values(square), [7.0, 10.0, 15.0, 22.0]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_warm_step_takes_every_tensor_from_the_pool_and_compiles_nothing() -> Result<()> {
     let device = fresh_device();
     let mut trainer = Trainer::new(&device)?;

@@ -101,10 +101,11 @@ impl Blas {
             }
         };
         let mut blas = Self { functions, handle: std::ptr::null_mut(), workspace: 0, stream: None };
+        // The handle comes last, so that a failure never destroys one during a capture.
         // SAFETY: the context is current, and both calls write a field of `blas`.
         unsafe {
-            check("cublasCreate", (blas.functions.create)(&mut blas.handle))?;
             cu!(cuMemAlloc_v2(&mut blas.workspace, WORKSPACE_BYTES))?;
+            check("cublasCreate", (blas.functions.create)(&mut blas.handle))?;
         }
         Ok(blas)
     }

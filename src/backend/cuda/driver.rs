@@ -7,6 +7,7 @@ use std::thread::{self, ThreadId};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
 use super::blas::Blas;
+use super::closing::{Capturing, between_captures};
 use super::kernels::Kernels;
 use crate::backend::{Ptr, Recording};
 use crate::{Error, Result};
@@ -197,6 +198,7 @@ impl Context {
             }
         }
 
+        let _capturing = Capturing::begin();
         let mut queue = self.host_queue()?;
         // Relaxed, so that the step may allocate and compile.
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -225,13 +227,40 @@ impl Drop for Context {
         // Failures are ignored: the driver may be shutting down with the process.
         let _ = self.bind();
         let mut queue = self.lock();
-        // SAFETY: nothing else refers to these handles, and the stream is drained first.
+        // SAFETY: the stream is alive, which a borrowed one may not be later.
+        unsafe { sys::cuStreamSynchronize(queue.stream) };
+        let handles = Handles {
+            device: self.device,
+            context: self.context,
+            own_stream: self.owns_stream.then_some(queue.stream),
+            kernels: std::mem::take(&mut queue.kernels),
+            blas: queue.blas.take(),
+        };
+        between_captures(|| handles.close());
+    }
+}
+
+/// What a dropped `Context` still has to give back. Its stream is drained.
+struct Handles {
+    device: sys::CUdevice,
+    context: sys::CUcontext,
+    own_stream: Option<sys::CUstream>,
+    kernels: Kernels,
+    blas: Option<Blas>,
+}
+
+// SAFETY: the handles have one owner, and `close` makes their context current.
+unsafe impl Send for Handles {}
+
+impl Handles {
+    fn close(mut self) {
+        // SAFETY: the context is still retained, and nothing else uses the other handles.
         unsafe {
-            sys::cuStreamSynchronize(queue.stream);
-            queue.blas = None;
-            queue.kernels.unload();
-            if self.owns_stream {
-                sys::cuStreamDestroy_v2(queue.stream);
+            sys::cuCtxSetCurrent(self.context);
+            self.blas = None;
+            self.kernels.unload();
+            if let Some(stream) = self.own_stream {
+                sys::cuStreamDestroy_v2(stream);
             }
             sys::cuDevicePrimaryCtxRelease_v2(self.device);
         }

@@ -43,6 +43,7 @@ struct Module {
     functions: Vec<(&'static CStr, sys::CUfunction)>,
 }
 
+#[derive(Default)]
 pub(super) struct Kernels {
     modules: HashMap<Box<[u8]>, Module>,
     gpu: String,

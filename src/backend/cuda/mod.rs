@@ -1,6 +1,7 @@
 //! The CUDA back end. The kernels are in `cuda/`; this side fills in their arguments.
 
 mod blas;
+mod closing;
 mod codegen;
 mod driver;
 mod kernels;
