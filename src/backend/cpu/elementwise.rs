@@ -50,10 +50,11 @@ pub(super) fn map<T: Real>(cpu: &Cpu, call: &Map) {
     let dense = walks.each_ref().map(|walk| walk.is_dense(0));
     cpu.threads.ranges(call.walk.len(), PIECE, |range| {
         // Inputs that are not dense, or are also the output, are staged here a block at a time.
-        let mut staged = call.inputs.map(|source| match source {
+        let staged = &mut call.inputs.map(|source| match source {
             Source::Constant(value) => [T::of(value); BLOCK],
             Source::Tensor(_) => [T::ZERO; BLOCK],
         });
+        let walks = &walks;
         vectorized!(T, cpu.simd, {
             for start in range.clone().step_by(BLOCK) {
                 let len = BLOCK.min(range.end - start);

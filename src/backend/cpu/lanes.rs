@@ -230,13 +230,15 @@ pub(super) fn prefetch(address: *const u8) {
 }
 
 /// Runs plain loops compiled for `$simd`. Expands to a closure that the level's function inlines.
+/// It takes what it uses by value: behind a reference, each store could change a scalar, and the
+/// loop would not vectorise.
 macro_rules! vectorized {
     ($T:ty, $simd:expr, $body:block) => {
         <$T>::vectorize(
             $simd,
             $crate::backend::cpu::lanes::Loops(
                 #[inline(always)]
-                || $body,
+                move || $body,
             ),
         )
     };

@@ -52,10 +52,10 @@ pub(super) fn top_k<T: Real>(cpu: &Cpu, call: &TopK) {
                     }
                 }
             }
+            if by_distance {
+                scores.iter_mut().for_each(|score| *score = score.abs());
+            }
         });
-        if by_distance {
-            scores.iter_mut().for_each(|score| *score = score.abs());
-        }
     });
 }
 

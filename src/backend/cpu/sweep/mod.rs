@@ -178,17 +178,16 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
                     });
                 }
                 Instruction::Keep { to } => {
-                    let noise = self.job.launch.call.noise;
+                    let (noise, key, to) =
+                        (self.job.launch.call.noise, self.job.key, self.slot(to));
+                    let scale = T::of(noise.scale);
                     for head in 0..heads {
-                        let bits = edges.map(
-                            #[inline(always)]
-                            |edge| rng::cell_bits(self.job.key, edge, head as u32),
-                        );
-                        for (edge, bits) in bits[..len].iter().enumerate() {
-                            let factor =
-                                if *bits >= noise.threshold { T::of(noise.scale) } else { T::ZERO };
-                            *self.slot(to).add(edge * heads + head) = factor;
+                        let mut factors = [T::ZERO; MAX_BATCH];
+                        for (factor, &edge) in factors.iter_mut().zip(edges) {
+                            let kept = rng::cell_bits(key, edge, head as u32) >= noise.threshold;
+                            *factor = std::hint::select_unpredictable(kept, scale, T::ZERO);
                         }
+                        (0..len).for_each(|edge| *to.add(edge * heads + head) = factors[edge]);
                     }
                 }
                 Instruction::Scalars { op, args, to } => {
