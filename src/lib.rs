@@ -34,6 +34,7 @@ mod cache;
 mod error;
 
 mod dtype;
+mod pages;
 mod rng;
 mod shape;
 

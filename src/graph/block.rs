@@ -1,7 +1,8 @@
 //! One layer's worth of a graph, with its own source and destination nodes.
 
-use super::subgraph::Renumbering;
-use super::{HeteroGraph, Relation, RelationKey, relation, type_position};
+use std::sync::{Arc, OnceLock};
+
+use super::{HeteroGraph, Relation, RelationKey, Renumbering, relation, type_position};
 use crate::{Ids, Result};
 
 /// Edges into some destination nodes, from the nodes that they need.
@@ -14,33 +15,63 @@ pub struct Block {
     src_nodes: Vec<Ids>,
     dst_nodes: Vec<Ids>,
     relations: Vec<Relation>,
-    edge_ids: Vec<Ids>,
+    edge_ids: Vec<Arc<EdgeIds>>,
 }
 
-/// The edges of one relation that go into a block: graph sources, block destinations, and ids.
-pub(crate) type BlockEdges = (Vec<u32>, Vec<u32>, Vec<u32>);
+/// The edges of one relation that go into a block, with their ends in the block's numbers.
+#[derive(Default)]
+pub(crate) struct BlockEdges {
+    pub src: Vec<u32>,
+    pub dst: Vec<u32>,
+    /// Where the edges' ids stand in `list`; without one, the ids themselves.
+    pub positions: Vec<u32>,
+    pub list: Option<Arc<Vec<u32>>>,
+}
+
+/// Looked up on request: each id costs a cache miss, and few models need them.
+struct EdgeIds {
+    positions: Vec<u32>,
+    list: Option<Arc<Vec<u32>>>,
+    ids: OnceLock<Ids>,
+}
+
+impl EdgeIds {
+    fn get(&self) -> &Ids {
+        let id = |&at: &u32| self.list.as_ref().map_or(at, |list| list[at as usize]);
+        self.ids.get_or_init(|| Ids::trusted(self.positions.iter().map(id).collect::<Vec<_>>()))
+    }
+}
+
+impl std::fmt::Debug for EdgeIds {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.get().fmt(f)
+    }
+}
 
 impl Block {
-    /// `numberings` hold the destinations, and go on to number the sources.
+    /// `numberings` hold the destinations. `choose` gets a relation's index, its destinations, and
+    /// the numbering to which it adds its sources.
     pub(crate) fn new(
         graph: &HeteroGraph,
         numberings: &mut [Renumbering],
-        mut edges: Vec<BlockEdges>,
+        mut choose: impl FnMut(usize, &[u32], &mut Renumbering) -> BlockEdges,
     ) -> Result<Self> {
         let nodes = |numberings: &[Renumbering]| -> Vec<Ids> {
             numberings.iter().map(|n| Ids::trusted(n.old.clone())).collect()
         };
         let dst_nodes = nodes(numberings);
-        for (relation, (src, ..)) in graph.relations.iter().zip(&mut edges) {
-            let numbering = &mut numberings[graph.type_index(relation.src_type())?];
-            src.iter_mut().for_each(|node| *node = numbering.add(*node));
+        let mut edges = Vec::new();
+        for (index, relation) in graph.relations.iter().enumerate() {
+            let [from, to] = graph.end_types(relation)?;
+            edges.push(choose(index, dst_nodes[to].values(), &mut numberings[from]));
         }
         let src_nodes = nodes(numberings);
-        let relations = graph.relations.iter().zip(edges).map(|(relation, (src, dst, ids))| {
+        let relations = graph.relations.iter().zip(edges).map(|(relation, edges)| {
+            let BlockEdges { src, dst, positions, list } = edges;
             let [from, to] = graph.end_types(relation)?;
             Ok((
                 relation.with_edges(src_nodes[from].len(), dst_nodes[to].len(), src, dst)?,
-                Ids::trusted(ids),
+                Arc::new(EdgeIds { positions, list, ids: OnceLock::new() }),
             ))
         });
         let (relations, edge_ids) = relations.collect::<Result<_>>()?;
@@ -79,7 +110,7 @@ impl Block {
 
     /// The graph's id of each edge of a relation.
     pub fn edge_ids(&self, key: impl RelationKey) -> Result<&Ids> {
-        Ok(&self.edge_ids[key.position(&self.relations)?])
+        Ok(self.edge_ids[key.position(&self.relations)?].get())
     }
 }
 
@@ -95,16 +126,20 @@ impl HeteroGraph {
             let mut reached: Vec<u32> =
                 into.flat_map(|relation| relation.edges().map(|edge| edge.1 as u32)).collect();
             reached.sort_unstable();
-            reached.into_iter().for_each(|node| _ = numbering.add(node));
+            numbering.add(&mut reached);
         }
         let edges = self.relations.iter().map(|relation| {
             let (to, (src, dst)) =
                 (&numberings[self.end_types(relation)?[1]], relation.ends("to_block")?);
-            Ok((0..src.len())
+            let (src, dst, positions) = (0..src.len())
                 .filter_map(|edge| Some((src[edge], to.get(dst[edge])?, edge as u32)))
-                .collect())
+                .collect();
+            Ok(BlockEdges { src, dst, positions, list: None })
         });
-        let edges = edges.collect::<Result<_>>()?;
-        Block::new(self, &mut numberings, edges)
+        let mut edges = edges.collect::<Result<Vec<_>>>()?;
+        Block::new(self, &mut numberings, |index, _, sources| {
+            sources.add(&mut edges[index].src);
+            std::mem::take(&mut edges[index])
+        })
     }
 }

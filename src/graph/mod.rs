@@ -6,6 +6,7 @@ mod builder;
 mod features;
 mod petgraph;
 mod relation;
+mod renumbering;
 mod subgraph;
 mod transform;
 
@@ -15,7 +16,7 @@ pub(crate) use block::BlockEdges;
 pub use builder::GraphBuilder;
 pub use features::{Features, FeaturesMut};
 pub use relation::{Relation, RelationKey};
-pub(crate) use subgraph::Renumbering;
+pub(crate) use renumbering::Renumbering;
 
 use crate::{Device, Error, Id, Result};
 

@@ -1,42 +1,7 @@
 //! Subgraphs, in DGL's order. The feature `_ID` holds the former number of what was selected.
 
-use super::{HeteroGraph, Relation, RelationKey};
+use super::{HeteroGraph, Relation, RelationKey, Renumbering};
 use crate::{End, Error, Ids, Result};
-
-/// New numbers for nodes, in order of first appearance.
-pub(crate) struct Renumbering {
-    /// One more than each node's new number, or 0. Untouched pages of it cost nothing.
-    new: Vec<u32>,
-    pub old: Vec<u32>,
-}
-
-impl Renumbering {
-    /// Forgets all numbers, in time proportional to how many there are, and numbers `first`.
-    fn restart(&mut self, op: &'static str, first: Option<&Ids>) -> Result<()> {
-        self.old.drain(..).for_each(|node| self.new[node as usize] = 0);
-        if let Some(first) = first {
-            first.require_below(op, "node", self.new.len())?;
-            if let Some((_, node)) =
-                (0..).zip(first.values()).find(|&(rank, &node)| self.add(node) != rank)
-            {
-                return Err(Error::invalid(op, format!("node {node} is given twice")));
-            }
-        }
-        Ok(())
-    }
-
-    pub fn get(&self, node: u32) -> Option<u32> {
-        self.new[node as usize].checked_sub(1)
-    }
-
-    pub fn add(&mut self, node: u32) -> u32 {
-        self.get(node).unwrap_or_else(|| {
-            self.old.push(node);
-            self.new[node as usize] = self.old.len() as u32;
-            self.old.len() as u32 - 1
-        })
-    }
-}
 
 impl Relation {
     /// The edges with one of `nodes` at `end`, by that node's position and then by id.
@@ -51,29 +16,6 @@ impl Relation {
 }
 
 impl HeteroGraph {
-    /// A numbering for each node type that starts with the given nodes.
-    pub(crate) fn numberings(
-        &self,
-        op: &'static str,
-        nodes: &[(&str, &Ids)],
-    ) -> Result<Vec<Renumbering>> {
-        let empty =
-            |table: &super::Features| Renumbering { new: vec![0; table.rows()], old: Vec::new() };
-        let mut numberings: Vec<_> = self.nodes.iter().map(empty).collect();
-        self.restart(op, &mut numberings, nodes).map(|()| numberings)
-    }
-
-    /// Makes used numberings start with the given nodes.
-    pub(crate) fn restart(
-        &self,
-        op: &'static str,
-        numberings: &mut [Renumbering],
-        nodes: &[(&str, &Ids)],
-    ) -> Result<()> {
-        let given = by_position(op, self.nodes.len(), nodes, |name| self.type_index(name))?;
-        numberings.iter_mut().zip(given).try_for_each(|(numbering, ids)| numbering.restart(op, ids))
-    }
-
     /// The given nodes of each named type, in that order, and the edges between them.
     pub fn node_subgraph(&self, nodes: &[(&str, &Ids)]) -> Result<Self> {
         let numberings = self.numberings("node_subgraph", nodes)?;
@@ -115,7 +57,7 @@ impl HeteroGraph {
         for relation in &self.relations {
             let (src, dst) = relation.ends("compact")?;
             for (index, nodes) in self.end_types(relation)?.into_iter().zip([src, dst]) {
-                nodes.iter().for_each(|&node| _ = numberings[index].add(node));
+                numberings[index].add(&mut nodes.to_vec());
             }
         }
         self.renumber(numberings)
@@ -151,7 +93,7 @@ impl HeteroGraph {
 }
 
 /// Sorts named lists into `count` places.
-fn by_position<'a, K>(
+pub(super) fn by_position<'a, K>(
     op: &'static str,
     count: usize,
     lists: &[(K, &'a Ids)],

@@ -98,12 +98,13 @@ impl NeighborSampler {
             .collect();
         self.with_numberings(&[], |numberings| {
             let mut number = |pairs: &Relation| -> (Vec<u32>, Vec<u32>) {
-                pairs
-                    .edges()
-                    .map(|(src, dst)| {
-                        (numberings[from].add(src as u32), numberings[to].add(dst as u32))
-                    })
-                    .unzip()
+                let ends = |(src, dst)| {
+                    let mut ends = [src as u32, dst as u32];
+                    numberings[from].add(&mut ends[..1]);
+                    numberings[to].add(&mut ends[1..]);
+                    (ends[0], ends[1])
+                };
+                pairs.edges().map(ends).unzip()
             };
             let [positive, negative] = pairs.each_ref().map(&mut number).map(|(src, dst)| {
                 relation.with_edges(numberings[from].old.len(), numberings[to].old.len(), src, dst)
@@ -150,7 +151,8 @@ impl NeighborSampler {
     ) -> Result<T> {
         let spare = || self.spare.lock().unwrap_or_else(PoisonError::into_inner);
         let used = spare().pop();
-        let mut numberings = used.map_or_else(|| self.graph.numberings(OP, &[]), Ok)?;
+        let mut numberings =
+            used.unwrap_or_else(|| self.graph.empty_numberings(Renumbering::lasting));
         let result =
             self.graph.restart(OP, &mut numberings, seeds).and_then(|()| work(&mut numberings));
         spare().push(numberings);
@@ -165,21 +167,19 @@ impl NeighborSampler {
     ) -> Result<Vec<Block>> {
         let mut blocks = Vec::new();
         for (layer, fanouts) in self.fanouts.iter().enumerate().rev() {
-            let edges = self.graph.relations().iter().enumerate().map(|(index, relation)| {
-                let Some(adjacency) = relation.topology.adjacency(End::Dst) else {
-                    return Ok(BlockEdges::default());
+            blocks.push(Block::new(&self.graph, numberings, |index, nodes, sources| {
+                let topology = &self.graph.relations()[index].topology;
+                let Some(adjacency) = topology.adjacency(End::Dst) else {
+                    return BlockEdges::default();
                 };
-                let key = derive(derive(seed, layer as u64), index as u64);
                 let draw = Draw {
                     adjacency,
                     fanout: fanouts[index],
                     excluded: excluded.get(index).map_or(&[], Vec::as_slice),
-                    key,
+                    key: derive(derive(seed, layer as u64), index as u64),
                 };
-                Ok(draw.edges(&numberings[self.graph.end_types(relation)?[1]].old))
-            });
-            let edges = edges.collect::<Result<_>>()?;
-            blocks.push(Block::new(&self.graph, numberings, edges)?);
+                draw.edges(nodes, sources)
+            })?);
         }
         blocks.reverse();
         Ok(blocks)
@@ -195,26 +195,51 @@ struct Draw<'a> {
 }
 
 impl Draw<'_> {
-    fn edges(&self, nodes: &[u32]) -> BlockEdges {
-        const NODES_PER_TASK: usize = 512;
-        // Rows, positions and lookups each have a loop of their own, so that cache misses overlap.
-        let part = |(index, nodes): (usize, &[u32])| {
-            let rows: Vec<_> =
-                nodes.iter().map(|&node| self.adjacency.row(node as usize)).collect();
-            let (mut positions, mut dst) = (Vec::new(), Vec::new());
-            for ((rank, &node), row) in (index * NODES_PER_TASK..).zip(nodes).zip(rows) {
-                self.choose(node, row, &mut positions);
-                dst.resize(positions.len(), rank as u32);
+    /// Numbering the sources takes one thread, so the others draw the next group meanwhile.
+    fn edges(&self, nodes: &[u32], sources: &mut Renumbering) -> BlockEdges {
+        const NODES_PER_TASK: usize = 256;
+        let group_len = 2 * NODES_PER_TASK * rayon::current_num_threads();
+        let [src, dst, positions] =
+            [(); 3].map(|()| Vec::with_capacity(nodes.len() * self.fanout.min(32)));
+        let mut edges =
+            BlockEdges { src, dst, positions, list: Some(self.adjacency.edges.clone()) };
+        let mut append = |parts: Vec<BlockEdges>| {
+            for mut part in parts {
+                sources.add(&mut part.src);
+                edges.src.extend(part.src);
+                edges.dst.extend(part.dst);
+                edges.positions.extend(part.positions);
             }
-            let look_up = |list: &[u32]| {
-                positions.iter().map(|&position| list[position as usize]).collect::<Vec<_>>()
-            };
-            [look_up(&self.adjacency.neighbors), dst, look_up(&self.adjacency.edges)]
         };
-        let parts: Vec<_> = nodes.par_chunks(NODES_PER_TASK).enumerate().map(part).collect();
-        [0, 1, 2]
-            .map(|list| parts.iter().map(|part| &part[list][..]).collect::<Vec<_>>().concat())
-            .into()
+        if nodes.len() <= NODES_PER_TASK {
+            append(vec![self.part(nodes, 0)]);
+            return edges;
+        }
+        rayon::scope(|_| {
+            let mut drawn = Vec::new();
+            for (first, group) in (0..).step_by(group_len).zip(nodes.chunks(group_len)) {
+                let part = |(task, nodes)| self.part(nodes, first + task * NODES_PER_TASK);
+                let draw = || group.par_chunks(NODES_PER_TASK).enumerate().map(part).collect();
+                drawn = rayon::join(|| append(drawn), draw).1;
+            }
+            append(drawn);
+        });
+        edges
+    }
+
+    /// The edges into the destinations from `first` on, with the graph's numbers for sources.
+    /// Rows, positions and lookups each have a loop of their own, so that cache misses overlap.
+    fn part(&self, nodes: &[u32], first: usize) -> BlockEdges {
+        let rows: Vec<_> = nodes.iter().map(|&node| self.adjacency.row(node as usize)).collect();
+        let most = rows.iter().map(|row| row.len().min(self.fanout)).sum();
+        let (mut positions, mut dst) = (Vec::with_capacity(most), Vec::with_capacity(most));
+        for ((rank, &node), row) in (first..).zip(nodes).zip(rows) {
+            self.choose(node, row, &mut positions);
+            dst.resize(positions.len(), rank as u32);
+        }
+        let neighbors = &self.adjacency.neighbors[..];
+        let src = positions.iter().map(|&position| neighbors[position as usize]).collect();
+        BlockEdges { src, dst, positions, list: None }
     }
 
     /// Appends the positions drawn for `node`.
@@ -240,6 +265,15 @@ fn distinct(rng: &mut Rng, count: usize, wanted: usize, out: &mut Vec<u32>) {
     const SCAN: usize = 64;
     if count <= wanted {
         return out.extend(0..count as u32);
+    }
+    if count <= 128 {
+        let mut seen = 0u128;
+        return out.extend((count - wanted..count).map(|last| {
+            let drawn = rng.below(last + 1);
+            let chosen = std::hint::select_unpredictable(seen >> drawn & 1 == 1, last, drawn);
+            seen |= 1 << chosen;
+            chosen as u32
+        }));
     }
     let (first, mut seen) = (out.len(), (wanted > SCAN).then(HashSet::new));
     for last in count - wanted..count {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use crate::pages;
+
 /// Row `r` owns positions `offsets[r]..offsets[r + 1]`. Within a row, edge ids ascend.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Adjacency {
@@ -17,11 +19,11 @@ impl Adjacency {
     /// A stable counting sort. Each thread scans all edges and places those of its own rows.
     pub fn sort(num_rows: usize, rows: &[u32], others: &[u32]) -> Self {
         const EDGES_PER_THREAD: usize = 1 << 18;
-        let mut offsets = vec![0u32; num_rows + 1];
+        let mut offsets = pages::table(num_rows + 1);
         rows.iter().for_each(|&row| offsets[row as usize + 1] += 1);
         (0..num_rows).for_each(|row| offsets[row + 1] += offsets[row]);
 
-        let (mut neighbors, mut edges) = (vec![0; rows.len()], vec![0; rows.len()]);
+        let (mut neighbors, mut edges) = (pages::table(rows.len()), pages::table(rows.len()));
         let threads = (rows.len() / EDGES_PER_THREAD).clamp(1, rayon::current_num_threads());
         let (mut free_neighbors, mut free_edges) = (&mut neighbors[..], &mut edges[..]);
         let (mut shares, mut first) = (Vec::new(), 0);

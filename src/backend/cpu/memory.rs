@@ -3,8 +3,7 @@
 use std::alloc::Layout;
 
 use super::Ptr;
-
-const HUGE_PAGE: usize = 2 << 20;
+use crate::pages::{self, HUGE_PAGE};
 
 fn layout(bytes: usize) -> Option<Layout> {
     Layout::from_size_align(bytes, if bytes >= 2 * HUGE_PAGE { HUGE_PAGE } else { 64 }).ok()
@@ -14,11 +13,8 @@ pub(super) fn allocate(bytes: usize) -> Option<Ptr> {
     let layout = layout(bytes)?;
     // SAFETY: the allocator never asks for zero bytes.
     let ptr = unsafe { std::alloc::alloc(layout) };
-    #[cfg(target_os = "linux")]
     if !ptr.is_null() && layout.align() == HUGE_PAGE {
-        // Gathers from small pages spend much of their time on address translation.
-        // SAFETY: the range is the new allocation, and the advice does not change its content.
-        unsafe { libc::madvise(ptr.cast(), bytes, libc::MADV_HUGEPAGE) };
+        pages::ask_for_huge(ptr.addr(), bytes);
     }
     (!ptr.is_null()).then(|| Ptr(ptr.expose_provenance()))
 }

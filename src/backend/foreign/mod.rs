@@ -60,26 +60,11 @@ pub(super) fn allocate(source: &dyn Allocate, device: &Device, bytes: usize) -> 
     let usable = |region: &Region| region.bytes >= bytes && region.ptr.0.is_multiple_of(16);
     let region = source.allocate(bytes).filter(usable)?;
     if !device.is_cuda() {
-        ask_for_huge_pages(&region);
+        // A large block is fresh from the system each time.
+        crate::pages::ask_for_huge(region.ptr.0, region.bytes);
     }
     Some(region)
 }
-
-/// A large block is fresh from the system each time. In small pages, faulting it in takes longer
-/// than the kernel that fills it.
-#[cfg(target_os = "linux")]
-fn ask_for_huge_pages(region: &Region) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let start = region.ptr.0.next_multiple_of(HUGE_PAGE);
-    let end = (region.ptr.0 + region.bytes) / HUGE_PAGE * HUGE_PAGE;
-    if start < end {
-        // SAFETY: the range is within the block, and the advice does not change its content.
-        unsafe { libc::madvise(Ptr(start).host(), end - start, libc::MADV_HUGEPAGE) };
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn ask_for_huge_pages(_: &Region) {}
 
 #[cfg(test)]
 mod tests;
