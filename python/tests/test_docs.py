@@ -11,6 +11,6 @@ def test_the_programs_in_the_docs_work():
     assert programs
     names = {}
     for program in programs:
-        exec(program, names)
+        exec(program, names)  # noqa: S102 - the text is our own page
         assert names["out"].shape == (3, 4, 8)
         assert names["out"].isfinite().all()
