@@ -95,6 +95,7 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
                 edges: 0..self.batch.len,
                 out: out.wrapping_add(task * len),
                 fresh: opens_task && index == 0,
+                plain: self.job.plain && scale.is_none(),
             };
             let segments = if target == Target::Total {
                 &self.batch.segments[..1]
