@@ -59,6 +59,18 @@ fn attention_with_split_hubs_at_many_widths() {
     });
 }
 
+/// On the CPU, the last size is past what the cache holds, and takes the path in batches.
+#[test]
+fn plain_sums_with_split_hubs_at_many_widths() {
+    let all = [(60, 1, 7), (60, 3, 33), (60, 4, 32), (60, 1, 2), (60, 2, 123), (9000, 1, 250)];
+    for &(nodes, heads, width) in &all[..if small_sizes() { 2 } else { all.len() }] {
+        let (what, tensors) = (format!("{heads} x {width}"), inputs(&[&[nodes, heads, width]]));
+        compare(&what, &[with_hubs(nodes)], &tensors, &|relations, tensors| {
+            Ok(vec![relations[0].update_all(u(&tensors[0]), Reduce::Sum)?])
+        });
+    }
+}
+
 #[test]
 fn reducers_softmax_and_dropout_with_split_hubs() {
     let relation = with_hubs(40);

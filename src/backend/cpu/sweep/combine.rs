@@ -10,13 +10,13 @@ use crate::backend::Ptr;
 use crate::backend::cpu::lanes::Lanes;
 use crate::backend::cpu::real::{Real, inlined};
 use crate::plan::{Mode, Op, Target};
-use crate::topology::NO_SLOT;
+use crate::topology::{Item, NO_SLOT};
 
-/// The row of `len` elements that a segment writes: its own, or its partial result's.
+/// The row of `len` elements that an item writes: its own, or its partial result's.
 #[inline(always)]
-fn destination<E>(segment: &Segment, whole: Ptr, partial: Ptr, len: usize) -> *mut E {
-    match segment.item.slot {
-        NO_SLOT => whole.host::<E>().wrapping_add(segment.item.row as usize * len),
+pub(super) fn destination<E>(item: &Item, whole: Ptr, partial: Ptr, len: usize) -> *mut E {
+    match item.slot {
+        NO_SLOT => whole.host::<E>().wrapping_add(item.row as usize * len),
         slot => partial.host::<E>().wrapping_add(slot as usize * len),
     }
 }
@@ -57,7 +57,7 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
     fn row(&self, segment: &Segment, output: usize, extent: Extent) -> *mut T {
         let launch = self.job.launch;
         destination(
-            segment,
+            &segment.item,
             launch.call.outputs[output],
             launch.partials[output],
             extent.heads * extent.width,
@@ -95,7 +95,6 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
                 edges: 0..self.batch.len,
                 out: out.wrapping_add(task * len),
                 fresh: opens_task && index == 0,
-                plain: self.job.plain && scale.is_none(),
             };
             let segments = if target == Target::Total {
                 &self.batch.segments[..1]
@@ -125,8 +124,8 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
         let (launch, code) = (self.job.launch, &self.job.code);
         let extent @ Extent { heads, width } = self.extent(0);
         let (scores, weights) = (self.slot(code.control.unwrap_or(0)), self.slot(code.weights));
-        let stats = |segment, head: usize| {
-            destination::<[T; 4]>(segment, launch.call.extra, launch.partial_extra, heads)
+        let stats = |segment: &Segment, head: usize| {
+            destination::<[T; 4]>(&segment.item, launch.call.extra, launch.partial_extra, heads)
                 .wrapping_add(head)
         };
         let group = |values: *mut T, edge: usize, first: usize| {
@@ -218,8 +217,12 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
         let Extent { heads, width } =
             if code.control.is_none() { extent.flattened(&[value]) } else { extent };
         for segment in &self.batch.segments {
-            let winners =
-                destination::<u32>(segment, launch.call.extra, launch.partial_extra, heads * width);
+            let winners = destination::<u32>(
+                &segment.item,
+                launch.call.extra,
+                launch.partial_extra,
+                heads * width,
+            );
             // SAFETY: the output and the winners have `heads * width` elements a row.
             let (out, winners) = unsafe {
                 (

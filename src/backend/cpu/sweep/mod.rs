@@ -4,10 +4,12 @@
 mod batch;
 mod code;
 mod combine;
+mod plain;
 mod vector;
 
 use batch::{Batch, Lists, MAX_BATCH, Prefetcher, Stream};
 use code::{Base, Code, Index, Instruction, Location, MIN_BATCH, Slot};
+use plain::PlainSum;
 use vector::{Extent, Rows};
 
 use super::elementwise::noise_key;
@@ -16,7 +18,7 @@ use super::real::Real;
 use super::threads::Tasks;
 use super::{Cpu, Ptr, slice};
 use crate::backend::sweep::Launch;
-use crate::plan::{Mode, Place, Step, Storage};
+use crate::plan::{Place, Step, Storage};
 use crate::rng;
 use crate::topology::Item;
 
@@ -26,8 +28,6 @@ struct Job<'a> {
     code: Code,
     lists: Lists<'a>,
     streams: Vec<Stream<'a>>,
-    /// Whether the program only adds up rows that lie in the last-level cache.
-    plain: bool,
     batch_len: usize,
     key: u64,
 }
@@ -35,10 +35,6 @@ struct Job<'a> {
 pub(super) fn sweep<T: Real>(cpu: &Cpu, launch: &Launch) {
     /// Scratch beyond this would push the gathered rows out of the first-level cache.
     const HOT_BYTES: usize = 20 << 10;
-    /// Attention does enough arithmetic to hide requests from the second-level cache on. A plain
-    /// sum does not, and gains from them only once its rows come from memory.
-    const CACHED_BYTES: usize = 1 << 20;
-    const CACHED_BYTES_PLAIN: usize = 8 << 20;
     let call = launch.call;
     let code = code::compile(call);
     // SAFETY: both lists have an entry for each edge.
@@ -46,20 +42,22 @@ pub(super) fn sweep<T: Real>(cpu: &Cpu, launch: &Launch) {
         |ptr: Ptr| (!ptr.is_null()).then(|| unsafe { slice(ptr, 0, call.topology.num_edges()) });
     let neighbors = launch.work.neighbors.as_ref().and_then(|buffer| list(buffer.ptr()));
     let lists = Lists { neighbors, edges: list(launch.edges), edge_steps: launch.edge_steps };
-    let plain = call.program.mode == Mode::Sum
-        && code.body.is_empty()
-        && streams(launch, lists, CACHED_BYTES_PLAIN).is_empty();
-    let streams = if plain { Vec::new() } else { streams(launch, lists, CACHED_BYTES) };
+    let streams = streams(launch, lists);
     let edge_bytes =
         code.hot_slots * size_of::<T>() + streams.iter().map(|s| s.1 / 2).sum::<usize>();
     let batch_len =
         (HOT_BYTES / edge_bytes.max(1) / MIN_BATCH * MIN_BATCH).clamp(MIN_BATCH, MAX_BATCH);
-    let job = Job { launch, code, lists, streams, plain, batch_len, key: noise_key(&call.noise) };
-    cpu.threads.share(launch.work.tasks.len() - 1, &|tasks| T::vectorize(cpu.simd, (&job, tasks)));
+    let job = Job { launch, code, lists, streams, batch_len, key: noise_key(&call.noise) };
+    let plain = PlainSum::of(&job);
+    cpu.threads.share(launch.work.tasks.len() - 1, &|tasks| match &plain {
+        Some(plain) => T::vectorize(cpu.simd, (plain, tasks)),
+        None => T::vectorize(cpu.simd, (&job, tasks)),
+    });
 }
 
-/// The inputs that are read at random and are larger than `cached_bytes`.
-fn streams<'a>(launch: &Launch, lists: Lists<'a>, cached_bytes: usize) -> Vec<Stream<'a>> {
+/// The inputs that are read at random and are too large to stay in the cache.
+fn streams<'a>(launch: &Launch, lists: Lists<'a>) -> Vec<Stream<'a>> {
+    const CACHED_BYTES: usize = 1 << 20;
     let call = launch.call;
     let mut streams: Vec<Stream> = Vec::new();
     for node in &call.program.nodes {
@@ -82,7 +80,7 @@ fn streams<'a>(launch: &Launch, lists: Lists<'a>, cached_bytes: usize) -> Vec<St
         };
         let (base, bytes) =
             (call.inputs[index].0, width * size * if input.per_head { call.heads } else { 1 });
-        if rows * bytes > cached_bytes && streams.iter().all(|stream| stream.0 != base) {
+        if rows * bytes > CACHED_BYTES && streams.iter().all(|stream| stream.0 != base) {
             streams.extend(list.map(|list| (base, bytes, list)));
         }
     }

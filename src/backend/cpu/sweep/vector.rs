@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::batch::{MAX_BATCH, Prefetcher};
-use crate::backend::cpu::lanes::{Lanes, prefetch};
+use crate::backend::cpu::lanes::Lanes;
 use crate::backend::cpu::real::{Real, with_op};
 use crate::plan::Op;
 
@@ -162,8 +162,6 @@ pub(super) struct RowSum<'a, T> {
     pub edges: Range<usize>,
     pub out: *mut T,
     pub fresh: bool,
-    /// There is no scale, and nothing for the prefetcher to do.
-    pub plain: bool,
 }
 
 impl<T: Real> RowSum<'_, T> {
@@ -212,12 +210,7 @@ impl<T: Real> RowSum<'_, T> {
         let mut sums = [[lanes.splat(T::ZERO); V]; H];
         // SAFETY: the module's requirement, and `last` keeps the final vector within the width.
         unsafe {
-            let mut edges = self.edges.clone();
-            if H == 1 && self.plain {
-                sums[0] = self.plain_sums(lanes, head, column, last);
-                edges = 0..0;
-            }
-            for edge in edges {
+            for edge in self.edges.clone() {
                 ahead.tick();
                 let from = self.value.at(edge, head).add(column);
                 for (h, sums) in sums.iter_mut().enumerate() {
@@ -253,36 +246,6 @@ impl<T: Real> RowSum<'_, T> {
                 }
             }
         }
-    }
-
-    /// The sums of one head's block. The loop is so short that several rows are in flight at once.
-    #[inline(always)]
-    unsafe fn plain_sums<L: Lanes<T>, const V: usize>(
-        &self,
-        lanes: L,
-        head: usize,
-        column: usize,
-        last: usize,
-    ) -> [L::Vector; V] {
-        const EDGES_AHEAD: usize = 8;
-        let (value, mut sums) = (self.value, [lanes.splat(T::ZERO); V]);
-        for edge in self.edges.clone() {
-            // After the batch's last edge comes the next block of its first.
-            let next = edge + EDGES_AHEAD;
-            let next = value.at(next, head).wrapping_add(column + next / MAX_BATCH * V * L::LEN);
-            for line in 0..(V * L::LEN * size_of::<T>()).div_ceil(64) {
-                prefetch(next.cast::<u8>().wrapping_add(64 * line));
-            }
-            for (v, sum) in sums.iter_mut().enumerate() {
-                // SAFETY: as in `block`.
-                let row = unsafe {
-                    let from = value.at(edge, head).add(column + v * L::LEN);
-                    if v + 1 < V { lanes.load(from) } else { lanes.load_first(from, last) }
-                };
-                *sum = lanes.add(*sum, row);
-            }
-        }
-        sums
     }
 }
 
