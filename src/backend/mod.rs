@@ -64,6 +64,10 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Cuts the rows of a relation to suit this device.
     fn schedule(&self, topology: &Topology, end: crate::End) -> Schedule;
+    /// In how many blocks of neighbours the call's edges are walked, one block after another.
+    fn neighbor_blocks(&self, _call: &Sweep) -> usize {
+        1
+    }
     /// How many partial sums a `Target::Total` output is left in.
     fn total_rows(&self, work: &sweep::Work) -> usize;
     fn sweep(&self, launch: &sweep::Launch) -> Result<()>;

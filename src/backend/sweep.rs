@@ -7,12 +7,13 @@ use smallvec::SmallVec;
 use super::calls::Noise;
 use super::{Buffer, Device, Ptr};
 use crate::plan::{MAX_OUTPUTS, Mode, Program, Target};
-use crate::topology::{End, Topology};
+use crate::topology::{Blocks, End, Item, Topology};
 use crate::{DType, Result};
 
 const OP: &str = "message passing";
 
 /// One pass over the edges of `topology`, grouped by `end`. Tensors are `[rows, heads, width]`.
+#[derive(Clone, Copy)]
 pub(crate) struct Sweep<'a> {
     pub topology: &'a Topology,
     pub end: End,
@@ -37,6 +38,8 @@ pub(crate) struct Work {
     slots: usize,
     /// Boundaries of runs of items with about equal work.
     pub(super) tasks: Vec<usize>,
+    /// Boundaries of the tasks of each block of neighbours.
+    pub(super) block_tasks: Vec<usize>,
     /// `None` for a complete relation, where a position is the neighbour itself.
     pub(super) neighbors: Option<Buffer>,
 }
@@ -63,48 +66,76 @@ pub(crate) struct Merge<'a> {
     pub(super) out: Ptr,
 }
 
+/// `list`, which has an entry for each position of the adjacency, in the order of the walk.
+fn in_walk_order(call: &Sweep, blocks: usize, list: &Arc<Vec<u32>>) -> Arc<Vec<u32>> {
+    Blocks::new(call.topology, call.end, blocks)
+        .map_or_else(|| list.clone(), |blocks| blocks.reorder(list).into())
+}
+
+/// Appends the ends of runs of `items` with about equal work.
+fn cut_tasks(items: &[Item], tasks: &mut Vec<usize>) {
+    let first = tasks.last().copied().unwrap_or(0);
+    let weight = |item: &Item| item.edges() + 1;
+    let (share, mut load) = ((items.iter().map(weight).sum::<usize>() / 512).max(1024), 0);
+    for (index, item) in items.iter().enumerate() {
+        load += weight(item);
+        if load >= share || index + 1 == items.len() {
+            tasks.push(first + index + 1);
+            load = 0;
+        }
+    }
+}
+
 impl Device {
-    fn work(&self, topology: &Topology, end: End) -> Result<Arc<Work>> {
-        topology.cache.get(&[self.id(), end as u64], || {
+    fn work(&self, call: &Sweep, blocks: usize) -> Result<Arc<Work>> {
+        let Sweep { topology, end, .. } = *call;
+        topology.cache.get(&[self.id(), end as u64, blocks as u64], || {
             let schedule = self.backend().schedule(topology, end);
-            let share = ((topology.num_edges() + schedule.items.len()) / 512).max(1024);
-            let (mut tasks, mut load) = (vec![0], 0);
-            for (index, item) in schedule.items.iter().enumerate() {
-                load += item.len as usize + 1;
-                if load >= share || index + 1 == schedule.items.len() {
-                    tasks.push(index + 1);
-                    load = 0;
-                }
+            let mut parts = match Blocks::new(topology, end, blocks) {
+                Some(blocks) => blocks.cut(&schedule.items),
+                None => vec![schedule.items],
+            };
+            let (mut tasks, mut block_tasks) = (vec![0], vec![0]);
+            for items in &parts {
+                cut_tasks(items, &mut tasks);
+                block_tasks.push(tasks.len() - 1);
             }
-            let neighbors = topology.adjacency(end).map(|adjacency| adjacency.neighbors.clone());
+            let items = if parts.len() == 1 { parts.remove(0) } else { parts.concat() };
+            let neighbors = topology
+                .adjacency(end)
+                .map(|adjacency| in_walk_order(call, blocks, &adjacency.neighbors));
             Ok(Work {
-                num_items: schedule.items.len(),
+                num_items: items.len(),
                 num_splits: schedule.splits.len(),
-                items: Buffer::share(self, OP, schedule.items.into())?,
+                items: Buffer::share(self, OP, items.into())?,
                 splits: Buffer::share(self, OP, schedule.splits.into())?,
                 slots: schedule.slots,
                 tasks,
+                block_tasks,
                 neighbors: neighbors.map(|ids| Buffer::share(self, OP, ids)).transpose()?,
             })
         })
     }
 
-    /// The rows of a `Target::Total` output.
-    pub(crate) fn total_rows(&self, topology: &Topology, end: End) -> Result<usize> {
-        Ok(self.backend().total_rows(&*self.work(topology, end)?))
+    /// The rows of a `Target::Total` output of `call`, whose outputs are not read.
+    pub(crate) fn total_rows(&self, call: &Sweep) -> Result<usize> {
+        Ok(self.backend().total_rows(&*self.work(call, self.backend().neighbor_blocks(call))?))
     }
 
     pub(crate) fn sweep(&self, call: &Sweep) -> Result<()> {
         let Sweep { topology, end, program, dtype, heads, .. } = *call;
-        let work = self.work(topology, end)?;
+        let blocks = self.backend().neighbor_blocks(call);
+        let work = self.work(call, blocks)?;
         if work.num_items == 0 {
             return Ok(());
         }
         let edge_ids = || {
-            let ids = topology.adjacency(end).map(|adjacency| adjacency.edges.clone());
+            let ids = topology
+                .adjacency(end)
+                .map(|adjacency| in_walk_order(call, blocks, &adjacency.edges));
             ids.map(|ids| Buffer::share(self, OP, ids)).transpose().map(EdgeIds)
         };
-        let key = [self.id(), end as u64];
+        let key = [self.id(), end as u64, blocks as u64];
         let edges =
             program.needs_edge_ids().then(|| topology.cache.get(&key, edge_ids)).transpose()?;
 

@@ -50,22 +50,11 @@ impl Bound {
         extra: Option<&Tensor>,
     ) -> Result<SmallVec<[Tensor; 2]>> {
         let (topology, device) = (&*self.relation.topology, &self.device);
-        let allocate = |output: &Output| {
-            let rows = match output.target {
-                Target::Row => topology.count(end),
-                Target::Edge => topology.endpoints(self.op, end)?.len(),
-                Target::Total => device.total_rows(topology, end)?,
-            };
-            Tensor::empty(
-                self.op,
-                &[rows, self.heads, self.formula.widths[usize::from(output.width)]],
-                self.dtype,
-                device,
-            )
-        };
-        let results: SmallVec<[Tensor; 2]> = outputs.iter().map(allocate).collect::<Result<_>>()?;
         let (program, sources) = self.formula.program(end, mode, outputs);
-        device.sweep(&Sweep {
+        let inputs: SmallVec<[Ptr; 8]> =
+            sources.iter().map(|&operand| self.tensors[operand].ptr()).collect();
+        let noise = self.dropout.as_ref().map(|dropout| dropout.noise(device)).transpose()?;
+        let call = Sweep {
             topology,
             end,
             program: &program,
@@ -73,19 +62,24 @@ impl Bound {
             heads: self.heads,
             widths: &self.formula.widths,
             constants: &self.formula.constants,
-            noise: self
-                .dropout
-                .as_ref()
-                .map(|dropout| dropout.noise(device))
-                .transpose()?
-                .unwrap_or_default(),
-            inputs: &sources
-                .iter()
-                .map(|&operand| self.tensors[operand].ptr())
-                .collect::<SmallVec<[_; 8]>>(),
-            outputs: &results.iter().map(Tensor::ptr).collect::<SmallVec<[_; 8]>>(),
+            noise: noise.unwrap_or_default(),
+            inputs: &inputs,
+            outputs: &[],
             extra: extra.map_or(Ptr::NULL, Tensor::ptr),
-        })?;
+        };
+        let allocate = |output: &Output| {
+            let rows = match output.target {
+                Target::Row => topology.count(end),
+                Target::Edge => topology.endpoints(self.op, end)?.len(),
+                Target::Total => device.total_rows(&call)?,
+            };
+            let width = self.formula.widths[usize::from(output.width)];
+            Tensor::empty(self.op, &[rows, self.heads, width], self.dtype, device)
+        };
+        let results: SmallVec<[Tensor; 2]> =
+            program.outputs.iter().map(allocate).collect::<Result<_>>()?;
+        let outputs: SmallVec<[Ptr; 8]> = results.iter().map(Tensor::ptr).collect();
+        device.sweep(&Sweep { outputs: &outputs, ..call })?;
         Ok(results)
     }
 
@@ -100,11 +94,22 @@ impl Bound {
         Ok(self.sweep(end, mode, vec![self.formula.output(value, target)], extra)?.swap_remove(0))
     }
 
-    /// The gradient of each wanted operand: a pass over the edges of each end that has one.
+    /// Whether to store a scalar for each edge and head between the two passes of backward. That
+    /// spares the CPU a gather, and is done while the scalars are fewer than the result's elements.
+    fn carries(&self, end: End, width: usize) -> bool {
+        let topology = &self.relation.topology;
+        !self.device.is_cuda()
+            && !topology.is_complete()
+            && topology.num_edges() <= topology.count(end) * width
+    }
+
+    /// The gradient of each wanted operand: a pass over the edges of each end that has one. If
+    /// there are two, the first stores `carried` and the second reads it.
     fn gradients(
         mut self,
         first: End,
         seeds: &[Seed],
+        carried: Option<Value>,
         wanted: &[bool],
     ) -> Result<Vec<Option<Tensor>>> {
         let contributions = plan::backward(&mut self.formula, seeds, wanted)?;
@@ -118,9 +123,10 @@ impl Bound {
             needed().any(|(operand, _)| self.formula.operands[operand].side == Side::Node(end))
         };
         let host = if needs(first) || !needs(first.other()) { first } else { first.other() };
+        let mut carried = carried.filter(|_| needs(first) && needs(first.other()));
         let mut gradients = vec![None; wanted.len()];
         for end in [first, first.other()] {
-            let (operands, outputs): (Vec<usize>, Vec<Output>) = needed()
+            let (operands, mut outputs): (Vec<usize>, Vec<Output>) = needed()
                 .filter_map(|(index, node)| {
                     let Operand { side, width, .. } = self.formula.operands[index];
                     let target = match side {
@@ -136,9 +142,13 @@ impl Bound {
             if operands.is_empty() {
                 continue;
             }
-            for (index, sums) in
-                operands.into_iter().zip(self.sweep(end, Mode::Sum, outputs, None)?)
-            {
+            outputs.extend(carried.map(|value| self.formula.output(value, Target::Edge)));
+            let mut results = self.sweep(end, Mode::Sum, outputs, None)?;
+            if let Some(value) = carried.take() {
+                let stored = self.add(Side::Edge, Storage::Real, 1, results.remove(operands.len()));
+                self.formula.nodes[usize::from(value)] = self.formula.nodes[usize::from(stored)];
+            }
+            for (index, sums) in operands.into_iter().zip(results) {
                 let (Operand { per_head, width, .. }, shape) =
                     (self.formula.operands[index], self.tensors[index].shape());
                 gradients[index] = Some(
@@ -243,8 +253,11 @@ pub(super) fn run(
                 let own = formula.sum(product);
                 let excess = formula.map(Op::Sub, &[own, delta]);
                 seeds[0].gradient = formula.map(Op::Mul, &[weight, upstream]);
-                seeds
-                    .push(Seed { value: score, gradient: formula.map(Op::Mul, &[weight, excess]) });
+                let gradient = formula.map(Op::Mul, &[weight, excess]);
+                seeds.push(Seed { value: score, gradient });
+                if bound.carries(end, width) {
+                    return bound.gradients(end.other(), &seeds, Some(gradient), wanted);
+                }
             }
             // The score gets w (g - the group's sum of w g).
             (Some(weights), ..) => {
@@ -264,7 +277,7 @@ pub(super) fn run(
             }
             (None, None, _) => {}
         }
-        bound.gradients(end, &seeds, wanted)
+        bound.gradients(end, &seeds, None, wanted)
     };
     Ok((record_result(&inputs.iter().collect::<SmallVec<[_; 8]>>(), result, backward)?, winners))
 }

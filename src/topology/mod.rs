@@ -1,6 +1,7 @@
 //! The structure of one relation: validated edges, and the forms derived from them on demand.
 
 mod adjacency;
+mod blocks;
 mod cache;
 mod groups;
 mod schedule;
@@ -9,6 +10,7 @@ mod tiles;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use adjacency::Adjacency;
+pub(crate) use blocks::Blocks;
 pub(crate) use cache::Cache;
 pub(crate) use groups::Groups;
 pub(crate) use schedule::{Item, NO_SLOT, Schedule, Split};

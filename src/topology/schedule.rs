@@ -18,6 +18,29 @@ pub(crate) struct Item {
     pub slot: u32,
 }
 
+impl Item {
+    /// Flags in `len`, for the pieces of [`Blocks`](super::Blocks).
+    pub(super) const RESUMES: u32 = 1 << 31;
+    pub(super) const PAUSES: u32 = 1 << 30;
+
+    #[inline(always)]
+    pub fn edges(&self) -> usize {
+        (self.len & !(Self::RESUMES | Self::PAUSES)) as usize
+    }
+
+    /// Whether an earlier piece has started the result.
+    #[inline(always)]
+    pub fn resumes(&self) -> bool {
+        self.len & Self::RESUMES != 0
+    }
+
+    /// Whether a later piece will finish the result.
+    #[inline(always)]
+    pub fn pauses(&self) -> bool {
+        self.len & Self::PAUSES != 0
+    }
+}
+
 /// A hub whose result is the merge, in order, of `count` partial results from `first_slot`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

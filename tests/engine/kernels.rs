@@ -1,5 +1,5 @@
 //! Forces each kernel variant and compares it with the reference: gathers, split hubs, dense
-//! tiles, chunks, complete relations and each SIMD level.
+//! tiles, blocks of neighbours, chunks, complete relations and each SIMD level.
 
 use fusegraph::{DType, Device, End, Reduce, Relation, Rng, Simd, Tensor};
 use fusegraph::{attend_each, concat, e, shared, u, v};
@@ -59,14 +59,43 @@ fn attention_with_split_hubs_at_many_widths() {
     });
 }
 
-/// On the CPU, the last size is past what the cache holds, and takes the path in batches.
 #[test]
 fn plain_sums_with_split_hubs_at_many_widths() {
-    let all = [(60, 1, 7), (60, 3, 33), (60, 4, 32), (60, 1, 2), (60, 2, 123), (9000, 1, 250)];
+    let all = [(60, 1, 7), (60, 3, 33), (60, 4, 32), (60, 1, 2), (60, 2, 123), (60, 5, 16)];
     for &(nodes, heads, width) in &all[..if small_sizes() { 2 } else { all.len() }] {
         let (what, tensors) = (format!("{heads} x {width}"), inputs(&[&[nodes, heads, width]]));
         compare(&what, &[with_hubs(nodes)], &tensors, &|relations, tensors| {
             Ok(vec![relations[0].update_all(u(&tensors[0]), Reduce::Sum)?])
+        });
+    }
+}
+
+/// The CPU walks 13 MB of neighbours in four blocks: forward on the first relation, and backward on
+/// its reverse. Rows lie in all blocks, in one, or in none, and the hub is split as well.
+#[test]
+fn neighbours_in_blocks_at_either_end() {
+    let (many, few, width) = if small_sizes() { (50, 12, 4) } else { (6600, 12, 250) };
+    let mut rng = Rng::new(2);
+    let (far, near): (Vec<_>, Vec<_>) = (0..if small_sizes() { 60 } else { 2600 })
+        .map(|edge| match edge % 50 {
+            0 => (rng.below(10), 5),
+            1 => (many - 1, 6),
+            2..10 => (rng.below(many), rng.below(5)),
+            _ => (rng.below(many), 7),
+        })
+        .unzip();
+    for relation in [Relation::new(many, few, &far, &near), Relation::new(few, many, &near, &far)] {
+        let relation = relation.unwrap();
+        let [src, dst] = [relation.num_src(), relation.num_dst()].map(|rows| [rows, 2, width]);
+        let mut tensors = inputs(&[&src, &dst, &[2, width], &[far.len(), 2, 1], &[far.len()]]);
+        tensors[4] = tensors[4].relu().unwrap().cast(DType::Bool).unwrap();
+        compare("blocks", &[relation], &tensors, &|relations, tensors| {
+            let [x, y, a, weight, keep] = tensors else { unreachable!() };
+            let score = (u(x) + v(y)).leaky_relu(0.2).dot(shared(a)) / 16.0 + e(weight);
+            Ok(vec![
+                relations[0].attend(score.mask(e(keep)), u(x).dropout(0.3, 1) + v(y))?,
+                relations[0].update_all(u(x) * e(weight), Reduce::Mean)?,
+            ])
         });
     }
 }

@@ -19,7 +19,7 @@ mod top_k;
 pub use lanes::Simd;
 use threads::Threads;
 
-use super::sweep::{Launch, Merge, Work};
+use super::sweep::{Launch, Merge, Sweep, Work};
 use super::{Backend, Device, Ptr, TileAttention, TileGradients, calls};
 use crate::topology::{End, Schedule, Topology};
 use crate::{DType, Result};
@@ -152,7 +152,11 @@ impl Backend for Cpu {
     }
 
     fn schedule(&self, topology: &Topology, end: End) -> Schedule {
-        Schedule::new(topology, end, (topology.num_edges() >> 14).max(2048))
+        Schedule::new(topology, end, (topology.num_edges() >> 14).clamp(2048, 1 << 24))
+    }
+
+    fn neighbor_blocks(&self, call: &Sweep) -> usize {
+        sweep::blocks(call)
     }
 
     fn total_rows(&self, work: &Work) -> usize {

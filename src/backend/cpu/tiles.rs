@@ -298,8 +298,11 @@ unsafe fn register_block<L: Lanes<f32>, const V: usize>(
                 let mut line = [lanes.splat(0.0); V];
                 for (v, vector) in line.iter_mut().enumerate() {
                     let from = right.first.add(k * right.stride + column + v * L::LEN);
-                    *vector =
-                        if v + 1 < V { lanes.load(from) } else { lanes.load_first(from, last) };
+                    *vector = if v + 1 < V {
+                        lanes.load(from)
+                    } else {
+                        lanes.load_part(from, lanes.first(last))
+                    };
                 }
                 for (sums, start) in sums.iter_mut().zip(starts) {
                     let factor = lanes.splat(*start.add(k * left.step));
@@ -315,7 +318,7 @@ unsafe fn register_block<L: Lanes<f32>, const V: usize>(
                     out.first.wrapping_add((rows.start + i) * out.stride + column + v * L::LEN);
                 match (i < rows.len(), v + 1 < V || last == L::LEN) {
                     (true, true) => lanes.store(to, sum),
-                    (true, false) => lanes.store_first(to, last, sum),
+                    (true, false) => lanes.store_part(to, lanes.first(last), sum),
                     (false, _) => {}
                 }
             }

@@ -32,6 +32,8 @@ pub(super) struct Location {
     pub index: Index,
     pub stride: usize,
     pub head_stride: usize,
+    /// Whether it is read at random and is too large to stay in the cache.
+    pub far: bool,
 }
 
 pub(super) enum Instruction {
@@ -41,6 +43,11 @@ pub(super) enum Instruction {
         storage: Storage,
         width: usize,
         to: Slot,
+    },
+    /// Brings a softmax's statistics into scratch, a slot for each field.
+    Stats {
+        from: Location,
+        to: [Slot; 3],
     },
     Keep {
         to: Slot,
@@ -78,11 +85,13 @@ pub(super) struct Term {
 
 #[derive(Default)]
 pub(super) struct Code {
-    /// Run first. A softmax then puts its unnormalised weights in `weights`, and `weighted` runs.
+    /// Run first. A softmax then fills `weights`, `carry` and `finish`, and `weighted` runs.
     pub body: Vec<Instruction>,
     pub weighted: Vec<Instruction>,
     pub control: Option<Slot>,
     pub weights: Slot,
+    pub carry: Slot,
+    pub finish: Slot,
     pub outputs: Vec<Vec<Term>>,
     /// Scratch that holds a constant: its slot, its size in slots, and the value.
     pub constants: Vec<(Slot, usize, f64)>,
@@ -96,6 +105,7 @@ struct Compiler<'a> {
     code: Code,
     scalars: Vec<Option<Slot>>,
     vectors: Vec<(u16, usize, Location)>,
+    stats: Vec<(u16, [Slot; 3])>,
 }
 
 /// The fewest edges in a batch. Scratch rows are then whole cache lines.
@@ -104,7 +114,8 @@ pub(super) const MIN_BATCH: usize = 16;
 pub(super) fn compile(call: &Sweep) -> Code {
     let program = call.program;
     let scalars = vec![None; program.nodes.len()];
-    let mut compiler = Compiler { call, code: Code::default(), scalars, vectors: Vec::new() };
+    let mut compiler =
+        Compiler { call, code: Code::default(), scalars, vectors: vec![], stats: vec![] };
     compiler.code.control = program.control().map(|node| compiler.scalar(node));
     for output in &program.outputs {
         let (width, mut terms) = (call.widths[usize::from(output.width)], Vec::new());
@@ -127,6 +138,7 @@ pub(super) fn compile(call: &Sweep) -> Code {
             }));
         }
         (compiler.code.outputs, compiler.code.weights) = (outputs, weights);
+        (compiler.code.carry, compiler.code.finish) = (compiler.allocate(1), compiler.allocate(1));
     }
     compiler.code
 }
@@ -155,7 +167,8 @@ impl Compiler<'_> {
 
     fn scratch(&self, slot: Slot, width: usize) -> Location {
         let stride = self.call.heads * width;
-        Location { base: Base::Scratch(slot), index: Index::Position, stride, head_stride: width }
+        let (base, index) = (Base::Scratch(slot), Index::Position);
+        Location { base, index, stride, head_stride: width, far: false }
     }
 
     /// One row of `value`, which every edge reads.
@@ -166,19 +179,26 @@ impl Compiler<'_> {
         Location { index: Index::Zero, ..self.scratch(slot, width) }
     }
 
-    fn input(&self, index: u16, width: usize, field: usize) -> (Location, Storage) {
-        let input = self.call.program.inputs[usize::from(index)];
-        let base = self.call.inputs[usize::from(index)].offset(field * self.call.dtype.size());
+    fn input(&self, index: u16, width: usize) -> (Location, Storage) {
+        const CACHED_BYTES: usize = 256 << 10;
+        let (call, input) = (self.call, self.call.program.inputs[usize::from(index)]);
+        let stride = if input.per_head { call.heads * width } else { width };
+        let rows_at_random = match input.place {
+            Place::Neighbor => call.topology.count(call.end.other()),
+            Place::Edge => call.topology.num_edges(),
+            Place::Row | Place::Shared => 0,
+        };
         let location = Location {
-            base: Base::Tensor(base),
+            base: Base::Tensor(call.inputs[usize::from(index)]),
             index: match input.place {
                 Place::Row => Index::Row,
                 Place::Neighbor => Index::Neighbor,
                 Place::Edge => Index::Edge,
                 Place::Shared => Index::Zero,
             },
-            stride: if input.per_head { self.call.heads * width } else { width },
+            stride,
             head_stride: if input.per_head { width } else { 0 },
+            far: rows_at_random * stride * call.dtype.size() > CACHED_BYTES,
         };
         (location, input.storage)
     }
@@ -188,8 +208,8 @@ impl Compiler<'_> {
             return slot;
         }
         let slot = match self.step(node) {
-            Step::Load(input) | Step::Won(input) => self.fetch(self.input(input, 1, 0), 1),
-            Step::Stat(input, field) => self.fetch(self.input(input, 4, field.into()), 1),
+            Step::Load(input) | Step::Won(input) => self.fetch(self.input(input, 1), 1),
+            Step::Stat(input, field) => self.stats(input)[usize::from(field)],
             Step::Keep => self.emit(1, |to| Instruction::Keep { to }),
             Step::Constant(index) => {
                 let slot = self.allocate(1);
@@ -217,6 +237,16 @@ impl Compiler<'_> {
         slot
     }
 
+    fn stats(&mut self, input: u16) -> [Slot; 3] {
+        if let Some(&(_, to)) = self.stats.iter().find(|known| known.0 == input) {
+            return to;
+        }
+        let to = [(); 3].map(|()| self.allocate(1));
+        self.code.body.push(Instruction::Stats { from: self.input(input, 4).0, to });
+        self.stats.push((input, to));
+        to
+    }
+
     fn fetch(&mut self, (from, storage): (Location, Storage), width: usize) -> Slot {
         self.emit(width, |to| Instruction::Fetch { from, storage, width, to })
     }
@@ -232,7 +262,7 @@ impl Compiler<'_> {
                 return self.constant_row(self.call.constants[usize::from(index)], width);
             }
             Step::Load(input) | Step::Won(input) if self.width(node) > 1 => {
-                match self.input(input, width, 0) {
+                match self.input(input, width) {
                     (location, Storage::Real) => return location,
                     other => self.fetch(other, width),
                 }

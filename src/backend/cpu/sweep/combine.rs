@@ -1,242 +1,133 @@
-//! Folds a batch's values into the outputs: sums, the online softmax, and extrema.
+//! Folds a batch's values into the outputs.
 
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use super::Machine;
-use super::batch::{Prefetcher, Segment};
+use super::batch::Segment;
 use super::code::{Index, Term};
-use super::vector::{self, Extent, RowSum};
-use crate::backend::Ptr;
+use super::rows::{Extent, Rows, request};
+use super::sum::RowSums;
 use crate::backend::cpu::lanes::Lanes;
-use crate::backend::cpu::real::{Real, inlined};
-use crate::plan::{Mode, Op, Target};
-use crate::topology::{Item, NO_SLOT};
-
-/// The row of `len` elements that an item writes: its own, or its partial result's.
-#[inline(always)]
-pub(super) fn destination<E>(item: &Item, whole: Ptr, partial: Ptr, len: usize) -> *mut E {
-    match item.slot {
-        NO_SLOT => whole.host::<E>().wrapping_add(item.row as usize * len),
-        slot => partial.host::<E>().wrapping_add(slot as usize * len),
-    }
-}
+use crate::backend::cpu::real::Real;
+use crate::plan::{Mode, Target};
+use crate::topology::NO_SLOT;
 
 impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
     #[inline(always)]
-    pub(super) fn combine(&self, task: usize, opens_task: bool, ahead: &mut Prefetcher) {
+    pub(super) fn combine(&self, task: usize, opens_task: bool) {
         let call = self.job.launch.call;
         // SAFETY: see `Machine`. A row, a partial result, an edge and a task's totals each belong
-        // to one task.
+        // to one task at a time.
         unsafe {
             match call.program.mode {
-                Mode::Sum => (0..call.outputs.len())
-                    .for_each(|output| self.sum(output, task, opens_task, ahead)),
-                Mode::Softmax { .. } if call.heads.is_multiple_of(4) => self.softmax::<4>(ahead),
-                Mode::Softmax { .. } => self.softmax::<1>(ahead),
-                Mode::Extremum { largest, .. } => self.lanes.enter(
-                    #[inline(always)]
-                    || self.extremum(largest, ahead),
-                ),
+                Mode::Sum => {}
+                Mode::Softmax { .. } if call.heads.is_multiple_of(4) => self.softmax::<4>(),
+                Mode::Softmax { .. } => self.softmax::<1>(),
+                Mode::Extremum { largest, .. } => {
+                    return self.lanes.enter(
+                        #[inline(always)]
+                        || self.extremum(largest),
+                    );
+                }
+            }
+            self.execute(&self.job.code.weighted);
+            for (index, output) in call.program.outputs.iter().enumerate() {
+                match output.target {
+                    Target::Edge => self.write_edges(index),
+                    Target::Row => self.sum(index, self.batch.segments()),
+                    Target::Total => {
+                        let (row, end) = (task as u32, self.batch.len as u8);
+                        let (slot, opens) = (NO_SLOT, opens_task);
+                        self.sum(
+                            index,
+                            &[Segment { row, slot, start: 0, end, opens, closes: false }],
+                        );
+                    }
+                }
             }
         }
     }
 
-    /// The sizes of output `index`; a softmax without one has width 0.
     #[inline(always)]
-    fn extent(&self, index: usize) -> Extent {
+    fn extent(&self, output: usize) -> Extent {
         let call = self.job.launch.call;
-        let width = call
-            .program
-            .outputs
-            .get(index)
-            .map_or(0, |output| call.widths[usize::from(output.width)]);
+        let width = call.widths[usize::from(call.program.outputs[output].width)];
         Extent { heads: call.heads, width }
     }
 
     #[inline(always)]
-    fn row(&self, segment: &Segment, output: usize, extent: Extent) -> *mut T {
-        let launch = self.job.launch;
-        destination(
-            &segment.item,
-            launch.call.outputs[output],
-            launch.partials[output],
-            extent.heads * extent.width,
-        )
-    }
-
-    #[inline(always)]
-    unsafe fn sum(&self, output: usize, task: usize, opens_task: bool, ahead: &mut Prefetcher) {
-        let (call, extent) = (self.job.launch.call, self.extent(output));
-        let (terms, len) = (&self.job.code.outputs[output], extent.heads * extent.width);
-        let (target, out) = (call.program.outputs[output].target, call.outputs[output].host::<T>());
-        if target == Target::Edge {
-            let value = self.rows::<T>(terms[0].value);
-            let Extent { heads, width } = extent.flattened(&[value]);
-            for (i, &edge) in
-                self.batch.indices[Index::Edge as usize][..self.batch.len].iter().enumerate()
-            {
-                ahead.tick();
-                for head in 0..heads {
-                    // SAFETY: see `Machine`; the output has a row for each edge.
-                    unsafe {
-                        out.add(edge as usize * len + head * width)
-                            .copy_from_nonoverlapping(value.at(i, head), width)
-                    };
+    unsafe fn write_edges(&self, output: usize) {
+        let value = self.rows::<T>(self.job.code.outputs[output][0].value);
+        let Extent { heads, width } = self.extent(output).flattened(&[value]);
+        let to = Rows {
+            base: self.job.launch.call.outputs[output].host::<T>(),
+            index: self.batch.index(Index::Edge),
+            stride: heads * width,
+            head_stride: width,
+            ahead: self.job.batch_len as u8,
+            skip: 0,
+        };
+        for edge in 0..self.batch.len {
+            value.request(edge);
+            request(to.later(edge, 0), 1);
+            for head in 0..heads {
+                let (from, to) = (value.at(edge, head), to.at(edge, head).cast_mut());
+                // SAFETY: see `Machine`; the output has a row for each edge.
+                unsafe {
+                    // A copy of a known length needs no call.
+                    match width {
+                        1 => to.copy_from_nonoverlapping(from, 1),
+                        4 => to.copy_from_nonoverlapping(from, 4),
+                        _ => to.copy_from_nonoverlapping(from, width),
+                    }
                 }
             }
-            return;
         }
+    }
+
+    #[inline(always)]
+    unsafe fn sum(&self, output: usize, segments: &[Segment]) {
+        let (launch, code, extent) = (self.job.launch, &self.job.code, self.extent(output));
+        let (terms, factors) = (&code.outputs[output], |slot| self.slot(slot).cast_const());
+        let softmax = matches!(launch.call.program.mode, Mode::Softmax { .. });
         for (index, &Term { scale, value }) in terms.iter().enumerate() {
             let value = self.rows(value);
-            let mut sum = RowSum {
+            let sums = RowSums {
+                segments,
                 value,
-                scale: scale.map_or(std::ptr::null(), |slot| self.slot(slot)),
                 extent: if scale.is_none() { extent.flattened(&[value]) } else { extent },
-                edges: 0..self.batch.len,
-                out: out.wrapping_add(task * len),
-                fresh: opens_task && index == 0,
+                scale: scale.map(factors),
+                carry: (softmax && index == 0).then(|| factors(code.carry)),
+                finish: (softmax && index + 1 == terms.len()).then(|| factors(code.finish)),
+                first: index == 0,
+                whole: launch.call.outputs[output],
+                partial: launch.partials[output],
             };
-            let segments = if target == Target::Total {
-                &self.batch.segments[..1]
-            } else {
-                &self.batch.segments[..]
-            };
-            self.lanes.enter(
-                #[inline(always)]
-                || {
-                    for segment in segments {
-                        if target == Target::Row {
-                            (sum.edges, sum.fresh) =
-                                (segment.start..segment.end, segment.opens && index == 0);
-                            sum.out = self.row(segment, output, extent);
-                        }
-                        // SAFETY: see `Machine`.
-                        unsafe { sum.run(self.lanes, ahead) };
-                    }
-                },
-            );
+            // SAFETY: see `Machine`. A softmax's terms all have a scale, and so keep their heads.
+            unsafe { sums.run(self.lanes) };
         }
     }
 
-    /// While a row is open, its statistics hold the largest score and the sum of the powers.
     #[inline(always)]
-    unsafe fn softmax<const N: usize>(&self, ahead: &mut Prefetcher) {
-        let (launch, code) = (self.job.launch, &self.job.code);
-        let extent @ Extent { heads, width } = self.extent(0);
-        let (scores, weights) = (self.slot(code.control.unwrap_or(0)), self.slot(code.weights));
-        let stats = |segment: &Segment, head: usize| {
-            destination::<[T; 4]>(&segment.item, launch.call.extra, launch.partial_extra, heads)
-                .wrapping_add(head)
-        };
-        let group = |values: *mut T, edge: usize, first: usize| {
-            values.wrapping_add(edge * heads + first).cast::<[T; N]>()
-        };
-        let rescale = inlined(
-            #[inline(always)]
-            |segment, head: usize, factor| {
-                if width > 0 {
-                    // SAFETY: the head lies within the segment's row.
-                    unsafe {
-                        vector::scale(
-                            self.lanes,
-                            self.row(segment, 0, extent).add(head * width),
-                            width,
-                            factor,
-                        )
-                    };
-                }
-            },
-        );
-        // SAFETY: scores and weights are `[batch, heads]`, and statistics `[rows, heads, 4]`.
-        self.lanes.enter(
-            #[inline(always)]
-            || unsafe {
-                for segment in &self.batch.segments {
-                    for first in (0..heads).step_by(N) {
-                        let mut largest = [T::NEG_INFINITY; N];
-                        for edge in segment.start..segment.end {
-                            let score = *group(scores, edge, first);
-                            (0..N).for_each(|i| largest[i] = largest[i].raised_to(score[i]));
-                        }
-                        for (head, largest) in (first..).zip(&mut largest) {
-                            let stats = &mut *stats(segment, head);
-                            if segment.opens {
-                                *stats = [*largest, T::ZERO, T::ZERO, T::ZERO];
-                            } else if *largest > stats[0] {
-                                let factor = (stats[0] - *largest).exp();
-                                (stats[0], stats[1]) = (*largest, stats[1] * factor);
-                                rescale(segment, head, factor);
-                            }
-                            *largest = stats[0].as_shift();
-                        }
-                        for edge in segment.start..segment.end {
-                            let score = *group(scores, edge, first);
-                            *group(weights, edge, first) =
-                                std::array::from_fn(|i| score[i] - largest[i]);
-                        }
-                    }
-                }
-                vector::map_flat(Op::Exp, [weights; 3], weights, self.batch.len * heads);
-            },
-        );
-        if width > 0 {
-            self.execute(&code.weighted, ahead);
-            // SAFETY: the caller's promise.
-            unsafe { self.sum(0, 0, false, ahead) };
-        }
-        // SAFETY: as above.
-        self.lanes.enter(
-            #[inline(always)]
-            || unsafe {
-                for segment in &self.batch.segments {
-                    for first in (0..heads).step_by(N) {
-                        let mut sums = [T::ZERO; N];
-                        for edge in segment.start..segment.end {
-                            let weight = *group(weights, edge, first);
-                            (0..N).for_each(|i| sums[i] += weight[i]);
-                        }
-                        for (head, sum) in (first..).zip(sums) {
-                            let stats = &mut *stats(segment, head);
-                            stats[1] += sum;
-                            if segment.closes {
-                                (stats[0], stats[1]) =
-                                    (stats[0].as_shift(), stats[1].reciprocal_or_zero());
-                                rescale(segment, head, stats[1]);
-                            }
-                        }
-                    }
-                }
-            },
-        );
-    }
-
-    #[inline(always)]
-    unsafe fn extremum(&self, largest: bool, ahead: &mut Prefetcher) {
+    unsafe fn extremum(&self, largest: bool) {
         let (launch, code) = (self.job.launch, &self.job.code);
         let (value, extent) = (self.rows::<T>(code.outputs[0][0].value), self.extent(0));
         let Extent { heads, width } =
             if code.control.is_none() { extent.flattened(&[value]) } else { extent };
-        for segment in &self.batch.segments {
-            let winners = destination::<u32>(
-                &segment.item,
-                launch.call.extra,
-                launch.partial_extra,
-                heads * width,
-            );
+        for segment in self.batch.segments() {
+            let len = heads * width;
+            let out = segment.destination::<T>(launch.call.outputs[0], launch.partials[0], len);
+            let winners = segment.destination::<u32>(launch.call.extra, launch.partial_extra, len);
             // SAFETY: the output and the winners have `heads * width` elements a row.
-            let (out, winners) = unsafe {
-                (
-                    from_raw_parts_mut(self.row(segment, 0, extent), heads * width),
-                    from_raw_parts_mut(winners, heads * width),
-                )
-            };
+            let (out, winners) =
+                unsafe { (from_raw_parts_mut(out, len), from_raw_parts_mut(winners, len)) };
             if segment.opens {
                 out.fill(T::ZERO);
                 winners.fill(u32::MAX);
             }
-            for i in segment.start..segment.end {
-                ahead.tick();
-                let edge = self.batch.indices[Index::Edge as usize][i];
+            for i in segment.edges() {
+                value.request(i);
+                let edge = self.batch.index(Index::Edge)[i];
                 for head in 0..heads {
                     // SAFETY: see `Machine`.
                     let (values, masked) = unsafe {

@@ -4,21 +4,22 @@
 mod batch;
 mod code;
 mod combine;
-mod plain;
+mod rows;
+mod softmax;
+mod sum;
 mod vector;
 
-use batch::{Batch, Lists, MAX_BATCH, Prefetcher, Stream};
+use batch::{Batch, Lists, MAX_BATCH};
 use code::{Base, Code, Index, Instruction, Location, MIN_BATCH, Slot};
-use plain::PlainSum;
-use vector::{Extent, Rows};
+use rows::{Extent, ROWS_AHEAD, Rows};
 
 use super::elementwise::noise_key;
 use super::lanes::{Kernel, Lanes};
 use super::real::Real;
 use super::threads::Tasks;
 use super::{Cpu, Ptr, slice};
-use crate::backend::sweep::Launch;
-use crate::plan::{Place, Step, Storage};
+use crate::backend::sweep::{Launch, Sweep};
+use crate::plan::{Mode, Place, Step, Storage};
 use crate::rng;
 use crate::topology::Item;
 
@@ -27,70 +28,72 @@ struct Job<'a> {
     launch: &'a Launch<'a>,
     code: Code,
     lists: Lists<'a>,
-    streams: Vec<Stream<'a>>,
     batch_len: usize,
     key: u64,
 }
 
 pub(super) fn sweep<T: Real>(cpu: &Cpu, launch: &Launch) {
-    /// Scratch beyond this would push the gathered rows out of the first-level cache.
-    const HOT_BYTES: usize = 20 << 10;
+    /// Beyond this, scratch and gathered rows would crowd the second-level cache.
+    const HOT_BYTES: usize = 128 << 10;
     let call = launch.call;
     let code = code::compile(call);
     // SAFETY: both lists have an entry for each edge.
     let list =
         |ptr: Ptr| (!ptr.is_null()).then(|| unsafe { slice(ptr, 0, call.topology.num_edges()) });
     let neighbors = launch.work.neighbors.as_ref().and_then(|buffer| list(buffer.ptr()));
-    let lists = Lists { neighbors, edges: list(launch.edges), edge_steps: launch.edge_steps };
-    let streams = streams(launch, lists);
-    let edge_bytes =
-        code.hot_slots * size_of::<T>() + streams.iter().map(|s| s.1 / 2).sum::<usize>();
+    let rows = call.program.inputs.iter().any(|input| input.place == Place::Row);
+    let lists = Lists { neighbors, edges: list(launch.edges), edge_steps: launch.edge_steps, rows };
+    let edge_bytes = code.hot_slots * size_of::<T>() + 2 * neighbor_bytes(call);
     let batch_len =
         (HOT_BYTES / edge_bytes.max(1) / MIN_BATCH * MIN_BATCH).clamp(MIN_BATCH, MAX_BATCH);
-    let job = Job { launch, code, lists, streams, batch_len, key: noise_key(&call.noise) };
-    let plain = PlainSum::of(&job);
-    cpu.threads.share(launch.work.tasks.len() - 1, &|tasks| match &plain {
-        Some(plain) => T::vectorize(cpu.simd, (plain, tasks)),
-        None => T::vectorize(cpu.simd, (&job, tasks)),
-    });
+    let job = Job { launch, code, lists, batch_len, key: noise_key(&call.noise) };
+    for block in launch.work.block_tasks.windows(2) {
+        let work = |tasks: &Tasks| T::vectorize(cpu.simd, (&job, block[0], tasks));
+        cpu.threads.share(block[1] - block[0], &work);
+    }
 }
 
-/// The inputs that are read at random and are too large to stay in the cache.
-fn streams<'a>(launch: &Launch, lists: Lists<'a>) -> Vec<Stream<'a>> {
-    const CACHED_BYTES: usize = 1 << 20;
-    let call = launch.call;
-    let mut streams: Vec<Stream> = Vec::new();
+/// What the program reads of each neighbour.
+fn neighbor_bytes(call: &Sweep) -> usize {
+    let mut read: Vec<(Ptr, usize)> = Vec::new();
     for node in &call.program.nodes {
         let Some(index) = node.step.input() else { continue };
-        let input = call.program.inputs[index];
-        let (rows, list) = match input.place {
-            Place::Neighbor => (call.topology.count(call.end.other()), lists.neighbors),
-            Place::Edge => (call.topology.num_edges(), lists.edges),
-            Place::Row | Place::Shared => continue,
-        };
-        let width = if matches!(node.step, Step::Stat(..)) {
-            4
-        } else {
-            call.widths[usize::from(node.width)]
+        let (input, ptr) = (call.program.inputs[index], call.inputs[index]);
+        let width = match node.step {
+            Step::Stat(..) => 4,
+            _ => call.widths[usize::from(node.width)],
         };
         let size = match input.storage {
             Storage::Bytes => 1,
             Storage::Winners => 4,
             Storage::Real | Storage::Stats => call.dtype.size(),
         };
-        let (base, bytes) =
-            (call.inputs[index].0, width * size * if input.per_head { call.heads } else { 1 });
-        if rows * bytes > CACHED_BYTES && streams.iter().all(|stream| stream.0 != base) {
-            streams.extend(list.map(|list| (base, bytes, list)));
+        if input.place == Place::Neighbor && read.iter().all(|known| known.0 != ptr) {
+            read.push((ptr, width * size * if input.per_head { call.heads } else { 1 }));
         }
     }
-    streams
+    read.iter().map(|known| known.1).sum()
 }
 
-impl<T: Real> Kernel<T> for (&Job<'_>, &Tasks) {
+/// Into how many blocks to cut the neighbours, so that each block's rows stay in the cache.
+pub(super) fn blocks(call: &Sweep) -> usize {
+    const BLOCK_BYTES: usize = 6 << 20;
+    /// A row is read and written once for each block, which fewer edges do not pay for.
+    const EDGES_IN_BLOCK: usize = 4;
+    let (topology, end) = (call.topology, call.end);
+    let bytes = neighbor_bytes(call) * topology.count(end.other());
+    // Few distinct counts, so that programs share their lists.
+    let blocks = bytes.div_ceil(BLOCK_BYTES).next_power_of_two();
+    let pays = blocks > 2 && topology.num_edges() >= EDGES_IN_BLOCK * blocks * topology.count(end);
+    // An extremum breaks ties by the order of the edges.
+    let ordered = matches!(call.program.mode, Mode::Extremum { .. });
+    if pays && !ordered && !topology.is_complete() { blocks } else { 1 }
+}
+
+impl<T: Real> Kernel<T> for (&Job<'_>, usize, &Tasks) {
     #[inline(always)]
     fn run<L: Lanes<T>>(self, lanes: L) {
-        let (job, tasks) = self;
+        let (job, first_task, tasks) = self;
         let work = job.launch.work;
         let mut memory = vec![T::ZERO; job.code.slots * job.batch_len + 16];
         let aligned = memory.as_ptr().align_offset(64).min(16);
@@ -99,21 +102,19 @@ impl<T: Real> Kernel<T> for (&Job<'_>, &Tasks) {
             scratch[slot * job.batch_len..][..size * job.batch_len].fill(T::of(value));
         }
         let mut machine =
-            Machine { job, lanes, scratch: scratch.as_mut_ptr(), batch: Batch::new() };
-        let mut ahead = Prefetcher::new(&job.streams);
-        while let Some(task) = tasks.take() {
+            Machine { job, lanes, scratch: scratch.as_mut_ptr(), batch: Batch::new(job.lists) };
+        while let Some(task) = tasks.take().map(|task| first_task + task) {
             let (first, end) = (work.tasks[task], work.tasks[task + 1]);
             // SAFETY: task boundaries are indices of items.
             let (mut items, mut done) =
                 (unsafe { slice::<Item>(work.items.ptr(), first, end - first) }, 0);
             let mut opens_task = true;
             while !items.is_empty() {
-                machine.batch.fill(&mut items, &mut done, job.batch_len, job.lists);
-                ahead.advance(machine.batch.next_position, job.batch_len);
+                machine.batch.fill(&mut items, &mut done, job.batch_len);
                 if machine.batch.len > 0 {
-                    machine.execute(&job.code.body, &mut ahead);
+                    machine.execute(&job.code.body);
                 }
-                machine.combine(task, std::mem::take(&mut opens_task), &mut ahead);
+                machine.combine(task, std::mem::take(&mut opens_task));
             }
         }
     }
@@ -125,7 +126,7 @@ struct Machine<'a, T, L> {
     job: &'a Job<'a>,
     lanes: L,
     scratch: *mut T,
-    batch: Batch,
+    batch: Batch<'a>,
 }
 
 impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
@@ -140,40 +141,47 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
             Base::Tensor(ptr) => ptr.host(),
             Base::Scratch(slot) => self.slot(slot).cast(),
         };
-        let Location { index, stride, head_stride, .. } = location;
-        Rows { base, index: &self.batch.indices[index as usize], stride, head_stride }
+        let Location { index, stride, head_stride, far, .. } = location;
+        let ahead = if far { self.job.batch_len as u8 } else { 0 };
+        let skip = if index == Index::Row { ROWS_AHEAD * stride } else { 0 };
+        Rows { base, index: self.batch.index(index), stride, head_stride, ahead, skip }
     }
 
     #[inline(always)]
-    fn execute(&self, instructions: &[Instruction], ahead: &mut Prefetcher) {
+    fn execute(&self, instructions: &[Instruction]) {
         self.lanes.enter(
             #[inline(always)]
             || {
                 for instruction in instructions {
                     // SAFETY: see `Machine`.
-                    unsafe { self.step(instruction, ahead) }
+                    unsafe { self.step(instruction) }
                 }
             },
         );
     }
 
     #[inline(always)]
-    unsafe fn step(&self, instruction: &Instruction, ahead: &mut Prefetcher) {
+    unsafe fn step(&self, instruction: &Instruction) {
         let (lanes, len, heads) = (self.lanes, self.batch.len, self.job.launch.call.heads);
-        let edges = &self.batch.indices[Index::Edge as usize];
+        let edges = self.batch.index(Index::Edge);
         // SAFETY: see `Machine`.
         unsafe {
             match *instruction {
                 Instruction::Fetch {
                     from, storage: Storage::Real | Storage::Stats, to, ..
                 } => {
-                    let (from, to) = (self.rows::<T>(from), self.slot(to));
-                    match heads {
-                        1 => fetch_scalars::<T, 1>(from, to, len, 1),
-                        4 => fetch_scalars::<T, 4>(from, to, len, 4),
-                        _ if heads.is_multiple_of(4) => fetch_scalars::<T, 4>(from, to, len, heads),
-                        _ => fetch_scalars::<T, 1>(from, to, len, heads),
-                    }
+                    let (from, to) = (self.rows(from), self.slot(to));
+                    lanes.enter(
+                        #[inline(always)]
+                        move || vector::fetch(from, to, len, heads),
+                    );
+                }
+                Instruction::Stats { from, to } => {
+                    let (from, to) = (self.rows(from), to.map(|slot| self.slot(slot)));
+                    lanes.enter(
+                        #[inline(always)]
+                        move || vector::fetch_stats(from, to, len, heads),
+                    );
                 }
                 Instruction::Fetch { from, storage: Storage::Bytes, width, to } => {
                     self.fetch_flags(self.rows::<u8>(from), width, to, |_, byte| byte != 0);
@@ -211,14 +219,14 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
                     let (args, extent) = (args.map(|arg| self.rows(arg)), Extent { heads, width });
                     lanes.enter(
                         #[inline(always)]
-                        || vector::map(op, args, self.slot(to), len, extent, ahead),
+                        move || vector::map(op, args, self.slot(to), len, extent),
                     );
                 }
                 Instruction::Dot { a, b, width, to } => {
                     let (args, extent) = ([self.rows(a), self.rows(b)], Extent { heads, width });
                     lanes.enter(
                         #[inline(always)]
-                        || vector::dot(lanes, args, self.slot(to), len, extent, ahead),
+                        move || vector::dot(lanes, args, self.slot(to), len, extent),
                     );
                 }
             }
@@ -237,6 +245,7 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
         let Extent { heads, width } =
             Extent { heads: self.job.launch.call.heads, width }.flattened(&[from]);
         for edge in 0..self.batch.len {
+            from.request(edge);
             for head in 0..heads {
                 // SAFETY: see `Machine`.
                 let (from, to) = unsafe {
@@ -249,26 +258,6 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
                 for (to, &element) in to.iter_mut().zip(from) {
                     *to = if test(edge, element) { T::ONE } else { T::ZERO };
                 }
-            }
-        }
-    }
-}
-
-/// Copies `[edges, heads]` scalars, `N` heads at a time.
-#[inline(always)]
-unsafe fn fetch_scalars<T: Real, const N: usize>(
-    from: Rows<T>,
-    to: *mut T,
-    edges: usize,
-    heads: usize,
-) {
-    for edge in 0..edges {
-        for group in 0..heads / N {
-            let first = from.at(edge, group * N);
-            // SAFETY: the caller passes a scalar for each edge and head, and room for them.
-            unsafe {
-                let values: [T; N] = std::array::from_fn(|i| *first.add(i * from.head_stride));
-                to.add(edge * heads + group * N).cast::<[T; N]>().write(values);
             }
         }
     }

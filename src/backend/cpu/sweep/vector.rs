@@ -1,47 +1,12 @@
-//! The loops over the vectors of a batch, where nearly all of the time goes.
+//! The loops that compute a batch's values.
 //!
 //! Every function here requires that its [`Rows`] address `heads` vectors of `width` for each edge
 //! that it is given, and that its output has room for what it writes.
 
-use std::ops::Range;
-
-use super::batch::{MAX_BATCH, Prefetcher};
+use super::rows::{Extent, Rows, request};
 use crate::backend::cpu::lanes::Lanes;
 use crate::backend::cpu::real::{Real, with_op};
 use crate::plan::Op;
-
-/// A [`Location`](super::code::Location) resolved for one thread.
-#[derive(Clone, Copy)]
-pub(super) struct Rows<'a, T> {
-    pub base: *const T,
-    pub index: &'a [u32; MAX_BATCH],
-    pub stride: usize,
-    pub head_stride: usize,
-}
-
-impl<T> Rows<'_, T> {
-    #[inline(always)]
-    pub fn at(&self, edge: usize, head: usize) -> *const T {
-        let row = self.index[edge % MAX_BATCH] as usize;
-        self.base.wrapping_add(row * self.stride + head * self.head_stride)
-    }
-}
-
-/// The sizes of a value.
-#[derive(Clone, Copy)]
-pub(super) struct Extent {
-    pub heads: usize,
-    pub width: usize,
-}
-
-impl Extent {
-    /// As one long head, if the heads of all `rows` lie back to back.
-    #[inline(always)]
-    pub fn flattened<T>(self, rows: &[Rows<T>]) -> Self {
-        let adjacent = rows.iter().all(|rows| rows.head_stride == self.width);
-        if adjacent { Self { heads: 1, width: self.heads * self.width } } else { self }
-    }
-}
 
 /// `op` on 16 elements. The fixed size lets the compiler use whole registers.
 #[inline(always)]
@@ -78,13 +43,22 @@ pub(super) unsafe fn map<T: Real>(
     mut out: *mut T,
     edges: usize,
     extent: Extent,
-    ahead: &mut Prefetcher,
 ) {
     let Extent { heads, width } = extent.flattened(&args);
+    let moves = args[0].moves() || args[1].moves();
     with_op!(op, T, |f| for edge in 0..edges {
-        ahead.tick();
-        for head in 0..heads {
-            let from = [args[0].at(edge, head), args[1].at(edge, head), args[2].at(edge, head)];
+        let mut from = [args[0].at(edge, 0), args[1].at(edge, 0), args[2].at(edge, 0)];
+        // The third operand is a constant, or has been read before.
+        let distance = |i: usize| args[i].later(edge, 0).addr().wrapping_sub(from[i].addr());
+        let distances = [distance(0), distance(1)];
+        let ask = |from: [*const T; 3], at: usize| {
+            if moves {
+                (0..2).for_each(|i| {
+                    request(from[i].wrapping_byte_add(distances[i]).wrapping_add(at), 16)
+                });
+            }
+        };
+        for _ in 0..heads {
             // SAFETY: the module's requirement. The last block overlaps the one before it, which
             // is harmless because the output is not an input.
             unsafe {
@@ -93,175 +67,159 @@ pub(super) unsafe fn map<T: Real>(
                         *out.add(i) = f(*from[0].add(i), *from[1].add(i), *from[2].add(i))
                     });
                 } else {
-                    for block in 0..width.div_ceil(16) {
-                        map_block(&f, from, out, (block * 16).min(width - 16));
+                    let mut at = 0;
+                    while at + 16 < width {
+                        ask(from, at);
+                        map_block(&f, from, out, at);
+                        at += 16;
                     }
+                    map_block(&f, from, out, width - 16);
                 }
+                ask(from, width.saturating_sub(1) / 16 * 16);
                 out = out.add(width);
             }
+            (0..3).for_each(|i| from[i] = from[i].wrapping_add(args[i].head_stride));
         }
     });
 }
 
-/// Writes `[edges, heads]` dot products, `edges` rounded up to 4.
+/// Writes `[edges, heads]` dot products, their number rounded up to 4.
 #[inline(always)]
 pub(super) unsafe fn dot<T: Real, L: Lanes<T>>(
+    lanes: L,
+    args: [Rows<T>; 2],
+    out: *mut T,
+    edges: usize,
+    extent: Extent,
+) {
+    // SAFETY: the module's requirement.
+    unsafe {
+        match extent.width.div_ceil(L::LEN) {
+            1 => dots::<T, L, 1, false>(lanes, args, out, edges, extent),
+            2 => dots::<T, L, 2, false>(lanes, args, out, edges, extent),
+            3 => dots::<T, L, 3, false>(lanes, args, out, edges, extent),
+            4 => dots::<T, L, 4, false>(lanes, args, out, edges, extent),
+            vectors => match vectors % 4 {
+                1 => dots::<T, L, 1, true>(lanes, args, out, edges, extent),
+                2 => dots::<T, L, 2, true>(lanes, args, out, edges, extent),
+                3 => dots::<T, L, 3, true>(lanes, args, out, edges, extent),
+                _ => dots::<T, L, 4, true>(lanes, args, out, edges, extent),
+            },
+        }
+    }
+}
+
+/// Heads that end in `V` vectors, the last of which may be partial. If `LONG`, groups of four
+/// vectors come before them.
+#[inline(always)]
+unsafe fn dots<T: Real, L: Lanes<T>, const V: usize, const LONG: bool>(
     lanes: L,
     [a, b]: [Rows<T>; 2],
     out: *mut T,
     edges: usize,
     Extent { heads, width }: Extent,
-    ahead: &mut Prefetcher,
 ) {
-    let whole = width / L::LEN * L::LEN;
-    for edge in (0..edges).step_by(4) {
-        let mut x = [a.at(edge, 0), a.at(edge + 1, 0), a.at(edge + 2, 0), a.at(edge + 3, 0)];
-        let mut y = [b.at(edge, 0), b.at(edge + 1, 0), b.at(edge + 2, 0), b.at(edge + 3, 0)];
-        for head in 0..heads {
-            ahead.tick();
-            let mut sums = [lanes.splat(T::ZERO); 4];
-            // SAFETY: the module's requirement; entries past the batch's end are valid rows.
-            unsafe {
-                let mut at = 0;
-                while at < whole {
-                    for i in 0..4 {
-                        sums[i] = lanes.mul_add(
-                            lanes.load(x[i].add(at)),
-                            lanes.load(y[i].add(at)),
-                            sums[i],
-                        );
-                    }
-                    at += L::LEN;
-                }
-                if whole < width {
-                    for i in 0..4 {
-                        let x = lanes.load_first(x[i].add(whole), width - whole);
-                        sums[i] = lanes.mul_add(
-                            x,
-                            lanes.load_first(y[i].add(whole), width - whole),
-                            sums[i],
-                        );
-                    }
-                }
-                for i in 0..4 {
-                    *out.add((edge + i) * heads + head) = lanes.sum(sums[i]);
-                    (x[i], y[i]) =
-                        (x[i].wrapping_add(a.head_stride), y[i].wrapping_add(b.head_stride));
-                }
-            }
-        }
-    }
-}
-
-/// Adds `scale * value` over some edges to one row, or overwrites the row if `fresh`.
-pub(super) struct RowSum<'a, T> {
-    pub value: Rows<'a, T>,
-    /// `[edges, heads]`, or null for 1.
-    pub scale: *const T,
-    pub extent: Extent,
-    pub edges: Range<usize>,
-    pub out: *mut T,
-    pub fresh: bool,
-}
-
-impl<T: Real> RowSum<'_, T> {
-    #[inline(always)]
-    pub unsafe fn run<L: Lanes<T>>(&self, lanes: L, ahead: &mut Prefetcher) {
-        let Extent { heads, width } = self.extent;
-        let vectors = width.div_ceil(L::LEN);
-        let mut head = 0;
-        // SAFETY: each block lies within the heads and the width.
-        unsafe {
-            while head + 4 <= heads && vectors <= 2 {
-                match vectors {
-                    1 => self.block::<L, 4, 1>(lanes, head, 0, ahead),
-                    _ => self.block::<L, 4, 2>(lanes, head, 0, ahead),
-                }
-                head += 4;
-            }
-            for head in head..heads {
-                let mut done = 0;
-                while done < vectors {
-                    let column = done * L::LEN;
-                    let count = 1 << (vectors - done).min(8).ilog2();
-                    match count {
-                        8 => self.block::<L, 1, 8>(lanes, head, column, ahead),
-                        4 => self.block::<L, 1, 4>(lanes, head, column, ahead),
-                        2 => self.block::<L, 1, 2>(lanes, head, column, ahead),
-                        _ => self.block::<L, 1, 1>(lanes, head, column, ahead),
-                    }
-                    done += count;
-                }
-            }
-        }
-    }
-
-    /// `H` heads of `V` vectors, kept in registers over the edges. The last vector may be partial.
-    #[inline(always)]
-    unsafe fn block<L: Lanes<T>, const H: usize, const V: usize>(
-        &self,
-        lanes: L,
-        head: usize,
-        column: usize,
-        ahead: &mut Prefetcher,
-    ) {
-        let Extent { heads, width } = self.extent;
-        let last = (width - column - (V - 1) * L::LEN).min(L::LEN);
-        let mut sums = [[lanes.splat(T::ZERO); V]; H];
-        // SAFETY: the module's requirement, and `last` keeps the final vector within the width.
-        unsafe {
-            for edge in self.edges.clone() {
-                ahead.tick();
-                let from = self.value.at(edge, head).add(column);
-                for (h, sums) in sums.iter_mut().enumerate() {
-                    let scale = if self.scale.is_null() {
-                        T::ONE
-                    } else {
-                        *self.scale.add(edge * heads + head + h)
-                    };
-                    for (v, sum) in sums.iter_mut().enumerate() {
-                        let from = from.add(h * self.value.head_stride + v * L::LEN);
-                        let value =
-                            if v + 1 < V { lanes.load(from) } else { lanes.load_first(from, last) };
-                        *sum = lanes.mul_add(value, lanes.splat(scale), *sum);
-                    }
-                }
-            }
-            for (h, sums) in sums.iter().enumerate() {
-                for (v, &sum) in sums.iter().enumerate() {
-                    let to = self.out.add((head + h) * width + column + v * L::LEN);
-                    if v + 1 < V || last == L::LEN {
-                        lanes.store(
-                            to,
-                            if self.fresh { sum } else { lanes.add(sum, lanes.load(to)) },
-                        );
-                    } else {
-                        let sum = if self.fresh {
-                            sum
-                        } else {
-                            lanes.add(sum, lanes.load_first(to, last))
-                        };
-                        lanes.store_first(to, last, sum);
-                    }
-                }
-            }
-        }
-    }
-}
-
-/// Multiplies `len` elements by `factor`.
-#[inline(always)]
-pub(super) unsafe fn scale<T: Real, L: Lanes<T>>(lanes: L, values: *mut T, len: usize, factor: T) {
-    let (factor, zero) = (lanes.splat(factor), lanes.splat(T::ZERO));
-    let whole = len / L::LEN * L::LEN;
-    // SAFETY: the caller passes `len` elements.
+    let lead = if LONG { (width.div_ceil(L::LEN) - V) * L::LEN } else { 0 };
+    let last = lanes.first(width - lead - (V - 1) * L::LEN);
+    let zero = lanes.splat(T::ZERO);
+    // Four heads' lanes are added up together.
+    let (mut waiting, mut cell) = ([zero; 4], 0);
+    // SAFETY: the module's requirement, and `last` keeps the final vector within the width.
     unsafe {
-        for at in (0..whole).step_by(L::LEN) {
-            lanes.store(values.add(at), lanes.mul_add(lanes.load(values.add(at)), factor, zero));
+        for edge in 0..edges {
+            let (mut x, mut y) = (a.at(edge, 0), b.at(edge, 0));
+            let mut later = [a.later(edge, 0), b.later(edge, 0)];
+            for _ in 0..heads {
+                let mut sum = zero;
+                if LONG {
+                    let (mut sums, mut at) = ([zero; 4], 0);
+                    while at < lead {
+                        later.iter().for_each(|later| request(later.wrapping_add(at), 4 * L::LEN));
+                        for sum in &mut sums {
+                            *sum =
+                                lanes.mul_add(lanes.load(x.add(at)), lanes.load(y.add(at)), *sum);
+                            at += L::LEN;
+                        }
+                    }
+                    sum = lanes.add(lanes.add(sums[0], sums[1]), lanes.add(sums[2], sums[3]));
+                }
+                later.iter().for_each(|later| request(later.wrapping_add(lead), V * L::LEN));
+                for at in (0..V - 1).map(|v| lead + v * L::LEN) {
+                    sum = lanes.mul_add(lanes.load(x.add(at)), lanes.load(y.add(at)), sum);
+                }
+                let at = lead + (V - 1) * L::LEN;
+                let tails = [lanes.load_part(x.add(at), last), lanes.load_part(y.add(at), last)];
+                waiting[cell % 4] = lanes.mul_add(tails[0], tails[1], sum);
+                cell += 1;
+                if cell % 4 == 0 {
+                    out.add(cell - 4).cast::<[T; 4]>().write(lanes.sums(waiting));
+                }
+                (x, y) = (x.wrapping_add(a.head_stride), y.wrapping_add(b.head_stride));
+                later =
+                    [later[0].wrapping_add(a.head_stride), later[1].wrapping_add(b.head_stride)];
+            }
         }
-        if whole < len {
-            let tail = lanes.load_first(values.add(whole), len - whole);
-            lanes.store_first(values.add(whole), len - whole, lanes.mul_add(tail, factor, zero));
+        if cell % 4 != 0 {
+            out.add(cell / 4 * 4).cast::<[T; 4]>().write(lanes.sums(waiting));
+        }
+    }
+}
+
+/// Copies `[edges, heads]` scalars.
+#[inline(always)]
+pub(super) unsafe fn fetch<T: Real>(from: Rows<T>, to: *mut T, edges: usize, heads: usize) {
+    // SAFETY: the module's requirement.
+    unsafe {
+        match (heads, from.head_stride) {
+            (1, _) => fetch_fields::<T, 1, 1, 1>(from, [to], edges, 1),
+            (4, 1) => fetch_fields::<T, 4, 1, 1>(from, [to], edges, 4),
+            (8, 1) => fetch_fields::<T, 8, 1, 1>(from, [to], edges, 8),
+            (_, 1) => fetch_fields::<T, 1, 1, 1>(from, [to], edges, heads),
+            _ => fetch_fields::<T, 1, 0, 1>(from, [to], edges, heads),
+        }
+    }
+}
+
+/// Copies the three statistics of each edge and head, each to an array of its own.
+#[inline(always)]
+pub(super) unsafe fn fetch_stats<T: Real>(
+    from: Rows<T>,
+    to: [*mut T; 3],
+    edges: usize,
+    heads: usize,
+) {
+    // SAFETY: the module's requirement; statistics are `[rows, heads, 4]`.
+    unsafe {
+        match heads {
+            1 => fetch_fields::<T, 1, 4, 3>(from, to, edges, 1),
+            _ if heads.is_multiple_of(4) => fetch_fields::<T, 4, 4, 3>(from, to, edges, heads),
+            _ => fetch_fields::<T, 1, 4, 3>(from, to, edges, heads),
+        }
+    }
+}
+
+/// Copies `F` fields of heads that are `STEP` apart, `N` heads at a time.
+#[inline(always)]
+unsafe fn fetch_fields<T: Real, const N: usize, const STEP: usize, const F: usize>(
+    from: Rows<T>,
+    to: [*mut T; F],
+    edges: usize,
+    heads: usize,
+) {
+    for edge in 0..edges {
+        let (row, later) = (from.at(edge, 0), from.later(edge, 0));
+        for first in (0..heads / N).map(|group| group * N) {
+            request(later.wrapping_add(first * STEP), 1);
+            // SAFETY: the module's requirement.
+            unsafe {
+                let mut fields = [[T::ZERO; N]; F];
+                for (field, values) in fields.iter_mut().enumerate() {
+                    (0..N).for_each(|i| values[i] = *row.add((first + i) * STEP + field));
+                }
+                for (to, values) in to.iter().zip(fields) {
+                    to.add(edge * heads + first).cast::<[T; N]>().write(values);
+                }
+            }
         }
     }
 }

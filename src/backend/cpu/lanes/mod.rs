@@ -1,5 +1,8 @@
 //! The few vector operations that the compiler does not find by itself, at each SIMD level.
 
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
 use std::fmt;
 
 use super::real::Real;
@@ -74,6 +77,8 @@ pub(super) trait Kernel<T: Real> {
 
 pub(super) trait Lanes<T: Real>: Copy {
     type Vector: Copy;
+    /// Some first lanes of a vector.
+    type Part: Copy;
     const LEN: usize;
     /// Whether there are 32 vector registers rather than 16.
     const MANY_REGISTERS: bool;
@@ -83,12 +88,16 @@ pub(super) trait Lanes<T: Real>: Copy {
     fn splat(self, value: T) -> Self::Vector;
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
-    fn sum(self, a: Self::Vector) -> T;
+    fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// The sum of each vector's lanes, in an order that does not depend on its place.
+    fn sums(self, vectors: [Self::Vector; 4]) -> [T; 4];
 
-    /// Reads `count <= LEN` elements; the other lanes are zero.
-    unsafe fn load_first(self, from: *const T, count: usize) -> Self::Vector;
-    /// Writes `count <= LEN` elements.
-    unsafe fn store_first(self, to: *mut T, count: usize, value: Self::Vector);
+    /// The first `count <= LEN` lanes.
+    fn first(self, count: usize) -> Self::Part;
+    /// Reads the elements of `part`; the other lanes are zero.
+    unsafe fn load_part(self, from: *const T, part: Self::Part) -> Self::Vector;
+    /// Writes the elements of `part`.
+    unsafe fn store_part(self, to: *mut T, part: Self::Part, value: Self::Vector);
 
     #[inline(always)]
     unsafe fn load(self, from: *const T) -> Self::Vector {
@@ -109,6 +118,7 @@ pub(super) struct Portable;
 
 impl<T: Real> Lanes<T> for Portable {
     type Vector = [T; 4];
+    type Part = usize;
     const LEN: usize = 4;
     const MANY_REGISTERS: bool = false;
 
@@ -129,92 +139,39 @@ impl<T: Real> Lanes<T> for Portable {
 
     #[inline(always)]
     fn mul_add(self, a: [T; 4], b: [T; 4], c: [T; 4]) -> [T; 4] {
-        self.add([a[0] * b[0], a[1] * b[1], a[2] * b[2], a[3] * b[3]], c)
+        self.add(self.mul(a, b), c)
     }
 
     #[inline(always)]
-    fn sum(self, a: [T; 4]) -> T {
-        (a[0] + a[2]) + (a[1] + a[3])
+    fn mul(self, a: [T; 4], b: [T; 4]) -> [T; 4] {
+        [a[0] * b[0], a[1] * b[1], a[2] * b[2], a[3] * b[3]]
     }
 
     #[inline(always)]
-    unsafe fn load_first(self, from: *const T, count: usize) -> [T; 4] {
+    fn sums(self, vectors: [[T; 4]; 4]) -> [T; 4] {
+        vectors.map(|a| (a[0] + a[2]) + (a[1] + a[3]))
+    }
+
+    #[inline(always)]
+    fn first(self, count: usize) -> usize {
+        count
+    }
+
+    #[inline(always)]
+    unsafe fn load_part(self, from: *const T, count: usize) -> [T; 4] {
+        if count == 4 {
+            // SAFETY: the caller passes four elements.
+            return unsafe { self.load(from) };
+        }
         // SAFETY: only the first `count` elements are read.
         std::array::from_fn(|lane| if lane < count { unsafe { *from.add(lane) } } else { T::ZERO })
     }
 
     #[inline(always)]
-    unsafe fn store_first(self, to: *mut T, count: usize, value: [T; 4]) {
+    unsafe fn store_part(self, to: *mut T, count: usize, value: [T; 4]) {
         // SAFETY: only the first `count` elements are written.
         (0..4).filter(|&lane| lane < count).for_each(|lane| unsafe { *to.add(lane) = value[lane] });
     }
-}
-
-#[cfg(target_arch = "x86_64")]
-mod x86 {
-    use pulp::x86::{V3, V4};
-    use pulp::{MemMask, Simd};
-
-    use super::Lanes;
-
-    macro_rules! lanes {
-        ($level:ty, $len:literal, |$simd:ident, $count:ident| $mask:expr) => {
-            impl Lanes<f32> for $level {
-                type Vector = <$level as Simd>::f32s;
-                const LEN: usize = $len;
-                const MANY_REGISTERS: bool = $len == 16;
-
-                #[inline(never)]
-                fn enter<R>(self, work: impl FnOnce() -> R) -> R {
-                    <$level>::vectorize(self, work)
-                }
-
-                #[inline(always)]
-                fn splat(self, value: f32) -> Self::Vector {
-                    self.splat_f32s(value)
-                }
-
-                #[inline(always)]
-                fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
-                    self.add_f32s(a, b)
-                }
-
-                #[inline(always)]
-                fn mul_add(
-                    self,
-                    a: Self::Vector,
-                    b: Self::Vector,
-                    c: Self::Vector,
-                ) -> Self::Vector {
-                    self.mul_add_f32s(a, b, c)
-                }
-
-                #[inline(always)]
-                fn sum(self, a: Self::Vector) -> f32 {
-                    self.reduce_sum_f32s(a)
-                }
-
-                #[inline(always)]
-                unsafe fn load_first(self, from: *const f32, $count: usize) -> Self::Vector {
-                    let $simd = self;
-                    // SAFETY: the mask covers the elements that the caller vouches for.
-                    unsafe { $simd.mask_load_ptr_f32s(MemMask::new($mask), from) }
-                }
-
-                #[inline(always)]
-                unsafe fn store_first(self, to: *mut f32, $count: usize, value: Self::Vector) {
-                    let $simd = self;
-                    // SAFETY: the mask covers the elements that the caller vouches for.
-                    unsafe { $simd.mask_store_ptr_f32s(MemMask::new($mask), to, value) }
-                }
-            }
-        };
-    }
-
-    lanes!(V4, 16, |simd, count| pulp::b16(((1u32 << count) - 1) as u16));
-    lanes!(V3, 8, |simd, count| {
-        simd.cmp_gt_i32x8(simd.splat_i32x8(count as i32), pulp::i32x8(0, 1, 2, 3, 4, 5, 6, 7))
-    });
 }
 
 /// Asks for the cache line at `address`, which need not be valid.
