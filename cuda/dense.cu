@@ -234,7 +234,7 @@ struct Split { u32 row, first_slot, count; };
 enum Mode : u64 { ADD, WEIGH, LARGEST, SMALLEST };
 
 struct Merge {
-  u64 mode, num_splits, heads, width;
+  u64 mode, num_splits, heads, width, adding;
   const Split* splits;
   const T* partial;
   const void* partial_extra;
@@ -250,7 +250,7 @@ KERNEL merge(Merge call) {
   Split split = call.splits[index];
   u64 first = split.first_slot * call.heads + head, to = split.row * call.heads + head;
   auto part = [&](u32 i) { return (first + i * call.heads) * width + column; };
-  T result = 0;
+  T result = call.adding ? call.out[to * width + column] : T(0);
   if (call.mode == ADD) {
     each_loaded(split.count, [&](u32 i) { return call.partial[part(i)]; }, [&](T value) { result += value; });
   } else if (call.mode == WEIGH) {

@@ -12,7 +12,7 @@ struct alignas(16) Item { u32 row, start, len, slot; };
 struct Sweep {
   const Item* items;
   const u32 *neighbors, *edges;
-  u64 num_items, items_per_round, heads, heads_per_pass, slab_width, edge_steps[2], widths[4];
+  u64 num_items, items_per_round, heads, heads_per_pass, slab_width, adding, edge_steps[2], widths[4];
   Noise noise;
   void *extra, *partial_extra;
   const void* inputs[20];
@@ -48,8 +48,8 @@ struct Lane {
   }
 
   // Elements past the width are zero.
-  template <int W, bool PER_HEAD, class E> INLINE Value<W, E> read(int input, u32 row) const {
-    const E* from = locate<W, PER_HEAD>((const E*)call.inputs[input], row);
+  template <int W, bool PER_HEAD, class E> INLINE Value<W, E> read(const void* base, u32 row) const {
+    const E* from = locate<W, PER_HEAD>((const E*)base, row);
     Value<W, E> out;
     if constexpr (!W) {
       out.x[0] = *from;
@@ -65,7 +65,7 @@ struct Lane {
 
   // 1 where an element equals `wanted` (or, with `EQUAL` false, where it does not), and 0 elsewhere.
   template <int W, bool PER_HEAD, class E, bool EQUAL> INLINE Value<W> flags(int input, u32 row, E wanted) const {
-    Value<W, E> elements = read<W, PER_HEAD, E>(input, row);
+    Value<W, E> elements = read<W, PER_HEAD, E>(call.inputs[input], row);
     Value<W> out;
     EACH_CHUNK for (int i = 0; i < out.LEN; i++) out.x[i] = (elements[i] == wanted) == EQUAL;
     return out;

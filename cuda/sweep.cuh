@@ -23,8 +23,12 @@ template <int W, Target TARGET> struct Sink {
 
   INLINE Sink() { sum.fill(0); }
 
-  INLINE void open() {
+  INLINE void open(const Lane& lane, int index, const Item& item) {
     if (TARGET == Row) sum.fill(0);
+#ifdef MODE_SUM
+    if (TARGET == Row && (lane.call.adding >> index & 1) && item.slot == NONE)
+      sum = lane.read<W, true, T>(lane.call.outputs[index], item.row);
+#endif
     winners.fill(NONE);
   }
 
@@ -50,7 +54,7 @@ template <int W, Target TARGET> struct Sink {
 };
 
 #define DECLARE(index, width, target, node) Sink<width, target> sink##index;
-#define OPEN(index, width, target, node) sink##index.open();
+#define OPEN(index, width, target, node) sink##index.open(lane, index, item);
 #define SCALE(index, width, target, node) sink##index.scale(factor);
 #define ADD(index, width, target, node) sink##index.add(lane, index, edges[k], weight, batch[k].node);
 #define CLOSE(index, width, target, node) sink##index.close(lane, index, item);
@@ -72,7 +76,7 @@ KERNEL __launch_bounds__(128) sweep(const Sweep call) {
   u64 round = 0;
   do {
     bool active = employed && round + first < call.num_items;
-    Item item = active ? call.items[round + first] : Item{0, 0, 0, NONE};
+    Item item = active ? call.items[round + first] : Item{0, 0, 0, 0};  // a slot, so that it reads no output
     u32 longest = warp_max(item.len);
     // Positions past the item's end repeat an edge that exists, and are not added.
     auto position = [&](u32 i) { return item.len ? item.start + min(i, item.len - 1) : 0; };

@@ -25,8 +25,16 @@ pub(crate) struct Sweep<'a> {
     pub noise: Noise,
     pub inputs: &'a [Ptr],
     pub outputs: &'a [Ptr],
+    /// A bit for each `Target::Row` output of a `Mode::Sum` that adds to what its rows hold.
+    pub adding: usize,
     /// A softmax's statistics, or an extremum's winners.
     pub extra: Ptr,
+}
+
+impl Sweep<'_> {
+    pub(super) fn adds_to(&self, output: usize) -> bool {
+        self.adding >> output & 1 == 1
+    }
 }
 
 /// A schedule and its adjacency in device memory.
@@ -64,6 +72,7 @@ pub(crate) struct Merge<'a> {
     pub(super) width: usize,
     pub(super) partial: Ptr,
     pub(super) out: Ptr,
+    pub(super) adding: bool,
 }
 
 /// `list`, which has an entry for each position of the adjacency, in the order of the walk.
@@ -179,6 +188,7 @@ impl Device {
                 width: width(index),
                 partial,
                 out: call.outputs[index],
+                adding: call.adds_to(index),
             })?;
         }
         if addresses.is_empty() && partial_extra.is_some() {
@@ -187,6 +197,7 @@ impl Device {
                 width: 0,
                 partial: Ptr::NULL,
                 out: Ptr::NULL,
+                adding: false,
             })?;
         }
         Ok(())

@@ -4,6 +4,7 @@
 //! computes once for each node what depends on one endpoint, and runs the rest as dense tiles
 //! (`tiled`), as one fused `kernel`, or in bounded chunks of edges (`chunked`).
 
+mod bound;
 pub mod builtin;
 mod chunked;
 mod dense;

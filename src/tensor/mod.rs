@@ -21,8 +21,8 @@ pub use elementwise::Operand;
 pub(crate) use ids::narrow_ids;
 pub use ids::{Id, Ids};
 pub(crate) use noise::Dropout;
+pub(crate) use tape::{Demand, accumulate, record, record_demands, record_one, record_result};
 pub use tape::{Gradients, Tape};
-pub(crate) use tape::{accumulate, record, record_one, record_result};
 pub use top_k::Metric;
 
 use crate::backend::{Buffer, Ptr};

@@ -8,9 +8,18 @@ use super::Tensor;
 use crate::shape::Shape;
 use crate::{DType, Device, Error, Result};
 
-/// From the gradient of each output, and whether each input wants one, to the inputs' gradients.
-/// It may hold only detached tensors.
-type Backward = Box<dyn Fn(&[Option<Tensor>], &[bool]) -> Result<Vec<Option<Tensor>>> + Send>;
+/// From the gradient of each output and the demand of each input, to the inputs' gradients. It may
+/// hold only detached tensors.
+type Backward = Box<dyn Fn(&[Option<Tensor>], &[Demand]) -> Result<Vec<Option<Tensor>>> + Send>;
+
+/// What an input asks of a backward function.
+#[derive(Clone, Copy)]
+pub(crate) struct Demand<'a> {
+    pub wanted: bool,
+    /// The input's gradient so far, if nothing else reads its memory. The function may add to it
+    /// in place instead of returning a gradient.
+    pub so_far: Option<&'a Tensor>,
+}
 
 struct Entry {
     inputs: SmallVec<[Option<usize>; 4]>,
@@ -164,8 +173,15 @@ impl Entry {
         if upstream.iter().all(Option::is_none) {
             return Ok(());
         }
-        let wanted: SmallVec<[bool; 8]> = self.inputs.iter().map(Option::is_some).collect();
-        let gradients = (self.backward)(&upstream, &wanted)?;
+        let demand = |(index, input): (usize, &Option<usize>)| {
+            let so_far = input.and_then(|variable| values[variable].as_ref());
+            let alone = |sum: &&Tensor| sum.is_exclusive() && !self.inputs[..index].contains(input);
+            Demand { wanted: input.is_some(), so_far: so_far.filter(alone) }
+        };
+        let gradients = {
+            let demands: SmallVec<[_; 8]> = self.inputs.iter().enumerate().map(demand).collect();
+            (self.backward)(&upstream, &demands)?
+        };
         drop(upstream);
         for (variable, gradient) in self.inputs.iter().zip(gradients) {
             if let (Some(variable), Some(gradient)) = (variable, gradient) {
@@ -217,6 +233,18 @@ pub(crate) fn record(
     inputs: &[&Tensor],
     outputs: &mut [Tensor],
     backward: impl Fn(&[Option<Tensor>], &[bool]) -> Result<Vec<Option<Tensor>>> + Send + 'static,
+) -> Result<()> {
+    record_demands(inputs, outputs, move |grads, demands| {
+        let wanted: SmallVec<[bool; 8]> = demands.iter().map(|demand| demand.wanted).collect();
+        backward(grads, &wanted)
+    })
+}
+
+/// [`record`] for a backward function that can add to earlier gradients.
+pub(crate) fn record_demands(
+    inputs: &[&Tensor],
+    outputs: &mut [Tensor],
+    backward: impl Fn(&[Option<Tensor>], &[Demand]) -> Result<Vec<Option<Tensor>>> + Send + 'static,
 ) -> Result<()> {
     let tracks = inputs.iter().map(|input| input.track.as_ref().filter(|_| input.is_tracked()));
     let Some(tape) = tracks.clone().flatten().next().and_then(|track| track.tape.upgrade()) else {

@@ -54,6 +54,16 @@ fn a_drawn_split_is_announced_and_threads_change_no_bit() {
 }
 
 #[test]
+fn a_fanout_of_all_edges_is_stored_as_it_was_typed() {
+    let folder = workspace();
+    succeed(folder.path(), "train nodes.bin --fanout -1,3 --epochs 1 --out run");
+    let text = std::fs::read(folder.path().join("run/model.json")).unwrap();
+    let description: serde_json::Value = serde_json::from_slice(&text).unwrap();
+    assert_eq!(description["settings"]["fanout"], serde_json::json!([-1, 3]));
+    succeed(folder.path(), "train nodes.bin --fanout -1,3 --epochs 2 --out run --resume");
+}
+
+#[test]
 fn a_killed_run_resumes_to_the_same_bits() {
     let folder = workspace();
     for task in [

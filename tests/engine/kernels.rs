@@ -100,6 +100,20 @@ fn neighbours_in_blocks_at_either_end() {
     }
 }
 
+/// Later passes add to the gradients of earlier ones, but not to a tensor that something else holds.
+#[test]
+fn gradients_add_up_in_place_over_relations_and_ends() {
+    let relations = [with_hubs(40), random_relation(40, 40, 90, 1), with_hubs(40)];
+    let tensors = inputs(&[&[40, 2, 12], &[40, 2, 1], &[40, 1, 12]]);
+    compare("in place", &relations, &tensors, &|relations, tensors| {
+        let [x, own, common] = tensors else { unreachable!() };
+        let score = (u(x) + u(common)).dot(v(x)) * 0.2 + u(own) * v(own);
+        let mut outputs = attend_each(relations, score, u(x))?;
+        outputs.push(relations[1].update_all(u(x), Reduce::Sum)?.add(x)?);
+        Ok(outputs)
+    });
+}
+
 #[test]
 fn reducers_softmax_and_dropout_with_split_hubs() {
     let relation = with_hubs(40);

@@ -24,7 +24,9 @@ pub(super) fn merge<T: Real>(cpu: &Cpu, call: &Merge) {
                 let add = |out: &mut [T], slot, weight| {
                     out.iter_mut().zip(part(slot)).for_each(|(out, &value)| *out += value * weight);
                 };
-                out.fill(T::ZERO);
+                if !call.adding {
+                    out.fill(T::ZERO);
+                }
                 match launch.call.program.mode {
                     Mode::Sum => slots.for_each(|slot| add(out, slot, T::ONE)),
                     Mode::Softmax { .. } => {

@@ -112,7 +112,7 @@ fn expression(program: &Program, &Node { step, width }: &Node) -> String {
                 (_, Storage::Winners) => {
                     format!("lane.flags<{width}, {per_head}, u32, true>({index}, {row}, edge)")
                 }
-                _ => format!("lane.read<{width}, {per_head}, T>({index}, {row})"),
+                _ => format!("lane.read<{width}, {per_head}, T>(lane.call.inputs[{index}], {row})"),
             }
         }
         Step::Keep => "lane.keep(edge)".into(),

@@ -328,7 +328,7 @@ impl Backend for Cuda {
     }
 
     fn merge(&self, merge: &Merge) -> Result<()> {
-        let Merge { launch, width, partial, out } = *merge;
+        let Merge { launch, width, partial, out, adding } = *merge;
         let (call, work) = (launch.call, launch.work);
         let mode: usize = match call.program.mode {
             Mode::Sum => 0,
@@ -340,6 +340,7 @@ impl Backend for Cuda {
             work.num_splits,
             call.heads,
             width,
+            usize::from(adding),
             work.splits.ptr(),
             partial,
             launch.partial_extra,

@@ -121,6 +121,7 @@ pub(super) fn run(context: &Context, launch: &Launch) -> Result<()> {
         call.heads,
         passes.heads,
         passes.slab_width,
+        call.adding,
         Padded(&launch.edge_steps.map(|step| step as usize), 2),
         Padded(call.widths, MAX_WIDTHS),
         call.noise,

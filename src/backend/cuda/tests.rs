@@ -62,6 +62,7 @@ fn gpu_warm_launches_make_no_host_allocation() -> Result<()> {
         noise: Default::default(),
         inputs: &[x.ptr()],
         outputs: &[out.ptr()],
+        adding: 0,
         extra: Ptr::NULL,
     };
     assert_eq!(warm_allocations(|| device.sweep(&call).and_then(|()| x.advance(1.0)))?, 0);

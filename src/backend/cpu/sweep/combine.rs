@@ -100,6 +100,7 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
                 carry: (softmax && index == 0).then(|| factors(code.carry)),
                 finish: (softmax && index + 1 == terms.len()).then(|| factors(code.finish)),
                 first: index == 0,
+                adding: launch.call.adds_to(output),
                 whole: launch.call.outputs[output],
                 partial: launch.partials[output],
             };

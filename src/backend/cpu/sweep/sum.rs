@@ -5,12 +5,13 @@ use super::rows::{Extent, ROWS_AHEAD, Rows, request};
 use crate::backend::Ptr;
 use crate::backend::cpu::lanes::Lanes;
 use crate::backend::cpu::real::Real;
+use crate::topology::NO_SLOT;
 
 /// A number for each head of each edge, or of each segment; `None` stands for 1.
 pub(super) type Factors<T> = Option<*const T>;
 
 /// Sets each segment's row to `(row * carry + the sum of scale * value) * finish`. If `first`, an
-/// opening segment does not read its row.
+/// opening segment does not read its row, unless `adding` and it is no partial result.
 pub(super) struct RowSums<'a, T> {
     pub segments: &'a [Segment],
     pub value: Rows<'a, T>,
@@ -19,6 +20,7 @@ pub(super) struct RowSums<'a, T> {
     pub carry: Factors<T>,
     pub finish: Factors<T>,
     pub first: bool,
+    pub adding: bool,
     pub whole: Ptr,
     pub partial: Ptr,
 }
@@ -65,7 +67,9 @@ impl<T: Real> RowSums<'_, T> {
         head: usize,
         column: usize,
     ) {
-        let Self { segments, extent: Extent { heads, width }, first, whole, partial, .. } = *self;
+        let Self {
+            segments, extent: Extent { heads, width }, first, adding, whole, partial, ..
+        } = *self;
         let offset = head * self.value.head_stride + column;
         let value = Rows { base: self.value.base.wrapping_add(offset), ..self.value };
         let count = (width - column - (V - 1) * L::LEN).min(L::LEN);
@@ -100,7 +104,7 @@ impl<T: Real> RowSums<'_, T> {
                     for h in 0..H {
                         request(row.wrapping_add((ROWS_AHEAD * heads + h) * width), V * L::LEN);
                     }
-                    if !(first && segment.opens) {
+                    if !(first && segment.opens) || (adding && segment.slot == NO_SLOT) {
                         for (h, sums) in sums.iter_mut().enumerate() {
                             let carry = lanes.splat(*carry.0.add(index * carry.1 + h));
                             for (v, sum) in sums.iter_mut().enumerate() {

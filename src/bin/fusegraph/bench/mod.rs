@@ -219,10 +219,10 @@ impl Bench {
     }
 
     /// The median time of at least `least` runs, and the last result. Only one result is alive.
-    fn repeat<T>(&self, least: usize, work: impl Fn() -> Result<T>) -> Result<(f64, T)> {
+    fn repeat<T>(&self, least: usize, mut work: impl FnMut() -> Result<T>) -> Result<(f64, T)> {
         let (start, mut times) = (Instant::now(), Vec::new());
         loop {
-            let (time, result) = self.time(&work)?;
+            let (time, result) = self.time(&mut work)?;
             times.push(time);
             if times.len() >= least && start.elapsed().as_secs_f64() >= self.seconds {
                 return Ok((median(&mut times), result));
@@ -231,19 +231,24 @@ impl Bench {
     }
 
     fn measure(&self, mode: Mode) -> Result<(Figures, Step)> {
-        // A graph is prepared by its first step, so preparing is what that takes beyond a later one.
-        let first_step = || {
-            let relations = self.workload.build(mode == Mode::Materialized)?;
-            self.problem.train(&relations)?;
+        // A graph is prepared by its first step, so preparing is what that takes beyond its second.
+        let mut excess = Vec::new();
+        let mut prepare = || {
+            let (first_ms, relations) = self.time(|| {
+                let relations = self.workload.build(mode == Mode::Materialized)?;
+                self.problem.train(&relations)?;
+                Ok(relations)
+            })?;
+            excess.push(first_ms - self.time(|| Ok(self.problem.train(&relations)?))?.0);
             Ok(relations)
         };
-        first_step()?;
-        let (first_ms, relations) = self.repeat(1, first_step)?;
+        self.problem.train(&self.workload.build(mode == Mode::Materialized)?)?;
+        let (_, relations) = self.repeat(1, &mut prepare)?;
         let (forward_ms, _) = self.repeat(3, || Ok(self.problem.forward(&relations)?))?;
         self.device.reset_peak();
         let (train_ms, step) = self.repeat(3, || Ok(self.problem.train(&relations)?))?;
         let (prepare_ms, peak_bytes) =
-            ((first_ms - train_ms).max(0.0), self.device.memory_stats().peak);
+            (median(&mut excess).max(0.0), self.device.memory_stats().peak);
         let (output_norm, gradient_norm) = (norm(&step.outputs)?, norm(&step.gradients)?);
         Ok((
             Figures {

@@ -51,7 +51,8 @@ pub struct Settings {
     pub halve_every: usize,
     pub epochs: usize,
     pub seed: u64,
-    pub fanout: Vec<usize>,
+    /// -1 takes all edges.
+    pub fanout: Vec<i64>,
     pub batch_size: usize,
     pub fold: Option<usize>,
     pub feature: Option<String>,
@@ -171,6 +172,9 @@ impl Settings {
             }
             _ if self.masks.len() != 3 => {
                 "--masks takes three names: training, validation and test".into()
+            }
+            _ if self.fanout.iter().any(|&count| count < 1 && count != -1) => {
+                "--fanout takes positive numbers, or -1 for all edges".into()
             }
             _ if ![0, self.layers].contains(&self.fanout.len()) => {
                 format!(

@@ -48,11 +48,10 @@ pub fn new<'a>(
             replay: Replay::new(device),
         })
     } else {
-        let extra = learner.network.stages() - settings.fanout.len();
-        let sampler = NeighborSampler::new(
-            &data.graph,
-            &[&settings.fanout[..extra], &settings.fanout].concat(),
-        );
+        let most = |&count: &i64| count.try_into().unwrap_or(u32::MAX as usize);
+        let fanout: Vec<usize> = settings.fanout.iter().map(most).collect();
+        let extra = learner.network.stages() - fanout.len();
+        let sampler = NeighborSampler::new(&data.graph, &[&fanout[..extra], &fanout].concat());
         Box::new(Sampled { description, data, examples, sampler })
     })
 }

@@ -46,7 +46,7 @@ pub struct Args {
     halve_every: Option<usize>,
     /// Sample this many in-edges a node in each layer, from the input on; -1 for all
     #[arg(long, value_name = "N,N", value_delimiter = ',', allow_hyphen_values = true, value_parser = fanout)]
-    fanout: Option<Vec<usize>>,
+    fanout: Option<Vec<i64>>,
     /// Seed nodes or graphs in a step, over all processes [default: 1024]
     #[arg(long, value_name = "N", value_parser = positive)]
     batch_size: Option<usize>,
@@ -85,8 +85,8 @@ pub struct Args {
     pub compute: Compute,
 }
 
-fn fanout(text: &str) -> std::result::Result<usize, String> {
-    if text.trim() == "-1" { Ok(u32::MAX as usize) } else { positive(text) }
+fn fanout(text: &str) -> std::result::Result<i64, String> {
+    if text.trim() == "-1" { Ok(-1) } else { Ok(positive(text)?.try_into().unwrap_or(i64::MAX)) }
 }
 
 impl Args {
