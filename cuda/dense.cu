@@ -118,8 +118,17 @@ KERNEL rows(Rows call) {
   const T *input = call.input + row * width, *other = call.other + (row - divide(row, call.other_rows) * call.other_rows) * width;
   T *out = call.out + row * width, sum = 0;
   if (call.op == SOFTMAX_GRAD || call.op == DOT) {
+    using Wide = Pack<T, 16 / sizeof(T)>;
+    if ((u64(call.input) | u64(call.other) | call.width * sizeof(T)) % 16 == 0) {
 #pragma unroll 4
-    for (u64 i = lane; i < width; i += lanes) sum += input[i] * other[i];
+      for (u64 i = lane; i < width * sizeof(T) / 16; i += lanes) {
+        Wide a = ((const Wide*)input)[i], b = ((const Wide*)other)[i];
+        UNROLLED for (u32 k = 0; k < 16 / sizeof(T); k++) sum += a.x[k] * b.x[k];
+      }
+    } else {
+#pragma unroll 4
+      for (u64 i = lane; i < width; i += lanes) sum += input[i] * other[i];
+    }
     sum = group_sum(sum, lanes);
     if (call.op == SOFTMAX_GRAD)
       for (u64 i = lane; i < width; i += lanes) out[i] = input[i] * (other[i] - sum);

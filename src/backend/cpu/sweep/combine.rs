@@ -5,7 +5,7 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use super::Machine;
 use super::batch::Segment;
 use super::code::{Index, Term};
-use super::rows::{Extent, Rows, request};
+use super::rows::{EDGES_AHEAD, Extent, Rows, request};
 use super::sum::RowSums;
 use crate::backend::cpu::lanes::Lanes;
 use crate::backend::cpu::real::Real;
@@ -64,7 +64,7 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
             index: self.batch.index(Index::Edge),
             stride: heads * width,
             head_stride: width,
-            ahead: self.job.batch_len as u8,
+            ahead: EDGES_AHEAD,
             skip: 0,
         };
         for edge in 0..self.batch.len {

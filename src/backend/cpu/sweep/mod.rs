@@ -11,7 +11,7 @@ mod vector;
 
 use batch::{Batch, Lists, MAX_BATCH};
 use code::{Base, Code, Index, Instruction, Location, MIN_BATCH, Slot};
-use rows::{Extent, ROWS_AHEAD, Rows};
+use rows::{EDGES_AHEAD, Extent, ROWS_AHEAD, Rows};
 
 use super::elementwise::noise_key;
 use super::lanes::{Kernel, Lanes};
@@ -142,7 +142,7 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
             Base::Scratch(slot) => self.slot(slot).cast(),
         };
         let Location { index, stride, head_stride, far, .. } = location;
-        let ahead = if far { self.job.batch_len as u8 } else { 0 };
+        let ahead = if far { EDGES_AHEAD } else { 0 };
         let skip = if index == Index::Row { ROWS_AHEAD * stride } else { 0 };
         Rows { base, index: self.batch.index(index), stride, head_stride, ahead, skip }
     }

@@ -4,6 +4,9 @@ use super::batch::{IndexList, MAX_BATCH};
 use crate::backend::cpu::lanes::prefetch;
 
 const LINE: usize = 64;
+/// How far ahead to ask for rows that are read at random. Further, and they leave the first-level
+/// cache again before their turn.
+pub(super) const EDGES_AHEAD: u8 = 12;
 /// How far ahead to ask for rows that are used in order. A processor's own prefetching falls
 /// behind on them, with so many random reads in between.
 pub(super) const ROWS_AHEAD: usize = 4;
@@ -15,7 +18,7 @@ pub(super) struct Rows<'a, T> {
     pub index: &'a IndexList,
     pub stride: usize,
     pub head_stride: usize,
-    /// How many edges ahead rows are requested; 0 if they lie in the cache.
+    /// [`EDGES_AHEAD`], or 0 if the rows need no request.
     pub ahead: u8,
     /// How many elements ahead they are requested, if they are read in order.
     pub skip: usize,
@@ -28,7 +31,7 @@ impl<T> Rows<'_, T> {
         self.base.wrapping_add(row * self.stride + head * self.head_stride)
     }
 
-    /// The row that the same loop reads in the next batch.
+    /// The row that the same loop reads a little later.
     #[inline(always)]
     pub fn later(&self, edge: usize, head: usize) -> *const T {
         self.at(edge + usize::from(self.ahead), head).wrapping_add(self.skip)
@@ -40,8 +43,7 @@ impl<T> Rows<'_, T> {
         self.ahead > 0 || self.skip > 0
     }
 
-    /// Asks for the start of [`later`](Self::later)'s row. Every loop asks for what it reads, even
-    /// if another loop does too, because a processor drops requests when its queue is full.
+    /// Asks for the start of [`later`](Self::later)'s row.
     #[inline(always)]
     pub fn request(&self, edge: usize) {
         if self.ahead > 0 {
