@@ -5,7 +5,7 @@ use super::kernel::Kernel;
 use super::{Expr, e, fused, shared, v};
 use crate::backend::calls::Fold;
 use crate::topology::End;
-use crate::{DType, Device, Error, Relation, Result, Tensor};
+use crate::{Error, Relation, Result, Tensor};
 
 /// How the messages into a node combine. A node that receives none gets zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -123,40 +123,6 @@ impl Relation {
                 Error::shape("argmax", "the values are empty, or the mask does not fuse")
             })?
             .winners_as_ids()
-    }
-
-    /// The degree of each node at `end`, kept with the relation.
-    pub(crate) fn degrees_on(&self, end: End, dtype: DType, device: &Device) -> Result<Tensor> {
-        self.of_degrees(end, u64::MAX, |degree| degree, dtype, device)
-    }
-
-    /// `max(degree, 1) ^ power`, likewise.
-    pub(crate) fn degree_power(
-        &self,
-        end: End,
-        power: f64,
-        dtype: DType,
-        device: &Device,
-    ) -> Result<Tensor> {
-        self.of_degrees(end, power.to_bits(), |degree| degree.max(1.0).powf(power), dtype, device)
-    }
-
-    fn of_degrees(
-        &self,
-        end: End,
-        key: u64,
-        function: impl Fn(f64) -> f64,
-        dtype: DType,
-        device: &Device,
-    ) -> Result<Tensor> {
-        let build = || {
-            let values: Vec<f64> =
-                self.topology.degrees(end).iter().map(|&degree| function(degree.into())).collect();
-            Tensor::from_vec(values, &[self.topology.count(end)], device)?.cast(dtype)
-        };
-        Ok(Tensor::clone(
-            &*self.topology.cache.get(&[device.id(), end as u64, key, dtype as u64], build)?,
-        ))
     }
 }
 
