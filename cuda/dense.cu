@@ -1,17 +1,10 @@
 // Arithmetic on dense tensors. src/backend/calls.rs documents the arguments.
 
-struct Map {
-  Walk<3> walk;
-  struct { const T* data; double constant; u64 step; } inputs[3];
-  u64 op;
-  T* out;
-};
-
 // With `N` above 1, the last axis is a multiple of `N` and is read with a step of 0 or 1.
 template <int N> INLINE void map(const Map& call) {
   u64 index = thread_index() * N, offsets[3];
   if (index >= call.walk.len) return;
-  call.walk.locate(index, offsets);
+  locate(call.walk, index, offsets);
   Pack<T, N> values[3];
   UNROLLED for (int i = 0; i < 3; i++) {
     const T* data = call.inputs[i].data;
@@ -23,22 +16,20 @@ template <int N> INLINE void map(const Map& call) {
     }
   }
   UNROLLED for (int j = 0; j < N; j++)
-    values[0].x[j] = apply(Op(call.op), values[0].x[j], values[1].x[j], values[2].x[j]);
+    values[0].x[j] = apply(call.op, values[0].x[j], values[1].x[j], values[2].x[j]);
   *(Pack<T, N>*)(call.out + index) = values[0];
 }
 
 KERNEL map_scalar(Map call) { map<1>(call); }
 KERNEL map_vector(Map call) { map<4>(call); }
 
-struct Dropout { Noise noise; u64 rows, width; const u32* row_ids; const T* input; T* out; };
-
 KERNEL dropout(Dropout call) {
-  u64 key = call.noise.key(), first = u64(blockIdx.x) * blockDim.x * 4 + threadIdx.x;
+  u64 key = noise_key(call.noise), first = u64(blockIdx.x) * blockDim.x * 4 + threadIdx.x;
   UNROLLED for (int i = 0; i < 4; i++) {
     u64 index = first + i * blockDim.x, row = divide(index, call.width);
     if (row >= call.rows) return;
     u32 id = call.row_ids ? call.row_ids[row] : u32(row);
-    call.out[index] = call.input[index] * call.noise.factor(key, id, index - row * call.width);
+    call.out[index] = call.input[index] * noise_factor(call.noise, key, id, index - row * call.width);
   }
 }
 
@@ -53,21 +44,9 @@ template <class Load, class Use> INLINE void each_loaded(u32 count, Load load, U
   }
 }
 
-enum Fold : u64 { SUM, MAX, MIN };
-
-struct Mask {
-  const u8* bytes;
-  u64 rows;
-  INLINE const u8* row(u64 index, u64 width) const { return bytes ? bytes + index % rows * width : bytes; }
-};
-
-struct Reduction {
-  u64 fold, outer, len, inner, piece, pieces, lanes;
-  const T* input;
-  Mask mask;
-  T* out;
-  u32* winners;
-};
+INLINE const u8* mask_row(const Mask& mask, u64 row, u64 width) {
+  return mask.bytes ? mask.bytes + row % mask.rows * width : mask.bytes;
+}
 
 // `lanes` lanes share one output element.
 KERNEL reduce(Reduction call) {
@@ -78,13 +57,13 @@ KERNEL reduce(Reduction call) {
   const T* input = call.input + (row * call.len + first) * call.inner + (index - part * call.inner);
   T result = 0;
   u32 winner = NONE;
-  if (call.fold == SUM) {
+  if (call.by == Reduce::Sum) {
     each_loaded((count + lanes - 1 - lane) / lanes, [&](u32 i) { return input[(u64(i) * lanes + lane) * call.inner]; },
                 [&](T value) { result += value; });
     result = group_sum(result, lanes);
   } else {
-    const u8* mask = call.mask.row(row, call.len);
-    bool largest = call.fold == MAX;
+    const u8* mask = mask_row(call.mask, row, call.len);
+    bool largest = call.by == Reduce::Max;
     for (u64 i = lane; i < count; i += lanes) {
       T value = input[i * call.inner];
       if ((!mask || mask[i]) && (winner == NONE || beats(value, result, largest))) result = value, winner = i;
@@ -101,23 +80,13 @@ KERNEL reduce(Reduction call) {
   if (call.winners) call.winners[index] = winner;
 }
 
-enum RowOp : u64 { SOFTMAX, SOFTMAX_GRAD, CROSS_ENTROPY, DOT };
-
-struct Rows {
-  u64 op, rows, width, lanes, other_rows, stride;
-  const T *input, *other;
-  Mask mask;
-  const u32* labels;
-  T *losses, *out;
-};
-
 // `lanes` lanes share one row.
-KERNEL rows(Rows call) {
+KERNEL rows(RowKernel call) {
   u32 lanes = call.lanes, lane = threadIdx.x & (lanes - 1);
   u64 row = divide(thread_index(), lanes), width = row < call.rows ? call.width : 0;
   const T *input = call.input + row * width, *other = call.other + (row - divide(row, call.other_rows) * call.other_rows) * width;
   T *out = call.out + row * width, sum = 0;
-  if (call.op == SOFTMAX_GRAD || call.op == DOT) {
+  if (call.op == RowOp::SoftmaxGrad || call.op == RowOp::Dot) {
     using Wide = Pack<T, 16 / sizeof(T)>;
     if ((u64(call.input) | u64(call.other) | call.width * sizeof(T)) % 16 == 0) {
 #pragma unroll 4
@@ -130,58 +99,42 @@ KERNEL rows(Rows call) {
       for (u64 i = lane; i < width; i += lanes) sum += input[i] * other[i];
     }
     sum = group_sum(sum, lanes);
-    if (call.op == SOFTMAX_GRAD)
+    if (call.op == RowOp::SoftmaxGrad)
       for (u64 i = lane; i < width; i += lanes) out[i] = input[i] * (other[i] - sum);
     else if (width && !lane)
       call.out[row * call.stride] = sum;
     return;
   }
-  const u8* mask = call.mask.row(row, width);
+  const u8* mask = mask_row(call.mask, row, width);
   auto score = [&](u64 i) { return mask && !mask[i] ? -infinity() : input[i]; };
   T shift = -infinity();
   for (u64 i = lane; i < width; i += lanes) shift = fmax(shift, score(i));
   shift = as_shift(group_max(shift, lanes));
   for (u64 i = lane; i < width; i += lanes) sum += exp(score(i) - shift);
   sum = group_sum(sum, lanes);
-  u64 label = call.op == CROSS_ENTROPY && width ? call.labels[row] : ~0ull;
+  u64 label = call.op == RowOp::CrossEntropy && width ? call.labels[row] : ~0ull;
   for (u64 i = lane; i < width; i += lanes) {
     out[i] = exp(score(i) - shift) * reciprocal_or_zero(sum) - T(i == label);
     if (i == label) call.losses[row] = log(sum) - (input[i] - shift);
   }
 }
 
-struct Scatter {
-  u64 fold, groups, width;
-  const u32 *ids, *offsets, *positions;
-  const T* input;
-  T* out;
-  u32* winners;
-};
-
 KERNEL scatter(Scatter call) {
   u64 group = divide(thread_index(), call.width), column = thread_index() - group * call.width;
   if (group >= call.groups) return;
   u64 to = call.ids[group] * call.width + column;
   u32 first = call.offsets[group], end = call.offsets[group + 1], winner = NONE;
-  T result = call.fold == SUM ? call.out[to] : T(0);
+  T result = call.by == Reduce::Sum ? call.out[to] : T(0);
 #pragma unroll 4
   for (u32 i = first; i < end; i++) {
     u32 position = call.positions[i];
     T value = call.input[position * call.width + column];
-    if (call.fold == SUM) result += value;
-    else if (i == first || beats(value, result, call.fold == MAX)) result = value, winner = position;
+    if (call.by == Reduce::Sum) result += value;
+    else if (i == first || beats(value, result, call.by == Reduce::Max)) result = value, winner = position;
   }
   call.out[to] = result;
   if (call.winners) call.winners[to] = winner;
 }
-
-struct Update {
-  u64 len;
-  double beta1, beta2, epsilon, coupled_decay, decoupled_decay;
-  const double* clock;
-  const T* grad;
-  T *param, *first, *second;
-};
 
 KERNEL update(Update call) {
   __shared__ T adam_rate, correction;
@@ -204,8 +157,6 @@ KERNEL update(Update call) {
   T second = call.second[i] = T(call.beta2) * call.second[i] + T(1 - call.beta2) * grad * grad;
   call.param[i] = param - adam_rate * first / (sqrt(second) * correction + T(call.epsilon));
 }
-
-struct TopK { u64 by_distance, k, width, num_queries, num_keys; const T *queries, *keys; T* scores; u32* ids; };
 
 // A thread for each query. A warp reads the same keys, and the sorted list lives in the output.
 KERNEL top_k(TopK call) {
@@ -239,18 +190,6 @@ KERNEL top_k(TopK call) {
     for (u64 i = 0; i < k; i++) best[i] = fabs(best[i]);
 }
 
-struct Split { u32 row, first_slot, count; };
-enum Mode : u64 { ADD, WEIGH, LARGEST, SMALLEST };
-
-struct Merge {
-  u64 mode, num_splits, heads, width, adding;
-  const Split* splits;
-  const T* partial;
-  const void* partial_extra;
-  T* out;
-  void* extra;
-};
-
 // Combines the partial results of split rows in order, a thread for each element.
 KERNEL merge(Merge call) {
   u64 width = max(call.width, 1ull), cell = divide(thread_index(), width), column = thread_index() - cell * width;
@@ -260,9 +199,9 @@ KERNEL merge(Merge call) {
   u64 first = split.first_slot * call.heads + head, to = split.row * call.heads + head;
   auto part = [&](u32 i) { return (first + i * call.heads) * width + column; };
   T result = call.adding ? call.out[to * width + column] : T(0);
-  if (call.mode == ADD) {
+  if (!call.softmax && call.by == Reduce::Sum) {
     each_loaded(split.count, [&](u32 i) { return call.partial[part(i)]; }, [&](T value) { result += value; });
-  } else if (call.mode == WEIGH) {
+  } else if (call.softmax) {
     // A part is its shift, the reciprocal of its sum (0 if all is masked), and its value.
     auto load = [&](u32 i) {
       Pack<T, 2> own = ((const Pack<T, 2>*)call.partial_extra)[2 * (first + i * call.heads)];
@@ -282,7 +221,7 @@ KERNEL merge(Merge call) {
     for (u32 i = 0; i < split.count; i++) {
       u32 rival = ((const u32*)call.partial_extra)[part(i)];
       T value = call.partial[part(i)];
-      if (rival != NONE && (winner == NONE || beats(value, result, call.mode == LARGEST))) result = value, winner = rival;
+      if (rival != NONE && (winner == NONE || beats(value, result, call.by == Reduce::Max))) result = value, winner = rival;
     }
     ((u32*)call.extra)[to * width + column] = winner;
   }

@@ -7,19 +7,6 @@
 // The host defines TEAM, PACK, chunks(W), exact(W) (the lanes cover the width exactly, so no bounds
 // are checked) and EACH_CHUNK (a pragma that unrolls, unless the vectors are too long).
 
-struct alignas(16) Item { u32 row, start, len, slot; };
-
-struct Sweep {
-  const Item* items;
-  const u32 *neighbors, *edges;
-  u64 num_items, items_per_round, heads, heads_per_pass, slab_width, adding, edge_steps[2], widths[4];
-  Noise noise;
-  void *extra, *partial_extra;
-  const void* inputs[20];
-  T *outputs[16], *partials[16];
-  double constants[24];
-};
-
 template <int W, class E = T> struct Value {
   static constexpr int LEN = W ? chunks(W) * PACK : 1;
   E x[LEN];
@@ -99,6 +86,9 @@ struct Lane {
     return {{group_sum(total, TEAM)}};
   }
 
+  // How an extremum names an edge. A complete relation may have more edges than a u32 can tell apart.
+  INLINE u32 winner(u32 row, u32 neighbor, u32 edge) const { return !COMPLETE ? edge : call.by_source ? row : neighbor; }
+
   INLINE Value<0> constant(int index) const { return {{T(call.constants[index])}}; }
-  INLINE Value<0> keep(u32 edge) const { return {{call.noise.factor(key, edge, head)}}; }
+  INLINE Value<0> keep(u32 edge) const { return {{noise_factor(call.noise, key, edge, head)}}; }
 };

@@ -1,11 +1,6 @@
-// Shared by all kernels. The host defines the arithmetic type `T` and prepends this file.
-//
-// A kernel takes one struct whose members are all eight bytes wide. The host fills it as a list of
-// words in the same order. NVRTC has no standard headers, so none is used.
-
-typedef unsigned char u8;
-typedef unsigned int u32;
-typedef unsigned long long u64;
+// Shared by all kernels. Before this file the host defines the arithmetic type `T`, the integer
+// types, and each kernel's parameter (src/backend/cuda/arguments.rs). After it comes
+// `apply(op, a, b, c)`, written from the table in src/ir/op.rs. NVRTC has no standard headers.
 
 #define INLINE __device__ __forceinline__
 #define KERNEL extern "C" __global__ void
@@ -44,82 +39,40 @@ INLINE T group_max(T value, int lanes) {
   return value;
 }
 
-// In the order of `Op` in src/plan/op.rs, which documents them.
-enum class Op {
-  Identity, Neg, Exp, Log, Sqrt, Abs, Relu, Elu, Sigmoid, Tanh, Softplus, Add, Sub, Mul, Div, Max,
-  Min, LeakyRelu, AtLeast, TimesSign, EluGrad, SigmoidGrad, TanhGrad, Select, LeakyReluGrad
-};
+// Dropout's hashes are those of src/rng.rs, so both devices drop the same cells.
+constexpr u64 GOLDEN = 0x9e3779b97f4a7c15ull;
 
-INLINE T apply(Op op, T a, T b, T c) {
-  switch (op) {
-    case Op::Identity: return a;
-    case Op::Neg: return -a;
-    case Op::Exp: return exponential(a);
-    case Op::Log: return log(a);
-    case Op::Sqrt: return sqrt(a);
-    case Op::Abs: return fabs(a);
-    case Op::Relu: return a < 0 ? T(0) : a;
-    case Op::Elu: return a > 0 ? a : expm1(a);
-    case Op::Sigmoid: return 1 / (1 + exp(-a));
-    case Op::Tanh: return tanh(a);
-    case Op::Softplus: return (a < 0 ? T(0) : a) + log1p(exp(-fabs(a)));
-    case Op::Add: return a + b;
-    case Op::Sub: return a - b;
-    case Op::Mul: return a * b;
-    case Op::Div: return a / b;
-    case Op::Max: return beats(b, a, true) ? b : a;
-    case Op::Min: return beats(b, a, false) ? b : a;
-    case Op::LeakyRelu: return a > 0 ? a : a * b;
-    case Op::AtLeast: return a >= b;
-    case Op::TimesSign: return b > 0 ? a : b < 0 ? -a : T(0);
-    case Op::EluGrad: return b > 0 ? a : a * (b + 1);
-    case Op::SigmoidGrad: return a * b * (1 - b);
-    case Op::TanhGrad: return a * (1 - b * b);
-    case Op::Select: return a != 0 ? b : c;
-    default: return b > 0 ? a : a * c;
-  }
+INLINE u64 mix(u64 x) {
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ull;
+  x = (x ^ x >> 27) * 0x94d049bb133111ebull;
+  return x ^ x >> 31;
 }
 
-// A dropout mask. The hashes are those of src/rng.rs, so both devices drop the same cells.
-struct Noise {
-  const double* step;
-  u64 salt, threshold;
-  double scale;
+INLINE u64 derive(u64 key, u64 index) { return mix(key ^ mix(index + GOLDEN)); }
 
-  static INLINE u64 mix(u64 x) {
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ull;
-    x = (x ^ x >> 27) * 0x94d049bb133111ebull;
-    return x ^ x >> 31;
-  }
+INLINE u32 mix32(u32 x) {
+  x = (x ^ x >> 16) * 0x85ebca6bu;
+  x = (x ^ x >> 13) * 0xc2b2ae35u;
+  return x ^ x >> 16;
+}
 
-  static INLINE u32 mix32(u32 x) {
-    x = (x ^ x >> 16) * 0x85ebca6bu;
-    x = (x ^ x >> 13) * 0xc2b2ae35u;
-    return x ^ x >> 16;
-  }
+INLINE u64 noise_key(const Noise& noise) { return derive(noise.salt, u64(noise.step ? *noise.step : 0)); }
 
-  INLINE u64 key() const { return mix(salt ^ mix(u64(step ? *step : 0) + 0x9e3779b97f4a7c15ull)); }
-
-  INLINE T factor(u64 key, u32 row, u32 column) const {
-    u32 bits = mix32(mix32(row ^ u32(key)) ^ (column * 0x9e3779b9u + u32(key >> 32)));
-    return bits >= u32(threshold) ? T(scale) : T(0);
-  }
-};
+INLINE T noise_factor(const Noise& noise, u64 key, u32 row, u32 column) {
+  u32 bits = mix32(mix32(row ^ u32(key)) ^ (column * 0x9e3779b9u + u32(key >> 32)));
+  return bits >= u32(noise.threshold) ? T(noise.scale) : T(0);
+}
 
 // Division that takes the much cheaper 32-bit route when it can.
 INLINE u64 divide(u64 a, u64 b) { return (a | b) >> 32 ? a / b : u32(a) / u32(b); }
 
-// A shape that `N` tensors walk together.
-template <int N> struct Walk {
-  u64 len, rank, shape[8], strides[N][8];
-
-  INLINE void locate(u64 index, u64 (&offsets)[N]) const {
-    UNROLLED for (int i = 0; i < N; i++) offsets[i] = 0;
-    UNROLLED for (int axis = 7; axis >= 0; axis--) {
-      if (axis >= int(rank)) continue;
-      u64 rest = axis ? divide(index, shape[axis]) : 0, position = index - rest * shape[axis];
-      UNROLLED for (int i = 0; i < N; i++) offsets[i] += position * strides[i][axis];
-      index = rest;
-    }
+// Where element `index` of a walk is in each of its first `N` tensors.
+template <int N> INLINE void locate(const Walk& walk, u64 index, u64 (&offsets)[N]) {
+  UNROLLED for (int i = 0; i < N; i++) offsets[i] = 0;
+  UNROLLED for (int axis = sizeof(walk.shape) / 8 - 1; axis >= 0; axis--) {
+    if (axis >= int(walk.rank)) continue;
+    u64 rest = axis ? divide(index, walk.shape[axis]) : 0, position = index - rest * walk.shape[axis];
+    UNROLLED for (int i = 0; i < N; i++) offsets[i] += position * walk.strides[i][axis];
+    index = rest;
   }
-};
+}

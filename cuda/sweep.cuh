@@ -68,7 +68,7 @@ KERNEL __launch_bounds__(128) sweep(const Sweep call) {
   u64 team = thread_index() / TEAM, first = divide(team, heads_per_pass);
   u32 head = blockIdx.y % head_groups * heads_per_pass + u32(team - first * heads_per_pass);
   u32 column = blockIdx.y / head_groups * u32(call.slab_width) + threadIdx.x % TEAM * PACK;
-  const Lane lane = {call, head, column, call.noise.key()};
+  const Lane lane = {call, head, column, noise_key(call.noise)};
   bool employed = first < call.items_per_round;
   OUTPUTS(DECLARE)
 
@@ -98,6 +98,9 @@ KERNEL __launch_bounds__(128) sweep(const Sweep call) {
                               : call.edges[position(done + k)];
         batch[k] = row;
         batch[k].load_edge(lane, next[k], edges[k]);
+#ifdef MODE_EXTREMUM
+        edges[k] = lane.winner(item.row, next[k], edges[k]);
+#endif
       }
       UNROLLED for (int k = 0; k < BATCH; k++) next[k] = neighbor(done + BATCH + k);
       UNROLLED for (int k = 0; k < BATCH; k++) batch[k].evaluate(lane);

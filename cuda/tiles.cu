@@ -7,8 +7,10 @@
 //
 // The host defines ALIGNED if widths and addresses allow 16-byte loads.
 
-// A piece of a tile: see `tile_jobs` in src/backend/cuda/tiles.rs.
-struct Piece { u32 row, rows, column, columns, pitch, unused; u64 first_cell; };
+// What a cell without an edge holds; src/backend/tiles.rs says why.
+constexpr u32 ABSENT = 0x80000000u;
+INLINE bool is_absent(float cell) { return __float_as_uint(cell) == ABSENT; }
+INLINE bool is_finite(float x) { return fabsf(x) < infinity(); }
 
 struct Halves { u32 high, low; };
 
@@ -59,12 +61,16 @@ INLINE void store4(float* row, u32 column, u32 width, Pack<float, 4> pack) {
 #endif
 }
 
-struct Scores {
-  const Piece* pieces;
-  u64 num_pieces, heads, width, cells, count;
-  const float *columns, *rows[8];
-  float* out;  // [count, heads, cells]
-};
+// The split turns an infinity into NaN, so a lane that has a score that is not finite computes all
+// of its scores again with plain arithmetic.
+__device__ __noinline__ void score_slowly(const Piece piece, const float* left, const float* right, u64 stride, u32 width, float* out) {
+  for (u32 row = threadIdx.x % 32 / 4; row < piece.rows; row += 8)
+    for (u32 column = threadIdx.x % 4 * 2; column < piece.columns; column += column % 2 ? 7 : 1) {
+      float sum = 0;
+      for (u32 k = 0; k < width; k++) sum += left[(piece.row + row) * stride + k] * right[(piece.column + column) * stride + k];
+      out[row * piece.pitch + column] = sum;
+    }
+}
 
 // out = rows columns', for a piece of at most 16 M by 8 N cells.
 template <int M, int N> INLINE void score_piece(const Scores& call, const Piece& piece, const float* left, u32 head, float* out) {
@@ -102,6 +108,9 @@ template <int M, int N> INLINE void score_piece(const Scores& call, const Piece&
       if (8 * i + g < piece.rows)
         *(float2*)(out + (8 * i + g) * piece.pitch + 8 * j + 2 * t) =
             make_float2(sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]);
+  float all = 0;
+  UNROLLED for (int i = 0; i < M * N * 4; i++) all += sums[i / (N * 4)][i / 4 % N][i % 4];
+  if (!is_finite(all)) score_slowly(piece, left + head * width, call.columns + head * width, call.heads * width, width, out);
 }
 
 template <int M> INLINE void score_rows(const Scores& call, const Piece& piece, const float* left, u32 head, float* out) {
@@ -125,15 +134,6 @@ KERNEL __launch_bounds__(128, 4) tile_scores(const Scores call) {
   else score_rows<2>(call, piece, left, head, out);
 }
 
-struct Softmax {
-  const Piece* strips;  // of at most 16 whole rows
-  u64 heads, cells, relations;
-  double scale;
-  const u8* masks;
-  const float* input;
-  float *weights, *out;
-};
-
 // Eight lanes share a row. Turns the scores in `input` into each relation's `weights`.
 KERNEL tile_softmax(const Softmax call) {
   Piece strip = call.strips[blockIdx.x / call.heads];
@@ -150,7 +150,8 @@ KERNEL tile_softmax(const Softmax call) {
     for (u32 i = lane; i < end; i += 8) sum += exponential(score(i) - shift);
     float reciprocal = reciprocal_or_zero(group_sum(sum, 8));
     float* weights = call.weights + (relation * call.heads + head) * call.cells + first;
-    for (u32 i = lane; i < end; i += 8) weights[i] = exponential(score(i) - shift) * reciprocal;
+    for (u32 i = lane; i < end; i += 8)
+      weights[i] = mask[i / 8] >> lane & 1 ? exponential(score(i) - shift) * reciprocal : __uint_as_float(ABSENT);
   }
 }
 
@@ -164,19 +165,37 @@ KERNEL tile_softmax_backward(const Softmax call) {
     u64 own = relation * call.heads * call.cells + first;
     const float *weights = call.weights + own, *grads = call.input + own;
     float delta = 0, *out = call.out + first;
-    for (u32 i = lane; i < end; i += 8) delta += weights[i] * grads[i];
+    for (u32 i = lane; i < end; i += 8) delta += is_absent(weights[i]) ? 0.0f : weights[i] * grads[i];
     delta = group_sum(delta, 8);
-    for (u32 i = lane; i < end; i += 8)
-      out[i] = (relation ? out[i] : 0.0f) + float(call.scale) * weights[i] * (grads[i] - delta);
+    for (u32 i = lane; i < end; i += 8) {
+      float earlier = relation ? out[i] : __uint_as_float(ABSENT), weight = weights[i];
+      float sum = earlier + float(call.scale) * weight * (grads[i] - delta);
+      out[i] = is_absent(weight) ? earlier : is_absent(sum) ? 0.0f : sum;
+    }
   }
 }
 
-struct Apply {
-  const Piece* pieces;
-  u64 num_pieces, heads, width, cells, count;
-  u64 add;  // whether the products are added to what `out` holds
-  struct { const float *cells, *features; float* out; } terms[8];
-};
+// One lane's part of `apply_piece` with plain arithmetic, and without the absent cells.
+template <bool TRANSPOSED>
+__device__ __noinline__ void apply_slowly(const Apply& call, const Piece piece, u32 head, u32 column, u32 first_term, u32 end_term) {
+  u32 g = threadIdx.x % 32 / 4, first = column + threadIdx.x % 4 * 8;
+  u64 stride = call.heads * call.width, offset = head * call.width;
+  for (u32 row = 0; row < piece.rows; row++) {
+    if ((TRANSPOSED ? row / 2 : row) % 8 != g) continue;
+    for (u32 at = first; at < first + 8 && at < call.width; at++) {
+      float* out = call.terms[first_term].out + (piece.row + row) * stride + offset + at;
+      float sum = call.add ? *out : 0.0f;
+      for (u32 term = first_term; term < end_term; term++) {
+        const float* cells = call.terms[term].cells + head * call.cells + piece.first_cell;
+        for (u32 k = 0; k < piece.columns; k++) {
+          float cell = cells[TRANSPOSED ? k * piece.pitch + row : row * piece.pitch + k];
+          if (!is_absent(cell)) sum += cell * call.terms[term].features[(piece.column + k) * stride + offset + at];
+        }
+      }
+      *out = sum;
+    }
+  }
+}
 
 // out = cells features for at most 16 M output rows and 32 columns. Forward, each term has its own
 // output. TRANSPOSED, the piece's rows are the tile's columns, and the terms are summed.
@@ -218,6 +237,10 @@ INLINE void apply_piece(const Apply& call, const Piece& piece, u32 head, u32 col
     if (left > 1) fetch();
     UNROLLED for (int i = 0; i < M; i++) multiply(sums[i], fragments[i], right, 4);
   }
+  // A feature that is not finite spoils its column in every row, so one row shows them all.
+  float first_row = 0;
+  UNROLLED for (int j = 0; j < 8; j++) first_row += sums[0][j / 2][j % 2];
+  if (!is_finite(first_row)) return apply_slowly<TRANSPOSED>(call, piece, head, column, first_term, end_term);
   UNROLLED for (int i = 0; i < 2 * M; i++) {
     u32 row = 16 * (i / 2) + (TRANSPOSED ? 2 * g + i % 2 : g + 8 * (i % 2));
     if (row >= piece.rows) continue;

@@ -26,7 +26,29 @@ pub enum DType {
     F64,
 }
 
+/// The types that kernels compute in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Precision {
+    F32,
+    F64,
+}
+
+impl Precision {
+    /// The most negative finite value.
+    pub fn lowest(self) -> f64 {
+        match self {
+            Self::F32 => f32::MIN.into(),
+            Self::F64 => f64::MIN,
+        }
+    }
+}
+
 impl DType {
+    pub(crate) const ALL: [Self; 13] = {
+        use DType::*;
+        [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64]
+    };
+
     /// Bytes an element.
     pub fn size(self) -> usize {
         match self {
@@ -42,15 +64,28 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
+    fn arithmetic(self) -> Option<Precision> {
+        match self {
+            Self::F32 => Some(Precision::F32),
+            Self::F64 => Some(Precision::F64),
+            Self::Bool | Self::U8 | Self::U16 | Self::U32 | Self::U64 => None,
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::F16 | Self::BF16 => None,
+        }
+    }
+
     pub(crate) fn computes(self) -> bool {
-        matches!(self, Self::F32 | Self::F64)
+        self.arithmetic().is_some()
+    }
+
+    /// The type as one that kernels compute in, or else an error of `op`.
+    pub(crate) fn precision(self, op: &'static str) -> Result<Precision> {
+        self.arithmetic().ok_or_else(|| {
+            Error::dtype(op, format!("needs f32 or f64 values, not {self}; convert with `cast`"))
+        })
     }
 
     pub(crate) fn require_arithmetic(self, op: &'static str) -> Result<()> {
-        if self.computes() {
-            return Ok(());
-        }
-        Err(Error::dtype(op, format!("needs f32 or f64 values, not {self}; convert with `cast`")))
+        self.precision(op).map(drop)
     }
 }
 

@@ -38,15 +38,19 @@ mod pages;
 mod rng;
 mod shape;
 
-mod topology;
-
-mod plan;
+mod ir;
 
 mod backend;
+
+mod topology;
+
+mod planner;
 
 mod tensor;
 
 mod graph;
+
+mod exec;
 
 mod message;
 
@@ -62,12 +66,14 @@ pub mod cluster;
 pub use backend::{CpuBuilder, Device, MemoryLimit, MemoryStats, Replay, Simd};
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};
+pub use exec::Plan;
 pub use graph::{
     Block, EdgeWeight, Features, FeaturesMut, GraphBuilder, HeteroGraph, NodeWeight, Relation,
     RelationKey,
 };
+pub use ir::{End, Reduce};
 pub use message::{
-    Cross, Expr, Plan, Reduce, attend_each, builtin, concat, e, multi_attend, multi_edge_softmax,
+    Cross, Expr, attend_each, builtin, concat, e, explain_each, multi_attend, multi_edge_softmax,
     multi_update_all, shared, u, v,
 };
 pub use rng::Rng;
@@ -75,7 +81,6 @@ pub use rng::Rng;
 #[doc(hidden)]
 pub use tensor::interop;
 pub use tensor::{Gradients, Id, Ids, Metric, Operand, Tape, Tensor};
-pub use topology::End;
 pub use {ndarray, petgraph};
 
 /// Compiles and runs the code in the docs.

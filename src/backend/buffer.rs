@@ -3,13 +3,14 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::Device;
-use crate::Result;
+use super::device::Device;
+use super::view::View;
+use crate::{DType, Result};
 
 /// An address on some device. The default is null.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(transparent)]
-pub(crate) struct Ptr(pub usize);
+pub(super) struct Ptr(pub usize);
 
 impl Ptr {
     pub const NULL: Self = Self(0);
@@ -17,13 +18,49 @@ impl Ptr {
     pub fn offset(self, bytes: usize) -> Self {
         Self(self.0 + bytes)
     }
+}
 
-    pub fn is_null(self) -> bool {
-        self.0 == 0
+/// Something in device memory. What is absent is at null.
+pub(super) trait Address {
+    fn ptr(&self) -> Ptr;
+
+    #[inline(always)]
+    fn is_null(&self) -> bool {
+        self.ptr() == Ptr::NULL
     }
 
-    pub(super) fn host<T>(self) -> *mut T {
-        std::ptr::with_exposed_provenance_mut(self.0)
+    #[inline(always)]
+    fn host<T>(&self) -> *mut T {
+        std::ptr::with_exposed_provenance_mut(self.ptr().0)
+    }
+}
+
+impl Address for Ptr {
+    #[inline(always)]
+    fn ptr(&self) -> Ptr {
+        *self
+    }
+}
+
+impl<A: Address> Address for &A {
+    #[inline(always)]
+    fn ptr(&self) -> Ptr {
+        A::ptr(self)
+    }
+}
+
+impl<A: Address> Address for Option<A> {
+    #[inline(always)]
+    fn ptr(&self) -> Ptr {
+        self.as_ref().map_or(Ptr::NULL, A::ptr)
+    }
+}
+
+impl Address for Buffer {
+    /// A step that is being recorded keeps this memory for its replays.
+    fn ptr(&self) -> Ptr {
+        self.device.allocator().touch(self.ptr);
+        self.ptr
     }
 }
 
@@ -67,7 +104,7 @@ impl Buffer {
         T: bytemuck::NoUninit + Send + Sync,
     {
         let bytes: &[u8] = bytemuck::cast_slice(&values);
-        if !device.backend().is_host() {
+        if !device.capabilities().host_memory {
             let buffer = Self::new(device, op, &[values.len()], size_of::<T>())?;
             if !bytes.is_empty() {
                 device.backend().upload(buffer.ptr(), bytes)?;
@@ -106,10 +143,13 @@ impl Buffer {
         Ok(Self { ptr: self.ptr, bytes: self.bytes, origin, device: device.clone() })
     }
 
-    /// The address, for a kernel. A step that is being recorded keeps this memory for its replays.
-    pub fn ptr(&self) -> Ptr {
-        self.device.allocator().touch(self.ptr);
-        self.ptr
+    /// Up to `len` elements from byte `offset`: as many as the buffer has there, and none if they
+    /// would not be aligned.
+    pub fn view(&self, offset: usize, dtype: DType, len: usize) -> View<'_> {
+        let ptr = self.ptr().offset(offset.min(self.bytes));
+        let room = self.bytes.saturating_sub(offset) / dtype.size();
+        let len = if ptr.0.is_multiple_of(dtype.size()) { len.min(room) } else { 0 };
+        View { device: &self.device, ptr, dtype, len, writable: self.is_writable() }
     }
 
     pub fn device(&self) -> &Device {
@@ -129,12 +169,12 @@ impl Buffer {
         // SAFETY: the buffer owns or keeps alive `bytes` bytes at this non-null host address, and
         // kernels write only to buffers that nothing else refers to.
         let bytes = || unsafe { std::slice::from_raw_parts(self.ptr.host(), self.bytes) };
-        self.device.backend().is_host().then(bytes)
+        self.device.capabilities().host_memory.then(bytes)
     }
 
     /// Zeroes a new host buffer and lends it out to be filled.
     pub fn zeroed_host_bytes(&mut self) -> Result<Option<&mut [u8]>> {
-        if !self.device.backend().is_host() || !self.is_writable() {
+        if !self.device.capabilities().host_memory || !self.is_writable() {
             return Ok(None);
         }
         self.device.backend().zero(self.ptr, self.bytes)?;

@@ -1,168 +1,158 @@
-//! The arguments of the dense kernels. Outputs are row-major unless they carry strides.
+//! The arguments of the dense kernels. A kernel computes in the type of its output, which is
+//! row-major unless it carries strides. No call is empty.
 
-use super::Ptr;
-use crate::DType;
-use crate::plan::Op;
+use super::ids::IdList;
+use super::view::View;
+use crate::ir::{Op, Reduce};
 use crate::shape::Walk;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Source {
-    Tensor(Ptr),
+pub(crate) enum Source<'a> {
+    Tensor(View<'a>),
     Constant(f64),
 }
 
 /// `out` may be a densely read input.
-pub(crate) struct Map {
+pub(crate) struct Map<'a> {
     pub op: Op,
-    pub dtype: DType,
     pub walk: Walk<3>,
-    pub inputs: [Source; 3],
-    pub out: Ptr,
+    pub inputs: [Source<'a>; 3],
+    pub out: View<'a>,
 }
 
 /// A strided copy with a cast. Floats saturate when they become integers.
-pub(crate) struct Convert {
+pub(crate) struct Convert<'a> {
     pub walk: Walk<2>,
-    pub from: (Ptr, DType),
-    pub to: (Ptr, DType),
+    pub from: View<'a>,
+    pub to: View<'a>,
 }
 
 /// One dropout mask.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Noise {
+pub(crate) struct Noise<'a> {
     /// The step, an `f64` in device memory so that a replayed step sees it advance.
-    pub step: Ptr,
+    pub step: Option<View<'a>>,
     pub salt: u64,
     /// A cell is kept if its bits are at least this.
     pub threshold: u32,
     pub scale: f64,
 }
 
-pub(crate) struct Dropout {
-    pub dtype: DType,
-    pub noise: Noise,
+#[derive(Clone, Copy)]
+pub(crate) struct Dropout<'a> {
+    pub noise: Noise<'a>,
     pub rows: usize,
     pub width: usize,
-    /// The `u32` under which each row is hashed; null for its position.
-    pub row_ids: Ptr,
-    pub input: Ptr,
-    pub out: Ptr,
+    /// The `u32` under which each row is hashed; `None` for its position.
+    pub row_ids: Option<&'a IdList>,
+    pub input: View<'a>,
+    pub out: View<'a>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fold {
-    Sum,
-    Max,
-    Min,
-}
-
-/// A byte for each element of `rows` rows, repeated over further rows. Null keeps everything.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Mask {
-    pub bytes: Ptr,
+/// A byte for each element of `rows` rows, repeated over further rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Mask<'a> {
+    pub bytes: View<'a>,
     pub rows: usize,
 }
 
 /// Folds `[outer, len, inner]` to `[outer, len.div_ceil(piece), inner]`. An extremum is the first
 /// best element, NaN if there is one, and 0 with winner `u32::MAX` if all are masked.
-pub(crate) struct Reduction {
-    pub fold: Fold,
-    pub dtype: DType,
+#[derive(Clone, Copy)]
+pub(crate) struct Reduction<'a> {
+    pub by: Reduce,
     pub outer: usize,
     pub len: usize,
     pub inner: usize,
     pub piece: usize,
-    pub input: Ptr,
+    pub input: View<'a>,
     /// Only for an extremum with `inner == 1`.
-    pub mask: Mask,
-    pub out: Ptr,
-    pub winners: Ptr,
+    pub mask: Option<Mask<'a>>,
+    pub out: View<'a>,
+    pub winners: Option<View<'a>>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum RowOp {
-    Softmax(Mask),
+pub(crate) enum RowOp<'a> {
+    Softmax(Option<Mask<'a>>),
     /// The input is the softmax's result.
     SoftmaxGrad {
-        grad: Ptr,
+        grad: View<'a>,
     },
     /// Writes each row's loss to `losses`, and its gradient to `out`.
     CrossEntropy {
-        labels: Ptr,
-        losses: Ptr,
+        labels: &'a IdList,
+        losses: View<'a>,
     },
     /// Writes each row's product with a row of `other`, whose `rows` repeat, `stride` apart.
     Dot {
-        other: Ptr,
+        other: View<'a>,
         rows: usize,
         stride: usize,
     },
 }
 
-pub(crate) struct Rows {
-    pub op: RowOp,
-    pub dtype: DType,
+#[derive(Clone, Copy)]
+pub(crate) struct RowKernel<'a> {
+    pub op: RowOp<'a>,
     pub rows: usize,
     pub width: usize,
-    pub input: Ptr,
-    pub out: Ptr,
+    pub input: View<'a>,
+    pub out: View<'a>,
 }
 
 /// A stack of matrices. One of the two inner strides is 1.
 #[derive(Clone, Copy)]
-pub(crate) struct Matrix {
-    pub ptr: Ptr,
+pub(crate) struct Matrix<'a> {
+    pub view: View<'a>,
     pub batch_stride: usize,
     pub row_stride: usize,
     pub column_stride: usize,
 }
 
 /// `[batch, m, k] x [batch, k, n]`.
-pub(crate) struct Matmul {
-    pub dtype: DType,
+#[derive(Clone, Copy)]
+pub(crate) struct Matmul<'a> {
     pub batch: usize,
     pub m: usize,
     pub n: usize,
     pub k: usize,
-    pub left: Matrix,
-    pub right: Matrix,
-    pub out: Ptr,
+    pub left: Matrix<'a>,
+    pub right: Matrix<'a>,
+    pub out: View<'a>,
 }
 
-/// `out[i] = input[ids[i]]`, or `input[i / repeat]` if `ids` is null. With `winners`, an element
+/// `out[i] = input[ids[i]]`, or `input[i / repeat]` without `ids`. With `winners`, an element
 /// is zero unless the winner beside it is `i` (or `i % repeat`).
-pub(crate) struct Gather {
-    pub dtype: DType,
+#[derive(Clone, Copy)]
+pub(crate) struct Gather<'a> {
     pub rows: usize,
     pub width: usize,
-    pub ids: Ptr,
+    pub ids: Option<&'a IdList>,
     pub repeat: usize,
-    pub winners: Ptr,
-    pub input: Ptr,
-    pub out: Ptr,
+    pub winners: Option<View<'a>>,
+    pub input: View<'a>,
+    pub out: View<'a>,
 }
 
-/// Folds the input rows of each [`Groups`](crate::topology::Groups) entry into its row of `out`.
+/// Folds the input rows `positions[offsets[g]..offsets[g + 1]]` into row `ids[g]` of `out`.
 /// A sum adds to what is there. Other rows are left alone.
-pub(crate) struct Scatter {
-    pub fold: Fold,
-    pub dtype: DType,
-    pub groups: usize,
+#[derive(Clone, Copy)]
+pub(crate) struct Scatter<'a> {
+    pub by: Reduce,
     pub width: usize,
-    pub ids: Ptr,
-    pub offsets: Ptr,
-    pub positions: Ptr,
-    pub input: Ptr,
-    pub out: Ptr,
-    pub winners: Ptr,
+    pub ids: &'a IdList,
+    pub offsets: &'a IdList,
+    pub positions: &'a IdList,
+    pub input: View<'a>,
+    pub out: View<'a>,
+    pub winners: Option<View<'a>>,
 }
 
-/// One optimizer step on one parameter, in place: Adam if `second` is not null, else SGD with
+/// One optimizer step on one parameter, in place: Adam if there is a `second`, else SGD with
 /// momentum `beta1`.
 #[derive(Clone, Copy)]
-pub(crate) struct Update {
-    pub dtype: DType,
-    pub len: usize,
+pub(crate) struct Update<'a> {
     pub beta1: f64,
     pub beta2: f64,
     pub epsilon: f64,
@@ -171,25 +161,25 @@ pub(crate) struct Update {
     /// Shrinks the parameter itself, times the learning rate.
     pub decoupled_decay: f64,
     /// Two `f64`s in device memory: the learning rate, and the step counted from 1.
-    pub clock: Ptr,
-    pub param: Ptr,
-    pub grad: Ptr,
-    pub first: Ptr,
-    pub second: Ptr,
+    pub clock: View<'a>,
+    pub param: View<'a>,
+    pub grad: View<'a>,
+    pub first: View<'a>,
+    pub second: Option<View<'a>>,
 }
 
 /// For each query, the `k` keys of largest dot product or smallest squared distance, best first.
 /// Ties go to the lower id, and NaN ranks last.
-pub(crate) struct TopK {
-    pub dtype: DType,
+#[derive(Clone, Copy)]
+pub(crate) struct TopK<'a> {
     pub by_distance: bool,
     pub k: usize,
     pub width: usize,
     pub num_queries: usize,
     pub num_keys: usize,
-    pub queries: Ptr,
+    pub queries: View<'a>,
     /// Transposed: `[width, num_keys]`.
-    pub keys: Ptr,
-    pub scores: Ptr,
-    pub ids: Ptr,
+    pub keys: View<'a>,
+    pub scores: View<'a>,
+    pub ids: View<'a>,
 }

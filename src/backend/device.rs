@@ -7,12 +7,13 @@ use std::sync::{Arc, OnceLock};
 use super::allocator::Allocator;
 use super::cpu::Cpu;
 use super::cuda::Cuda;
-use super::{Backend, MemoryLimit, MemoryStats, Simd};
+use super::{Backend, Capabilities, MemoryLimit, MemoryStats, Simd};
 use crate::{Error, Result};
 
 struct Inner {
     id: u64,
     backend: Box<dyn Backend>,
+    capabilities: Capabilities,
     allocator: Allocator,
     /// Serves all requests in the place of `allocator`.
     #[cfg(feature = "interop")]
@@ -24,6 +25,7 @@ impl Inner {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            capabilities: backend.capabilities(),
             backend: Box::new(backend),
             allocator: Allocator::default(),
             #[cfg(feature = "interop")]
@@ -92,7 +94,7 @@ impl Device {
 
     /// Whether this is a GPU.
     pub fn is_cuda(&self) -> bool {
-        !self.backend().is_host()
+        !self.capabilities().host_memory
     }
 
     /// Waits until all submitted work is done. Reading a tensor does so by itself.
@@ -132,7 +134,11 @@ impl Device {
         self.backend().kernels_compiled()
     }
 
-    pub(crate) fn backend(&self) -> &dyn Backend {
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        self.0.capabilities
+    }
+
+    pub(super) fn backend(&self) -> &dyn Backend {
         &*self.0.backend
     }
 

@@ -1,204 +1,209 @@
 //! Runs a program over a relation: the part that both back ends share.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
+use super::buffer::{Address, Buffer, Ptr};
 use super::calls::Noise;
-use super::{Buffer, Device, Ptr};
-use crate::plan::{MAX_OUTPUTS, Mode, Program, Target};
-use crate::topology::{Blocks, End, Item, Topology};
+use super::device::Device;
+use super::ids::IdList;
+use super::view::{Check, View};
+use super::work::{OP, Sizes, Work};
+use crate::ir::{
+    End, MAX_CONSTANTS, MAX_INPUTS, MAX_OUTPUTS, MAX_WIDTHS, Mode, Place, Program, Step, Storage,
+    Target,
+};
 use crate::{DType, Result};
 
-const OP: &str = "message passing";
-
-/// One pass over the edges of `topology`, grouped by `end`. Tensors are `[rows, heads, width]`.
+/// One pass over the edges of a relation, grouped by `end`. Tensors are `[rows, heads, width]`.
 #[derive(Clone, Copy)]
 pub(crate) struct Sweep<'a> {
-    pub topology: &'a Topology,
+    pub work: &'a Work,
+    /// The edge at each position, if the program needs that and the relation stores edges.
+    pub edges: Option<&'a IdList>,
     pub end: End,
     pub program: &'a Program,
     pub dtype: DType,
     pub heads: usize,
     pub widths: &'a [usize],
     pub constants: &'a [f64],
-    pub noise: Noise,
-    pub inputs: &'a [Ptr],
-    pub outputs: &'a [Ptr],
-    /// A bit for each `Target::Row` output of a `Mode::Sum` that adds to what its rows hold.
+    pub noise: Noise<'a>,
+    pub inputs: &'a [View<'a>],
+    pub outputs: &'a [View<'a>],
+    /// A bit for each `Target::Row` output of a sum that adds to what its rows hold.
     pub adding: usize,
     /// A softmax's statistics, or an extremum's winners.
-    pub extra: Ptr,
+    pub extra: Option<View<'a>>,
 }
 
 impl Sweep<'_> {
     pub(super) fn adds_to(&self, output: usize) -> bool {
         self.adding >> output & 1 == 1
     }
+
+    /// Checks that the program refers only to what is there, and that no value is read at another
+    /// width than it has.
+    fn check_program(&self, check: Check) -> Result<()> {
+        let Self { program, widths, constants, .. } = *self;
+        let width = |node: u16| program.nodes.get(usize::from(node)).map(|node| node.width);
+        let fits = |node: u16, into: u8| width(node).is_some_and(|own| own == 0 || own == into);
+        let storage = |input: u16| program.inputs.get(usize::from(input)).map(|own| own.storage);
+        let nodes = program.nodes.iter().enumerate().all(|(index, node)| {
+            let ordered = node.step.reads().iter().all(|&arg| usize::from(arg) < index);
+            let sound = match node.step {
+                Step::Load(input) => matches!(storage(input), Some(Storage::Real | Storage::Bytes)),
+                Step::Won(input) => storage(input) == Some(Storage::Winners),
+                Step::Stat(input, field) => {
+                    storage(input) == Some(Storage::Stats) && field < 3 && node.width == 0
+                }
+                Step::Constant(index) => usize::from(index) < constants.len() && node.width == 0,
+                Step::Map(..) => node.step.reads().iter().all(|&arg| fits(arg, node.width)),
+                Step::Keep | Step::Sum(_) => node.width == 0,
+            };
+            ordered && sound && usize::from(node.width) < widths.len()
+        });
+        let outputs = program.outputs.iter().all(|output| {
+            fits(output.node, output.width) && usize::from(output.width) < widths.len()
+        });
+        let one_row = |targets: &[Target]| {
+            program.outputs.iter().map(|output| output.target).eq(targets.iter().copied())
+        };
+        let mode = match program.mode {
+            Mode::Reduce { by, .. } if by.has_winner() => one_row(&[Target::Row]),
+            Mode::Reduce { by, keep } => by == by.in_kernel() && keep.is_none(),
+            Mode::Softmax { .. } => one_row(&[]) || one_row(&[Target::Row]),
+        };
+        let counts = (self.inputs.len(), self.outputs.len())
+            == (program.inputs.len(), program.outputs.len())
+            && self.inputs.len() <= MAX_INPUTS
+            && self.outputs.len() <= MAX_OUTPUTS
+            && constants.len() <= MAX_CONSTANTS
+            && widths.len() <= MAX_WIDTHS
+            && widths.first() == Some(&1)
+            && !widths[1..].iter().any(|&width| width < 2)
+            && self.heads > 0;
+        let control = program.control().is_none_or(|node| width(node) == Some(0));
+        check.that(nodes && outputs && mode && counts && control, "the program is malformed")
+    }
+
+    fn check(&self, check: Check) -> Result<()> {
+        let Self { work, program, dtype, heads, widths, .. } = *self;
+        let Sizes { rows, others, edges, complete } = work.sizes;
+        check.device.require_same(OP, work.items.device())?;
+        self.check_program(check)?;
+        self.noise.check(check)?;
+        check.that(complete || self.edges.is_some() || !program.needs_edge_ids(), "no edge ids")?;
+        self.edges.iter().try_for_each(|ids| check.ids(ids, edges, edges))?;
+        for node in &program.nodes {
+            let Some(index) = node.step.input() else { continue };
+            let (input, view) = (program.inputs[index], self.inputs[index]);
+            let rows = match input.place {
+                Place::Row => rows,
+                Place::Neighbor => others,
+                Place::Edge => edges,
+                Place::Shared => 1,
+            };
+            let heads = if input.per_head { heads } else { 1 };
+            let shape = [rows, heads, widths[usize::from(node.width)]];
+            match input.storage {
+                Storage::Bytes => check.reads_flags(view, &shape)?,
+                Storage::Stats => check.reads(view, dtype, &[rows, self.heads, 4])?,
+                Storage::Real | Storage::Winners => {
+                    check.reads(view, input.storage.dtype(dtype), &shape)?
+                }
+            }
+        }
+        for (output, &view) in program.outputs.iter().zip(self.outputs) {
+            let rows = check.device.output_rows(work, output.target);
+            check.writes(view, dtype, &[rows, heads, widths[usize::from(output.width)]])?;
+        }
+        let Some((dtype, width)) = self.extra_form() else { return Ok(()) };
+        check.that(self.extra.is_some(), "there is no room for statistics or winners")?;
+        self.extra
+            .into_iter()
+            .try_for_each(|extra| check.writes(extra, dtype, &[rows, heads, width]))
+    }
+
+    /// The type and the width of what the mode writes beside the outputs.
+    fn extra_form(&self) -> Option<(DType, usize)> {
+        match self.program.mode {
+            Mode::Reduce { by, .. } => by.has_winner().then(|| (DType::U32, self.output_width(0))),
+            Mode::Softmax { .. } => Some((self.dtype, 4)),
+        }
+    }
+
+    fn output_width(&self, index: usize) -> usize {
+        self.widths[usize::from(self.program.outputs[index].width)]
+    }
 }
 
-/// A schedule and its adjacency in device memory.
-pub(crate) struct Work {
-    pub(super) items: Buffer,
-    pub(super) num_items: usize,
-    pub(super) splits: Buffer,
-    pub(super) num_splits: usize,
-    slots: usize,
-    /// Boundaries of runs of items with about equal work.
-    pub(super) tasks: Vec<usize>,
-    /// Boundaries of the tasks of each block of neighbours.
-    pub(super) block_tasks: Vec<usize>,
-    /// `None` for a complete relation, where a position is the neighbour itself.
-    pub(super) neighbors: Option<Buffer>,
-}
-
-/// Edge ids by position. They reach the device only for programs that need them.
-struct EdgeIds(Option<Buffer>);
-
-pub(crate) struct Launch<'a> {
-    pub(super) call: &'a Sweep<'a>,
-    pub(super) work: &'a Work,
-    pub(super) edges: Ptr,
+/// A checked sweep, with room for the partial results of split rows.
+pub(super) struct Launch<'a> {
+    pub call: &'a Sweep<'a>,
+    pub work: &'a Work,
     /// A complete relation's edge is `row * steps[0] + neighbor * steps[1]`, wrapping.
-    pub(super) edge_steps: [u32; 2],
-    pub(super) partials: &'a [Ptr],
-    pub(super) partial_extra: Ptr,
+    pub edge_steps: [u32; 2],
+    pub partials: &'a [Ptr],
+    pub partial_extra: Ptr,
 }
 
 /// Combines the partial results of split rows, in order.
-pub(crate) struct Merge<'a> {
-    pub(super) launch: &'a Launch<'a>,
+pub(super) struct Merge<'a> {
+    pub launch: &'a Launch<'a>,
     /// 0 for a softmax that has statistics but no output.
-    pub(super) width: usize,
-    pub(super) partial: Ptr,
-    pub(super) out: Ptr,
-    pub(super) adding: bool,
-}
-
-/// `list`, which has an entry for each position of the adjacency, in the order of the walk.
-fn in_walk_order(call: &Sweep, blocks: usize, list: &Arc<Vec<u32>>) -> Arc<Vec<u32>> {
-    Blocks::new(call.topology, call.end, blocks)
-        .map_or_else(|| list.clone(), |blocks| blocks.reorder(list).into())
-}
-
-/// Appends the ends of runs of `items` with about equal work.
-fn cut_tasks(items: &[Item], tasks: &mut Vec<usize>) {
-    let first = tasks.last().copied().unwrap_or(0);
-    let weight = |item: &Item| item.edges() + 1;
-    let (share, mut load) = ((items.iter().map(weight).sum::<usize>() / 512).max(1024), 0);
-    for (index, item) in items.iter().enumerate() {
-        load += weight(item);
-        if load >= share || index + 1 == items.len() {
-            tasks.push(first + index + 1);
-            load = 0;
-        }
-    }
+    pub width: usize,
+    pub partial: Ptr,
+    pub out: Ptr,
+    pub adding: bool,
 }
 
 impl Device {
-    fn work(&self, call: &Sweep, blocks: usize) -> Result<Arc<Work>> {
-        let Sweep { topology, end, .. } = *call;
-        topology.cache.get(&[self.id(), end as u64, blocks as u64], || {
-            let schedule = self.backend().schedule(topology, end);
-            let mut parts = match Blocks::new(topology, end, blocks) {
-                Some(blocks) => blocks.cut(&schedule.items),
-                None => vec![schedule.items],
-            };
-            let (mut tasks, mut block_tasks) = (vec![0], vec![0]);
-            for items in &parts {
-                cut_tasks(items, &mut tasks);
-                block_tasks.push(tasks.len() - 1);
-            }
-            let items = if parts.len() == 1 { parts.remove(0) } else { parts.concat() };
-            let neighbors = topology
-                .adjacency(end)
-                .map(|adjacency| in_walk_order(call, blocks, &adjacency.neighbors));
-            Ok(Work {
-                num_items: items.len(),
-                num_splits: schedule.splits.len(),
-                items: Buffer::share(self, OP, items.into())?,
-                splits: Buffer::share(self, OP, schedule.splits.into())?,
-                slots: schedule.slots,
-                tasks,
-                block_tasks,
-                neighbors: neighbors.map(|ids| Buffer::share(self, OP, ids)).transpose()?,
-            })
-        })
-    }
-
-    /// The rows of a `Target::Total` output of `call`, whose outputs are not read.
-    pub(crate) fn total_rows(&self, call: &Sweep) -> Result<usize> {
-        Ok(self.backend().total_rows(&*self.work(call, self.backend().neighbor_blocks(call))?))
+    /// The rows of a sweep's output. A `Target::Total` is left in that many partial sums.
+    pub(crate) fn output_rows(&self, work: &Work, target: Target) -> usize {
+        match target {
+            Target::Row => work.sizes.rows,
+            Target::Edge => work.sizes.edges,
+            Target::Total => self.backend().total_rows(work),
+        }
     }
 
     pub(crate) fn sweep(&self, call: &Sweep) -> Result<()> {
-        let Sweep { topology, end, program, dtype, heads, .. } = *call;
-        let blocks = self.backend().neighbor_blocks(call);
-        let work = self.work(call, blocks)?;
+        let Sweep { work, end, program, dtype, heads, .. } = *call;
+        call.check(Check { device: self, kernel: OP })?;
         if work.num_items == 0 {
             return Ok(());
         }
-        let edge_ids = || {
-            let ids = topology
-                .adjacency(end)
-                .map(|adjacency| in_walk_order(call, blocks, &adjacency.edges));
-            ids.map(|ids| Buffer::share(self, OP, ids)).transpose().map(EdgeIds)
-        };
-        let key = [self.id(), end as u64, blocks as u64];
-        let edges =
-            program.needs_edge_ids().then(|| topology.cache.get(&key, edge_ids)).transpose()?;
-
-        let partial = |width, size| {
-            (work.slots > 0)
-                .then(|| Buffer::new(self, OP, &[work.slots, heads, width], size))
-                .transpose()
-        };
-        let width = |index: usize| {
-            program.outputs.get(index).map_or(0, |o| call.widths[usize::from(o.width)])
+        let partial = |form: Option<(DType, usize)>| {
+            let form = form.filter(|_| work.slots > 0);
+            form.map(|(dtype, width)| {
+                Buffer::new(self, OP, &[work.slots, heads, width], dtype.size())
+            })
+            .transpose()
         };
         let mut partials: SmallVec<[Option<Buffer>; MAX_OUTPUTS]> = SmallVec::new();
         for (index, output) in program.outputs.iter().enumerate() {
-            partials.push(if output.target == Target::Row {
-                partial(width(index), dtype.size())?
-            } else {
-                None
-            });
+            let is_row = output.target == Target::Row;
+            partials.push(partial(is_row.then(|| (dtype, call.output_width(index))))?);
         }
-        let partial_extra = match program.mode {
-            Mode::Sum => None,
-            Mode::Softmax { .. } => partial(4, dtype.size())?,
-            Mode::Extremum { .. } => partial(width(0), size_of::<u32>())?,
-        };
+        let partial_extra = partial(call.extra_form())?;
 
-        let address = |buffer: &Option<Buffer>| buffer.as_ref().map_or(Ptr::NULL, Buffer::ptr);
-        let addresses: SmallVec<[Ptr; MAX_OUTPUTS]> = partials.iter().map(address).collect();
-        let num_src = topology.count(End::Src) as u32;
+        let addresses: SmallVec<[Ptr; MAX_OUTPUTS]> = partials.iter().map(Address::ptr).collect();
+        let Sizes { rows, others, .. } = work.sizes;
         let launch = &Launch {
             call,
-            work: &work,
-            edges: edges.as_ref().map_or(Ptr::NULL, |ids| address(&ids.0)),
-            edge_steps: if end == End::Dst { [num_src, 1] } else { [1, num_src] },
+            work,
+            edge_steps: if end == End::Dst { [others as u32, 1] } else { [1, rows as u32] },
             partials: &addresses,
-            partial_extra: address(&partial_extra),
+            partial_extra: partial_extra.ptr(),
         };
         self.backend().sweep(launch)?;
         for (index, &partial) in addresses.iter().enumerate().filter(|(_, ptr)| !ptr.is_null()) {
-            self.backend().merge(&Merge {
-                launch,
-                width: width(index),
-                partial,
-                out: call.outputs[index],
-                adding: call.adds_to(index),
-            })?;
+            let (width, out) = (call.output_width(index), call.outputs[index].ptr);
+            let adding = call.adds_to(index);
+            self.backend().merge(&Merge { launch, width, partial, out, adding })?;
         }
         if addresses.is_empty() && partial_extra.is_some() {
-            self.backend().merge(&Merge {
-                launch,
-                width: 0,
-                partial: Ptr::NULL,
-                out: Ptr::NULL,
-                adding: false,
-            })?;
+            let (partial, out) = (Ptr::NULL, Ptr::NULL);
+            self.backend().merge(&Merge { launch, width: 0, partial, out, adding: false })?;
         }
         Ok(())
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{EDGES, NODES};
 use crate::tensor::narrow_ids;
-use crate::topology::{End, Topology};
-use crate::{Error, Id, Ids, Metric, Result, Tensor};
+use crate::topology::Topology;
+use crate::{End, Error, Id, Ids, Metric, Result, Tensor};
 
 /// Directed edges from `num_src` source nodes to `num_dst` destination nodes, in the user's order.
 ///

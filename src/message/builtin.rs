@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
-use super::{Expr, e, u, v};
+use super::expr::{Expr, e, u, v};
 use crate::Tensor;
 
 /// The source node's row.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::plan::{Op, Side};
+use crate::ir::{Op, Side};
 use crate::shape::Shape;
 use crate::tensor::Dropout;
 use crate::{End, Tensor};
@@ -144,7 +144,8 @@ impl Expr {
     }
 
     /// The product with a `[width, out]` matrix. Where the value is one endpoint's, or a sum or
-    /// concatenation of such, the product is taken once for each node.
+    /// concatenation of such, the product is taken once for each node. A difference of the two
+    /// endpoints is taken first, so that it keeps its digits.
     pub fn matmul(self, weight: &Tensor) -> Self {
         Self::new(Kind::Matmul, smallvec![self, shared(weight)])
     }
@@ -157,7 +158,8 @@ impl Expr {
     /// Leaves out the edges where `keep` is zero or false.
     ///
     /// As the last step of a score or a message, they count as absent: they get no weight, and
-    /// take no part in a sum, mean, maximum or minimum. Anywhere else their value is `-inf`.
+    /// take no part in a sum, mean, maximum or minimum, even if their values are infinite or NaN.
+    /// Anywhere else their value is `-inf`. They pass on no gradient.
     pub fn mask(self, keep: Self) -> Self {
         Self::new(Kind::Mask, smallvec![self, keep])
     }

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Expr;
-use super::expr::Kind;
-use crate::plan::Side;
+use super::expr::{Expr, Kind};
+use crate::ir::Side;
 use crate::topology::{Topology, check_count};
 use crate::{End, Error, Relation, Result, Tensor};
 
@@ -18,7 +17,7 @@ const MAX_SIZE: usize = 256;
 
 /// What the rows at the shared end of a merged relation are.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Rows {
+pub(super) enum Targets {
     /// The nodes, which all relations share.
     Nodes,
     /// A row for each node and relation, the relations of a node side by side.
@@ -30,7 +29,7 @@ pub(super) enum Rows {
 pub(super) fn merge_edges(
     relations: &[&Relation],
     end: End,
-    rows: Rows,
+    rows: Targets,
     firsts: &[u64],
     others: usize,
 ) -> Result<Relation> {
@@ -40,7 +39,7 @@ pub(super) fn merge_edges(
         .collect();
     let rest: Vec<_> = relations[1..].iter().map(|relation| &relation.topology).collect();
     let topology = relations[0].topology.cache.get_joint(&key, &rest, || {
-        let spread = if rows == Rows::Nodes { 1 } else { relations.len() };
+        let spread = if rows == Targets::Nodes { 1 } else { relations.len() };
         let count = relations[0].topology.count(end) * spread;
         check_count("nodes", count.max(others))?;
         let (mut near, mut far) = (Vec::new(), Vec::new());
@@ -109,14 +108,14 @@ fn reads_destination(expr: &Expr) -> bool {
 pub(super) fn merge<const N: usize>(
     relations: &[&Relation],
     exprs: &[[&Expr; N]],
-    rows: Rows,
+    rows: Targets,
 ) -> Result<Option<(Relation, [Expr; N])>> {
     let (model, mut reads) = (exprs[0], Reads::new());
     if relations.len() < 2
         || relations.iter().any(|relation| relation.topology.is_complete() || relation.materialized)
-        || model
-            .iter()
-            .any(|expr| expr.0.size > MAX_SIZE || (rows != Rows::Nodes && reads_destination(expr)))
+        || model.iter().any(|expr| {
+            expr.0.size > MAX_SIZE || (rows != Targets::Nodes && reads_destination(expr))
+        })
         || !exprs
             .iter()
             .all(|own| model.iter().zip(own).all(|(model, expr)| matches(model, expr, &mut reads)))

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::merged::{Rows, group_by_type, merge, merge_edges};
-use super::run::move_mask;
-use super::{Expr, Reduce, e};
-use crate::backend::calls::Fold;
+use super::expr::{Expr, e, shared};
+use super::lower::{move_mask, zero_where_masked};
+use super::merged::{Targets, group_by_type, merge, merge_edges};
 use crate::shape::with_rows;
-use crate::{End, Error, Relation, Result, Tensor};
+use crate::{End, Error, Reduce, Relation, Result, Tensor};
 
 /// How the results of several relations into one node type combine. A relation that does not
 /// reach a node counts as 0 there, except that `Max` over `Reduce::Max` (and `Min` over
@@ -28,6 +27,17 @@ pub enum Cross {
 }
 
 impl Cross {
+    /// The reducer over the relations; `None` if their results stay apart.
+    fn reducer(self) -> Option<Reduce> {
+        match self {
+            Self::Sum => Some(Reduce::Sum),
+            Self::Mean => Some(Reduce::Mean),
+            Self::Max => Some(Reduce::Max),
+            Self::Min => Some(Reduce::Min),
+            Self::Stack => None,
+        }
+    }
+
     /// Combines tensors of one shape.
     pub(crate) fn combine(self, op: &'static str, parts: Vec<Tensor>) -> Result<Tensor> {
         if let Some(pair) = parts.windows(2).find(|pair| pair[0].shape() != pair[1].shape()) {
@@ -40,27 +50,22 @@ impl Cross {
                 ),
             ));
         }
-        if self == Self::Stack {
+        let Some(by) = self.reducer() else {
             return Tensor::stack(&parts.iter().collect::<Vec<_>>(), 1);
-        }
+        };
         let (count, mut parts) = (parts.len(), parts.into_iter());
         let first = parts.next().ok_or_else(|| Error::invalid(op, "there is no relation"))?;
-        let total = parts.try_fold(first, |total, part| match self {
-            Self::Max => total.maximum(&part),
-            Self::Min => total.minimum(&part),
-            _ => total.add_reusing(&part),
+        let total = parts.try_fold(first, |total, part| match by {
+            Reduce::Sum | Reduce::Mean => total.add_reusing(&part),
+            Reduce::Max => total.maximum(&part),
+            Reduce::Min => total.minimum(&part),
         })?;
         if self == Self::Mean { total.div(count as f64) } else { Ok(total) }
     }
 
     /// Whether this continues `reduce`, so that both are one fold over all edges.
     fn continues(self, reduce: Reduce) -> bool {
-        matches!(
-            (self, reduce),
-            (Self::Sum | Self::Mean, Reduce::Sum)
-                | (Self::Max, Reduce::Max)
-                | (Self::Min, Reduce::Min)
-        )
+        self.reducer().map(Reduce::in_kernel) == Some(reduce)
     }
 }
 
@@ -99,42 +104,42 @@ fn update_one_type(messages: &[&(&Relation, Expr, Reduce)], cross: Cross) -> Res
     let (relations, exprs): (Vec<&Relation>, Vec<[&Expr; 1]>) =
         messages.iter().map(|(relation, expr, _)| (*relation, [expr])).unzip();
     let (reduce, count) = (messages[0].2, messages.len());
-    let rows = if cross.continues(reduce) { Rows::Nodes } else { Rows::NodesByRelation };
+    let rows = if cross.continues(reduce) { Targets::Nodes } else { Targets::NodesByRelation };
     let uniform = messages.iter().all(|message| message.2 == reduce);
     // A row for each node and relation is only worth it while that is small, or is the result.
-    let compact = rows == Rows::Nodes || cross == Cross::Stack || relations[0].num_dst() <= 1 << 14;
+    let compact =
+        rows == Targets::Nodes || cross == Cross::Stack || relations[0].num_dst() <= 1 << 14;
     if uniform
         && compact
         && let Some((relation, [message])) = merge(&relations, &exprs, rows)?
     {
         let out = relation.update_all(message, reduce)?;
-        if rows == Rows::Nodes {
+        if rows == Targets::Nodes {
             return if cross == Cross::Mean { out.div(count as f64) } else { Ok(out) };
         }
         let stacked =
             out.reshape(&with_rows(relations[0].num_dst(), &with_rows(count, &out.shape()[1..])))?;
-        return match cross {
-            Cross::Sum => stacked.sum(1),
-            Cross::Mean => stacked.mean(1),
-            Cross::Max => stacked.max(1),
-            Cross::Min => stacked.min(1),
-            Cross::Stack => Ok(stacked),
+        return match cross.reducer() {
+            Some(Reduce::Sum) => stacked.sum(1),
+            Some(Reduce::Mean) => stacked.mean(1),
+            Some(Reduce::Max) => stacked.max(1),
+            Some(Reduce::Min) => stacked.min(1),
+            None => Ok(stacked),
         };
     }
 
-    let absent = if cross == Cross::Max { f64::NEG_INFINITY } else { f64::INFINITY };
     let (mut parts, mut reached) = (Vec::new(), Vec::new());
     for (relation, message, reduce) in messages {
         let out = relation.update_all(message.clone(), *reduce)?;
-        if reduce.fold() == Fold::Sum || !cross.continues(*reduce) {
+        if !reduce.has_winner() || !cross.continues(*reduce) {
             parts.push(out);
             continue;
         }
-        let one = super::shared(&Tensor::full(&[], 1.0, out.dtype(), out.device())?);
+        let one = shared(&Tensor::full(&[], 1.0, out.dtype(), out.device())?);
         let counts = relation
             .update_all(message.unmasked().1.into_iter().fold(one, Expr::mask), Reduce::Sum)?;
         let counts = counts.detach().with_row_rank(out.shape().len() - 1)?;
-        parts.push(out.keep_or(&counts, absent)?);
+        parts.push(out.keep_or(&counts, reduce.neutral())?);
         reached.push(counts);
     }
     let out = cross.combine("multi_update_all", parts)?;
@@ -159,7 +164,7 @@ pub fn multi_edge_softmax<'a>(
     {
         let relations: Vec<&Relation> = members.iter().map(|&index| scores[index].0).collect();
         let exprs: Vec<[&Expr; 1]> = members.iter().map(|&index| [&scores[index].1]).collect();
-        let merged = if by == End::Dst { merge(&relations, &exprs, Rows::Nodes)? } else { None };
+        let merged = if by == End::Dst { merge(&relations, &exprs, Targets::Nodes)? } else { None };
         let (relation, score) = match merged {
             Some((relation, [score])) => (relation, score),
             None => {
@@ -177,7 +182,7 @@ pub fn multi_edge_softmax<'a>(
                     .max()
                     .unwrap_or(0);
                 (
-                    merge_edges(&relations, by, Rows::Nodes, &vec![0; relations.len()], others)?,
+                    merge_edges(&relations, by, Targets::Nodes, &vec![0; relations.len()], others)?,
                     e(&values),
                 )
             }
@@ -203,7 +208,7 @@ pub fn multi_attend<'a>(
         let members = members.iter().map(|&index| &calls[index]);
         let (relations, exprs): (Vec<_>, Vec<_>) =
             members.map(|(relation, (score, message))| (*relation, [score, message])).unzip();
-        let out = match (merge(&relations, &exprs, Rows::Nodes)?, &exprs[..]) {
+        let out = match (merge(&relations, &exprs, Targets::Nodes)?, &exprs[..]) {
             (Some((relation, [score, message])), _) => relation.attend(score, message)?,
             (None, &[[score, message]]) => first.attend(score.clone(), message.clone())?,
             (None, _) => {
@@ -212,8 +217,9 @@ pub fn multi_attend<'a>(
                     calls.clone().map(|(relation, [score, _])| (relation, Expr::clone(score))),
                     End::Dst,
                 )?;
-                let sums = calls.zip(&weights).map(|((relation, [_, message]), weights)| {
-                    relation.update_all(e(weights) * Expr::clone(message), Reduce::Sum)
+                let sums = calls.zip(&weights).map(|((relation, [score, message]), weights)| {
+                    let message = zero_where_masked(score, Expr::clone(message));
+                    relation.update_all(e(weights) * message, Reduce::Sum)
                 });
                 Cross::Sum.combine("multi_attend", sums.collect::<Result<_>>()?)?
             }

@@ -1,7 +1,7 @@
 //! Reductions over each member of a batch.
 
-use super::{Reduce, e, u};
-use crate::{End, HeteroGraph, RelationKey, Result, Tensor};
+use super::expr::{e, u};
+use crate::{End, HeteroGraph, Reduce, RelationKey, Result, Tensor};
 
 impl HeteroGraph {
     /// Combines the rows of each member's nodes: `[batch_size, ...]`. An empty member gives zeros.

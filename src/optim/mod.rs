@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use crate::backend::Ptr;
 use crate::backend::calls::Update;
 use crate::nn::{ParamGradients, Params};
 use crate::{DType, Device, Error, Result, Tensor};
@@ -142,19 +141,17 @@ impl Optimizer {
         state.clock.narrow(0, 1, 1)?.advance(1.0)?;
         for ((entry, moments), grad) in params.entries.iter().zip(&state.moments).zip(&dense) {
             let Some(grad) = grad.as_ref().filter(|grad| !grad.is_empty()) else { continue };
-            grad.device().backend().update(&Update {
-                dtype: grad.dtype(),
-                len: grad.len(),
+            grad.device().update(&Update {
                 beta1,
                 beta2,
                 epsilon,
                 coupled_decay,
                 decoupled_decay,
-                clock: state.clock.ptr(),
-                param: entry.tensor.ptr(),
-                grad: grad.ptr(),
-                first: moments[0].ptr(),
-                second: moments.get(1).map_or(Ptr::NULL, Tensor::ptr),
+                clock: state.clock.view(),
+                param: entry.tensor.view(),
+                grad: grad.view(),
+                first: moments[0].view(),
+                second: moments.get(1).map(Tensor::view),
             })?;
         }
         gradients

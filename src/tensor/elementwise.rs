@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Tensor, record_result};
 use crate::backend::calls::{Map, Source};
-use crate::plan::{Algebra, Op};
+use crate::ir::{Algebra, Op};
 use crate::shape::{self, Shape, Walk};
 use crate::{DType, Device, Error, Result};
 
@@ -50,6 +50,37 @@ impl Argument {
     }
 }
 
+/// Where an operation's gradient is exactly zero, even against an infinite or NaN slope.
+#[derive(Clone)]
+pub(crate) enum Gate {
+    /// Nowhere: zero times infinity is NaN.
+    Open,
+    /// In the rows for which this vector is zero. The result's gradient is zero there.
+    Rows(Tensor),
+    /// Wherever the result's gradient is zero.
+    Nonzero,
+}
+
+impl Gate {
+    /// A tensor that broadcasts to `grad`, and is zero where the gate is shut.
+    pub(super) fn against(&self, grad: &Tensor) -> Result<Option<Tensor>> {
+        Ok(match self {
+            Self::Open => None,
+            Self::Rows(rows) => Some(rows.with_row_rank(grad.shape.len() - 1)?),
+            Self::Nonzero => Some(grad.clone()),
+        })
+    }
+
+    /// `grad * other`, through the gate.
+    pub(super) fn product(&self, grad: &Tensor, other: &Tensor) -> Result<Tensor> {
+        let Some(gate) = self.against(grad)? else { return grad.mul(other) };
+        Tensor::apply(
+            Op::MulWhere,
+            &[gate, grad.clone(), other.clone()].map(Argument::Tensor).each_ref(),
+        )
+    }
+}
+
 struct Dense;
 
 impl Algebra for Dense {
@@ -76,12 +107,12 @@ fn launch(op: Op, args: &[&Argument], out: &Tensor) -> Result<()> {
             None => smallvec::smallvec![0; rank],
         });
     let inputs = std::array::from_fn(|i| match args.get(i) {
-        Some(Argument::Tensor(tensor)) => Source::Tensor(tensor.ptr()),
+        Some(Argument::Tensor(tensor)) => Source::Tensor(tensor.view()),
         Some(Argument::Number(value)) => Source::Constant(*value),
         None => Source::Constant(0.0),
     });
     let walk = Walk::new(&out.shape, strides.each_ref().map(|strides| &strides[..]));
-    out.device().backend().map(&Map { op, dtype: out.dtype, walk, inputs, out: out.ptr() })
+    out.device().map(&Map { op, walk, inputs, out: out.view() })
 }
 
 macro_rules! unary {
@@ -113,6 +144,10 @@ impl Tensor {
 
     /// `op` on arguments of which at least one is a tensor.
     pub(crate) fn apply(op: Op, args: &[&Argument]) -> Result<Self> {
+        Self::apply_gated(op, args, Gate::Open)
+    }
+
+    pub(crate) fn apply_gated(op: Op, args: &[&Argument], gate: Gate) -> Result<Self> {
         let tensors: SmallVec<[&Self; 3]> = args.iter().filter_map(|arg| arg.tensor()).collect();
         let first = tensors.first().ok_or_else(|| Error::invalid(op.name(), "needs a tensor"))?;
         first.dtype.require_arithmetic(op.name())?;
@@ -135,17 +170,19 @@ impl Tensor {
             Argument::Tensor(_) => Argument::Number(f64::NAN),
             number => number.clone(),
         };
-        let reads = || tracked.iter().map(|&which| op.gradient_reads(which));
+        let reads = tracked.iter().map(|&which| op.gradient_reads(which));
+        let reads = reads.collect::<Result<SmallVec<[_; 3]>>>()?;
         let saved: Vec<_> =
-            (0..args.len()).map(|i| keep(args[i], reads().any(|read| read.0[i]))).collect();
-        let result = keep(&Argument::Tensor(out.clone()), reads().any(|read| read.1));
+            (0..args.len()).map(|i| keep(args[i], reads.iter().any(|read| read.0[i]))).collect();
+        let result = keep(&Argument::Tensor(out.clone()), reads.iter().any(|read| read.1));
         let inputs: SmallVec<[&Self; 3]> =
             tracked.iter().filter_map(|&which| args[which].tensor()).collect();
         let shapes: Vec<Shape> = inputs.iter().map(|input| input.shape.clone()).collect();
         record_result(&inputs, out, move |grad, _| {
-            let grad = Argument::Tensor(grad.clone());
+            let gate = gate.against(grad)?.map(Argument::Tensor);
+            let grad = (&Argument::Tensor(grad.clone()), gate.as_ref());
             let gradient = |(&which, shape): (&usize, &Shape)| {
-                let gradient = op.gradient(&mut Dense, which, &grad, &saved, &result)?;
+                let gradient = op.gated_gradient(&mut Dense, which, grad, &saved, &result)?;
                 gradient
                     .as_ref()
                     .and_then(Argument::tensor)

@@ -59,9 +59,7 @@ impl Tensor {
             return Err(Error::shape("from_bytes", problem));
         }
         let out = Self::empty("from_bytes", shape, dtype, device)?;
-        if !bytes.is_empty() {
-            device.backend().upload(out.ptr(), bytes)?;
-        }
+        device.upload(out.view(), bytes)?;
         Ok(out)
     }
 
@@ -81,9 +79,7 @@ impl Tensor {
                 let mut words = vec![0u64; len.div_ceil(8)];
                 let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..len];
                 fill(bytes)?;
-                if len > 0 {
-                    device.backend().upload(buffer.ptr(), bytes)?;
-                }
+                device.upload(buffer.view(0, DType::U8, len), bytes)?;
             }
         }
         Self::from_buffer(op, buffer, 0, shape, dtype)
@@ -120,7 +116,7 @@ impl Tensor {
             return Ok(Cow::Borrowed(&bytes[self.offset..][..len]));
         }
         let (dense, mut bytes) = (self.detach().contiguous()?, vec![0; len]);
-        self.device().backend().download(dense.ptr(), &mut bytes)?;
+        self.device().download(dense.view(), &mut bytes)?;
         Ok(Cow::Owned(bytes))
     }
 
@@ -162,7 +158,8 @@ impl Tensor {
         if self.device() == device {
             return Ok(self.clone());
         }
-        let out = if self.device().is_cuda() || device.is_cuda() {
+        let shares = |device: &Device| device.capabilities().host_memory;
+        let out = if !(shares(self.device()) && shares(device)) {
             Self::from_bytes(&self.to_bytes()?, &self.shape, self.dtype, device)?
         } else {
             Self { buffer: self.buffer.alias(device)?.into(), ..self.detach() }
@@ -178,7 +175,7 @@ impl Tensor {
             return Ok(self.clone());
         }
         let is_half = |dtype| matches!(dtype, DType::F16 | DType::BF16);
-        if self.device().is_cuda() && (is_half(dtype) || is_half(self.dtype)) {
+        if !self.device().capabilities().converts_half && (is_half(dtype) || is_half(self.dtype)) {
             return self.to(&Device::cpu())?.cast(dtype)?.to(self.device());
         }
         let (out, before) = (Self::empty("cast", &self.shape, dtype, self.device())?, self.dtype);

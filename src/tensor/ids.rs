@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Tensor, record_one};
-use crate::backend::calls::{Fold, Gather, Scatter};
-use crate::backend::{Buffer, Ptr};
+use crate::backend::calls::{Gather, Scatter};
+use crate::backend::{HostIds, IdList};
 use crate::shape::{elements, with_rows};
 use crate::topology::{Cache, Groups, MAX_COUNT};
-use crate::{DType, Device, Error, Result};
+use crate::{DType, Device, Error, Reduce, Result};
 
 /// An integer type that ids may be given in.
 pub trait Id: sealed::Integer {}
@@ -42,8 +42,7 @@ pub(crate) fn narrow_ids(op: &'static str, what: &str, ids: &[impl Id]) -> Resul
 }
 
 struct Inner {
-    values: Arc<Vec<u32>>,
-    bound: usize,
+    values: HostIds,
     cache: Cache,
 }
 
@@ -52,9 +51,6 @@ struct Inner {
 #[derive(Clone)]
 pub struct Ids(Arc<Inner>);
 
-/// The three lists of a [`Groups`] on a device.
-struct DeviceGroups(usize, [Buffer; 3]);
-
 impl Ids {
     /// From integers of any type.
     pub fn new(ids: &[impl Id]) -> Result<Self> {
@@ -62,9 +58,7 @@ impl Ids {
     }
 
     pub(crate) fn trusted(values: impl Into<Arc<Vec<u32>>>) -> Self {
-        let values = values.into();
-        let bound = values.iter().copied().max().map_or(0, |largest| largest as usize + 1);
-        Self(Arc::new(Inner { values, bound, cache: Cache::default() }))
+        Self(Arc::new(Inner { values: HostIds::new(values), cache: Cache::default() }))
     }
 
     /// From a tensor of integers with one in each row, such as a `label` feature. `bool` and
@@ -151,24 +145,29 @@ impl Ids {
     }
 
     pub(crate) fn require_below(&self, op: &'static str, what: &str, count: usize) -> Result<()> {
-        if self.0.bound <= count {
+        if self.0.values.bound() <= count {
             return Ok(());
         }
         Err(Error::invalid(
             op,
-            format!("{what} {} is out of range: it must be below {count}", self.0.bound - 1),
+            format!(
+                "{what} {} is out of range: it must be below {count}",
+                self.0.values.bound() - 1
+            ),
         ))
     }
 
-    pub(crate) fn on(&self, device: &Device) -> Result<Arc<Buffer>> {
-        self.0.cache.get(&[device.id()], || Buffer::share(device, "ids", self.0.values.clone()))
+    pub(crate) fn on(&self, device: &Device) -> Result<Arc<IdList>> {
+        self.0.cache.get(&[device.id()], || self.0.values.on(device, "ids"))
     }
 
-    fn groups(&self, device: &Device) -> Result<Arc<DeviceGroups>> {
+    /// The three lists of a [`Groups`] on a device.
+    fn groups(&self, device: &Device) -> Result<Arc<[IdList; 3]>> {
         self.0.cache.get(&[device.id()], || {
-            let Groups { ids, offsets, positions } = Groups::new(&self.0.values, self.0.bound);
-            let place = |list: Vec<u32>| Buffer::share(device, "ids", list.into());
-            Ok(DeviceGroups(ids.len(), [place(ids)?, place(offsets)?, place(positions)?]))
+            let Groups { ids, offsets, positions } =
+                Groups::new(&self.0.values, self.0.values.bound());
+            let place = |list: Vec<u32>| HostIds::new(list).on(device, "ids");
+            Ok([place(ids)?, place(offsets)?, place(positions)?])
         })
     }
 }
@@ -191,7 +190,7 @@ impl PartialEq for Ids {
 
 impl fmt::Debug for Ids {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Ids").field(&self.0.values).finish()
+        f.debug_tuple("Ids").field(&self.values()).finish()
     }
 }
 
@@ -201,7 +200,7 @@ impl Tensor {
         let (count, saved) = (self.rows("gather")?.0, ids.clone());
         ids.require_below("gather", "row", count)?;
         record_one(self, self.gather_won(ids, None)?, move |grad| {
-            grad.scatter(Fold::Sum, &saved, count)
+            grad.scatter(Reduce::Sum, &saved, count)
         })
     }
 
@@ -210,28 +209,28 @@ impl Tensor {
         let (input, row) = (self.contiguous()?, self.rows("gather")?.1);
         let out = self.empty_like("gather", &with_rows(ids.len(), row))?;
         if !out.is_empty() {
-            self.device().backend().gather(&Gather {
-                dtype: self.dtype,
+            self.device().gather(&Gather {
                 rows: ids.len(),
                 width: elements(row),
-                ids: ids.on(self.device())?.ptr(),
+                ids: Some(&*ids.on(self.device())?),
                 repeat: 1,
-                winners: winners.map_or(Ptr::NULL, Self::ptr),
-                input: input.ptr(),
-                out: out.ptr(),
+                winners: winners.map(Self::view),
+                input: input.view(),
+                out: out.view(),
             })?;
         }
         Ok(out)
     }
 
     /// Folds row `i` into row `ids[i]` of `count` rows. Rows that receive nothing are zero.
-    pub(crate) fn scatter(&self, fold: Fold, ids: &Ids, count: usize) -> Result<Self> {
+    pub(crate) fn scatter(&self, by: Reduce, ids: &Ids, count: usize) -> Result<Self> {
         let shape = with_rows(count, self.rows("scatter")?.1);
         let out = Self::zeros_for("scatter", &shape, self.dtype, self.device())?;
-        let winners = (fold != Fold::Sum)
+        let winners = by
+            .has_winner()
             .then(|| Self::empty("scatter", &shape, DType::U32, self.device()))
             .transpose()?;
-        self.scatter_into(fold, ids, &out, winners.as_ref())?;
+        self.scatter_into(by, ids, &out, winners.as_ref())?;
         let ids = ids.clone();
         record_one(self, out, move |grad| grad.gather_won(&ids, winners.as_ref()))
     }
@@ -239,7 +238,7 @@ impl Tensor {
     /// An untracked scatter into tensors that nothing else reads yet.
     pub(crate) fn scatter_into(
         &self,
-        fold: Fold,
+        by: Reduce,
         ids: &Ids,
         out: &Self,
         winners: Option<&Self>,
@@ -248,18 +247,16 @@ impl Tensor {
             return Ok(());
         }
         let (input, groups) = (self.contiguous()?, ids.groups(self.device())?);
-        let [targets, offsets, positions] = groups.1.each_ref().map(Buffer::ptr);
-        self.device().backend().scatter(&Scatter {
-            fold,
-            dtype: self.dtype,
-            groups: groups.0,
+        let [targets, offsets, positions] = &*groups;
+        self.device().scatter(&Scatter {
+            by,
             width: self.len() / ids.len(),
             ids: targets,
             offsets,
             positions,
-            input: input.ptr(),
-            out: out.ptr(),
-            winners: winners.map_or(Ptr::NULL, Self::ptr),
+            input: input.view(),
+            out: out.view(),
+            winners: winners.map(Self::view),
         })
     }
 }

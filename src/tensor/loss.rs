@@ -12,7 +12,7 @@ impl Tensor {
         let [rows, _] = labels.require_labels(OP, self)?;
         let (losses, slopes) = (self.empty_like(OP, &[rows])?, self.empty_like(OP, &self.shape)?);
         self.row_kernel(
-            RowOp::CrossEntropy { labels: labels.on(self.device())?.ptr(), losses: losses.ptr() },
+            RowOp::CrossEntropy { labels: &*labels.on(self.device())?, losses: losses.view() },
             &slopes,
         )?;
         record_one(self, losses.mean_all()?, move |grad| slopes.mul(&grad.div(rows as f64)?))

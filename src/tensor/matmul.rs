@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use super::{Tensor, record_result};
+use super::{Gate, Tensor, record_result};
 use crate::backend::calls::{Matmul, Matrix};
 use crate::shape::{elements, split_last};
 use crate::{Error, Result};
@@ -24,6 +24,28 @@ impl Tensor {
         }
     }
 
+    /// `[rows, ..., k] x [k, n]`, where rows that the gate shuts take no part in either gradient.
+    pub(crate) fn matmul_gated(&self, weight: &Self, gate: Gate) -> Result<Self> {
+        if matches!(gate, Gate::Open) {
+            return self.matmul(weight);
+        }
+        let (rows, matrix) = (self.detach(), weight.detach());
+        record_result(&[self, weight], rows.matmul(&matrix)?, move |grad, wanted| {
+            let (leading, width) = split_last(&grad.shape);
+            let open = match gate.against(grad)? {
+                Some(open) if split_last(&open.shape).1 == 1 => open,
+                _ => grad.abs()?.sum(leading.len())?.reshape(&[leading, &[1]].concat())?,
+            };
+            let d_rows = || grad.matmul(&matrix.t()?)?.keep_or(&open, 0.0);
+            let d_matrix = || {
+                let count = elements(leading);
+                let rows = rows.keep_or(&open, 0.0)?.reshape(&[count, matrix.shape[0]])?;
+                rows.t()?.matmul(&grad.reshape(&[count, width])?)
+            };
+            Ok(vec![wanted[0].then(d_rows).transpose()?, wanted[1].then(d_matrix).transpose()?])
+        })
+    }
+
     fn product(&self, other: &Self) -> Result<Self> {
         let ((leading, k), n) = (split_last(&self.shape), split_last(&other.shape).1);
         let (batches, m) = split_last(leading);
@@ -37,17 +59,8 @@ impl Tensor {
         let (a, b) = (self.as_matrix()?, other.as_matrix()?);
         if k > 0 && !out.is_empty() {
             let (left, right) = (a.matrix(), b.matrix());
-            let call = Matmul {
-                dtype: self.dtype,
-                batch: elements(batches),
-                m,
-                n,
-                k,
-                left,
-                right,
-                out: out.ptr(),
-            };
-            self.device().backend().matmul(self.device(), &call)?;
+            let call = Matmul { batch: elements(batches), m, n, k, left, right, out: out.view() };
+            self.device().matmul(&call)?;
         }
         // A transposed weight gets a transposed gradient, which is then dense in its own layout.
         let transposed = n > 1 && b.matrix().column_stride != 1;
@@ -75,11 +88,11 @@ impl Tensor {
         }
     }
 
-    fn matrix(&self) -> Matrix {
+    fn matrix(&self) -> Matrix<'_> {
         let rank = self.shape.len();
         let batch_stride = if rank == 3 { self.strides[0] } else { 0 };
         Matrix {
-            ptr: self.ptr(),
+            view: self.view(),
             batch_stride,
             row_stride: self.strides[rank - 2],
             column_stride: self.strides[rank - 1],

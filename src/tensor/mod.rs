@@ -16,8 +16,8 @@ mod view;
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use elementwise::Argument;
 pub use elementwise::Operand;
+pub(crate) use elementwise::{Argument, Gate};
 pub(crate) use ids::narrow_ids;
 pub use ids::{Id, Ids};
 pub(crate) use noise::Dropout;
@@ -25,7 +25,7 @@ pub(crate) use tape::{Demand, accumulate, record, record_demands, record_one, re
 pub use tape::{Gradients, Tape};
 pub use top_k::Metric;
 
-use crate::backend::{Buffer, Ptr};
+use crate::backend::{Buffer, View, reach};
 use crate::shape::{self, MAX_RANK, Shape};
 use crate::{DType, Device, Error, Result};
 
@@ -86,9 +86,7 @@ impl Tensor {
         device: &Device,
     ) -> Result<Self> {
         let out = Self::empty(op, shape, dtype, device)?;
-        if !out.is_empty() {
-            device.backend().zero(out.ptr(), out.len() * dtype.size())?;
-        }
+        device.zero(out.view())?;
         Ok(out)
     }
 
@@ -127,8 +125,9 @@ impl Tensor {
         Self { track: None, ..self.clone() }
     }
 
-    pub(crate) fn ptr(&self) -> Ptr {
-        self.buffer.ptr().offset(self.offset)
+    /// The memory from the first element to the last, for a kernel.
+    pub(crate) fn view(&self) -> View<'_> {
+        self.buffer.view(self.offset, self.dtype, reach(&self.shape, &self.strides))
     }
 
     /// The size of the first axis, and the shape of one row.

@@ -1,7 +1,6 @@
 //! Dropout whose mask is a hash, so that backward recomputes it instead of storing it.
 
 use super::{Ids, Tensor, record_one};
-use crate::backend::Ptr;
 use crate::backend::calls::{self, Noise};
 use crate::{Error, Result};
 
@@ -25,11 +24,11 @@ impl Dropout {
         ))
     }
 
-    pub fn noise(&self, device: &crate::Device) -> Result<Noise> {
+    pub fn noise(&self, device: &crate::Device) -> Result<Noise<'_>> {
         Self::check(self.probability)?;
         self.step.iter().try_for_each(|step| device.require_same("dropout", step.device()))?;
         Ok(Noise {
-            step: self.step.as_ref().map_or(Ptr::NULL, Tensor::ptr),
+            step: self.step.as_ref().map(Tensor::view),
             salt: self.salt,
             threshold: (self.probability * 2f64.powi(32)) as u32,
             scale: if self.probability < 1.0 { 1.0 / (1.0 - self.probability) } else { 0.0 },
@@ -43,17 +42,13 @@ impl Dropout {
         let (noise, out) = (self.noise(device)?, input.empty_like("dropout", &input.shape)?);
         if !out.is_empty() {
             let rows = input.shape.first().copied().unwrap_or(1);
-            device.backend().dropout(&calls::Dropout {
-                dtype: input.dtype,
+            device.dropout(&calls::Dropout {
                 noise,
                 rows,
                 width: input.len() / rows,
-                row_ids: row_ids
-                    .map(|ids| ids.on(device))
-                    .transpose()?
-                    .map_or(Ptr::NULL, |ids| ids.ptr()),
-                input: dense.ptr(),
-                out: out.ptr(),
+                row_ids: row_ids.map(|ids| ids.on(device)).transpose()?.as_deref(),
+                input: dense.view(),
+                out: out.view(),
             })?;
         }
         let (mask, row_ids) = (self.clone(), row_ids.cloned());

@@ -1,10 +1,10 @@
 //! Sums, extrema and the softmax.
 
-use super::{Tensor, record_one, record_result};
-use crate::backend::Ptr;
-use crate::backend::calls::{Fold, Gather, Mask, Reduction, RowOp, Rows};
+use super::{Argument, Gate, Tensor, record_one, record_result};
+use crate::backend::calls::{Gather, Mask, Reduction, RowKernel, RowOp};
+use crate::ir::Op;
 use crate::shape::{self, Shape, elements, split_last};
-use crate::{DType, Error, Result};
+use crate::{DType, Error, Reduce, Result};
 
 impl Tensor {
     /// The shape as `[outer, len, inner]` around `axis`, and without that axis.
@@ -25,22 +25,12 @@ impl Tensor {
         // Summing in rounds of short pieces gives threads enough to do, and limits rounding.
         while len > 1 {
             let most = if inner == 1 { 2048 } else { 48 };
-            let (piece, dtype) = (len.div_ceil(len.div_ceil(most)), self.dtype);
+            let piece = len.div_ceil(len.div_ceil(most));
             let next = self.empty_like("sum", &[outer, len.div_ceil(piece), inner])?;
-            let (input, out, mask, winners) = (sums.ptr(), next.ptr(), Mask::default(), Ptr::NULL);
-            let call = Reduction {
-                fold: Fold::Sum,
-                dtype,
-                outer,
-                len,
-                inner,
-                piece,
-                input,
-                mask,
-                out,
-                winners,
-            };
-            self.device().backend().reduce(&call)?;
+            let (input, out, mask, winners) = (sums.view(), next.view(), None, None);
+            let call =
+                Reduction { by: Reduce::Sum, outer, len, inner, piece, input, mask, out, winners };
+            self.device().reduce(&call)?;
             (sums, len) = (next, len.div_ceil(piece));
         }
         let (before, mut kept) = (self.shape.clone(), self.shape.clone());
@@ -69,24 +59,30 @@ impl Tensor {
 
     /// The sum of `self * other` over the last axis, which is kept. Where `other` is one row for
     /// all of `self`'s, or has its shape, the product is never stored.
-    pub(crate) fn dot(&self, other: &Self) -> Result<Self> {
+    pub(crate) fn dot(&self, other: &Self, gate: Gate) -> Result<Self> {
         let shape = shape::broadcast("dot", &self.shape, &other.shape)?;
         let (leading, width) = split_last(&shape);
         let kept: Shape = leading.iter().copied().chain([1]).collect();
         let repeats = other.shape.get(1..) == shape.get(1..) && other.shape.len() == shape.len();
         if self.shape != shape || !repeats || self.is_empty() {
-            return self.mul(other)?.sum(leading.len())?.reshape(&kept);
+            let factors = [self, other].map(|factor| Argument::Tensor(factor.clone()));
+            return Self::apply_gated(Op::Mul, &factors.each_ref(), gate)?
+                .sum(leading.len())?
+                .reshape(&kept);
         }
         self.require_like("dot", other)?;
         let (left, right, out) =
             (self.detach(), other.detach().contiguous()?, self.empty_like("dot", &kept)?);
         left.row_kernel(
-            RowOp::Dot { other: right.ptr(), rows: right.len() / width, stride: 1 },
+            RowOp::Dot { other: right.view(), rows: right.len() / width, stride: 1 },
             &out,
         )?;
         record_result(&[self, other], out, move |grad, wanted| {
-            let d_left = wanted[0].then(|| grad.mul(&right)).transpose()?;
-            Ok(vec![d_left, wanted[1].then(|| grad.mul(&left)?.sum_to(&right.shape)).transpose()?])
+            let d_left = wanted[0].then(|| gate.product(grad, &right)).transpose()?;
+            Ok(vec![
+                d_left,
+                wanted[1].then(|| gate.product(grad, &left)?.sum_to(&right.shape)).transpose()?,
+            ])
         })
     }
 
@@ -103,30 +99,30 @@ impl Tensor {
 
     /// The largest value along `axis`, which is removed. The first of equals gets the gradient.
     pub fn max(&self, axis: usize) -> Result<Self> {
-        Ok(self.extremum(Fold::Max, axis, None)?.0)
+        Ok(self.extremum(Reduce::Max, axis, None)?.0)
     }
 
     /// The smallest value along `axis`, like [`max`](Self::max).
     pub fn min(&self, axis: usize) -> Result<Self> {
-        Ok(self.extremum(Fold::Min, axis, None)?.0)
+        Ok(self.extremum(Reduce::Min, axis, None)?.0)
     }
 
     /// The `i64` position of the first largest value along `axis`; -1 if the axis is empty.
     pub fn argmax(&self, axis: usize) -> Result<Self> {
-        self.detach().extremum(Fold::Max, axis, None)?.1.winners_as_ids()
+        self.detach().extremum(Reduce::Max, axis, None)?.1.winners_as_ids()
     }
 
     /// The largest value along the last axis where `keep` is true; 0 for a fully masked row.
     ///
     /// `keep` is `bool` or `u8`, and has this tensor's shape or its trailing axes.
     pub fn masked_max(&self, keep: &Self) -> Result<Self> {
-        Ok(self.extremum(Fold::Max, self.shape.len().saturating_sub(1), Some(keep))?.0)
+        Ok(self.extremum(Reduce::Max, self.shape.len().saturating_sub(1), Some(keep))?.0)
     }
 
     /// The `i64` position of [`masked_max`](Self::masked_max); -1 for a fully masked row.
     pub fn masked_argmax(&self, keep: &Self) -> Result<Self> {
         self.detach()
-            .extremum(Fold::Max, self.shape.len().saturating_sub(1), Some(keep))?
+            .extremum(Reduce::Max, self.shape.len().saturating_sub(1), Some(keep))?
             .1
             .winners_as_ids()
     }
@@ -138,14 +134,15 @@ impl Tensor {
         ids.keep_or(&ids.sub(f64::from(u32::MAX))?, -1.0)?.cast(DType::I64)
     }
 
-    fn extremum(&self, fold: Fold, axis: usize, keep: Option<&Self>) -> Result<(Self, Self)> {
-        let op = if fold == Fold::Max { "max" } else { "min" };
+    fn extremum(&self, by: Reduce, axis: usize, keep: Option<&Self>) -> Result<(Self, Self)> {
+        let op = if by == Reduce::Max { "max" } else { "min" };
         let ([outer, len, inner], rest) = self.around(op, axis)?;
         if len >= u32::MAX as usize {
             return Err(Error::shape(op, format!("the axis must be shorter than 2^32, not {len}")));
         }
         let (dtype, device, input) = (self.dtype, self.device(), self.detach().contiguous()?);
-        let (_keep, mask) = self.mask(op, keep)?;
+        let keep = self.checked_mask(op, keep)?;
+        let mask = keep.as_ref().map(Self::as_mask);
         let (out, winners) = if self.is_empty() {
             (
                 Self::zeros(&rest, dtype, device)?,
@@ -154,10 +151,9 @@ impl Tensor {
         } else {
             let results =
                 (self.empty_like(op, &rest)?, Self::empty(op, &rest, DType::U32, device)?);
-            let (input, out, winners) = (input.ptr(), results.0.ptr(), results.1.ptr());
-            device.backend().reduce(&Reduction {
-                fold,
-                dtype,
+            let (input, out, winners) = (input.view(), results.0.view(), Some(results.1.view()));
+            device.reduce(&Reduction {
+                by,
                 outer,
                 len,
                 inner,
@@ -172,28 +168,24 @@ impl Tensor {
         let (before, saved) = (self.shape.clone(), winners.clone());
         let out = record_one(self, out, move |grad| {
             let (grad, spread) = (grad.contiguous()?, grad.empty_like(op, &before)?);
-            let (ids, winners, input, out) = (Ptr::NULL, saved.ptr(), grad.ptr(), spread.ptr());
-            let call = Gather {
-                dtype,
-                rows: outer * len,
-                width: inner,
-                ids,
-                repeat: len,
-                winners,
-                input,
-                out,
-            };
+            let (ids, winners, input, out) = (None, Some(saved.view()), grad.view(), spread.view());
+            let call =
+                Gather { rows: outer * len, width: inner, ids, repeat: len, winners, input, out };
             if !spread.is_empty() {
-                grad.device().backend().gather(&call)?;
+                grad.device().gather(&call)?;
             }
             Ok(spread)
         })?;
         Ok((out, winners))
     }
 
-    /// A mask for kernels, and the tensor that keeps it alive.
-    fn mask(&self, op: &'static str, keep: Option<&Self>) -> Result<(Option<Self>, Mask)> {
-        let Some(keep) = keep else { return Ok(Default::default()) };
+    fn as_mask(&self) -> Mask<'_> {
+        Mask { bytes: self.view(), rows: elements(split_last(&self.shape).0) }
+    }
+
+    /// `keep` in row-major order, if it fits this tensor.
+    fn checked_mask(&self, op: &'static str, keep: Option<&Self>) -> Result<Option<Self>> {
+        let Some(keep) = keep else { return Ok(None) };
         self.device().require_same(op, keep.device())?;
         if !matches!(keep.dtype, DType::Bool | DType::U8) {
             return Err(Error::dtype(op, format!("a mask is bool or u8, not {}", keep.dtype)));
@@ -205,9 +197,7 @@ impl Tensor {
             );
             return Err(Error::shape(op, problem));
         }
-        let keep = keep.contiguous()?;
-        let mask = Mask { bytes: keep.ptr(), rows: elements(split_last(&keep.shape).0) };
-        Ok((Some(keep), mask))
+        keep.contiguous().map(Some)
     }
 
     /// The softmax along the last axis. A row that is all `-inf` gives zeros.
@@ -223,13 +213,13 @@ impl Tensor {
 
     fn softmax_where(&self, keep: Option<&Self>) -> Result<Self> {
         self.dtype.require_arithmetic("softmax")?;
-        let (_keep, mask) = self.mask("softmax", keep)?;
+        let keep = self.checked_mask("softmax", keep)?;
         let out = self.empty_like("softmax", &self.shape)?;
-        self.row_kernel(RowOp::Softmax(mask), &out)?;
+        self.row_kernel(RowOp::Softmax(keep.as_ref().map(Self::as_mask)), &out)?;
         let weights = out.clone();
         record_one(self, out, move |grad| {
             let (grad, out) = (grad.contiguous()?, grad.empty_like("softmax", &grad.shape)?);
-            weights.row_kernel(RowOp::SoftmaxGrad { grad: grad.ptr() }, &out)?;
+            weights.row_kernel(RowOp::SoftmaxGrad { grad: grad.view() }, &out)?;
             Ok(out)
         })
     }
@@ -240,14 +230,8 @@ impl Tensor {
             return Ok(());
         }
         let (input, (leading, width)) = (self.contiguous()?, split_last(&self.shape));
-        let call = Rows {
-            op,
-            dtype: self.dtype,
-            rows: elements(leading),
-            width,
-            input: input.ptr(),
-            out: out.ptr(),
-        };
-        self.device().backend().rows(&call)
+        let call =
+            RowKernel { op, rows: elements(leading), width, input: input.view(), out: out.view() };
+        self.device().row_kernel(&call)
     }
 }

@@ -44,17 +44,16 @@ impl Tensor {
         let scores = Self::zeros_for(OP, &[num_queries, k], self.dtype, self.device())?;
         let ids = Self::empty(OP, &[num_queries, k], DType::U32, self.device())?;
         if num_queries > 0 {
-            self.device().backend().top_k(&TopK {
-                dtype: self.dtype,
+            self.device().top_k(&TopK {
                 by_distance: metric == Metric::Distance,
                 k,
                 width,
                 num_queries,
                 num_keys,
-                queries: queries.ptr(),
-                keys: keys.ptr(),
-                scores: scores.ptr(),
-                ids: ids.ptr(),
+                queries: queries.view(),
+                keys: keys.view(),
+                scores: scores.view(),
+                ids: ids.view(),
             })?;
         }
         Ok((scores, ids.cast(DType::I64)?))

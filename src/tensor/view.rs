@@ -8,18 +8,14 @@ use crate::{Error, Result};
 impl Tensor {
     /// Writes the elements into a view of the same shape that nothing else reads yet.
     pub(crate) fn copy_into(&self, out: &Self) -> Result<()> {
-        let backend = self.device().backend();
+        let device = self.device();
         if self.is_empty() {
             Ok(())
         } else if self.dtype == out.dtype && self.is_contiguous() && out.is_contiguous() {
-            backend.join(&[(self.ptr(), self.len() * self.dtype.size())], out.ptr())
+            device.join(&[self.view()], out.view())
         } else {
             let walk = Walk::new(&self.shape, [&self.strides, &out.strides]);
-            backend.convert(&Convert {
-                walk,
-                from: (self.ptr(), self.dtype),
-                to: (out.ptr(), out.dtype),
-            })
+            device.convert(&Convert { walk, from: self.view(), to: out.view() })
         }
     }
 
@@ -174,10 +170,8 @@ impl Tensor {
         shape[axis] = sizes.iter().fold(0, |total: usize, &size| total.saturating_add(size));
         let out = first.empty_like("concat", &shape)?;
         if elements(&shape[..axis]) == 1 && parts.iter().all(|part| part.is_contiguous()) {
-            let filled = parts.iter().filter(|part| !part.is_empty());
-            let ranges: Vec<_> =
-                filled.map(|part| (part.ptr(), part.len() * part.dtype.size())).collect();
-            first.device().backend().join(&ranges, out.ptr())?;
+            let ranges: Vec<_> = parts.iter().map(|part| part.view()).collect();
+            first.device().join(&ranges, out.view())?;
         } else {
             parts
                 .iter()

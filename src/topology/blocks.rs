@@ -1,6 +1,6 @@
 //! Walks the edges one block of neighbours after another, so that a block's rows stay in the cache.
 
-use super::{End, Item, Topology};
+use crate::backend::Item;
 use crate::pages;
 
 /// Equal ranges of neighbour ids. Within a block, edges keep the adjacency's order.
@@ -13,10 +13,9 @@ pub(crate) struct Blocks<'a> {
 
 impl<'a> Blocks<'a> {
     /// `None` if the adjacency's own order is the walk.
-    pub fn new(topology: &'a Topology, end: End, count: usize) -> Option<Self> {
-        let neighbors = &topology.adjacency(end).filter(|_| count > 1)?.neighbors;
-        let scale = ((count as u64) << 32) / topology.count(end.other()).max(1) as u64;
-        Some(Self { neighbors, count, scale })
+    pub fn new(neighbors: &'a [u32], others: usize, count: usize) -> Option<Self> {
+        let scale = ((count as u64) << 32) / others.max(1) as u64;
+        (count > 1).then_some(Self { neighbors, count, scale })
     }
 
     fn of(&self, neighbor: u32) -> usize {
@@ -67,15 +66,18 @@ impl<'a> Blocks<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Schedule;
+    use super::super::adjacency::Adjacency;
+    use super::super::schedule::Schedule;
     use super::*;
+    use crate::backend::Sizes;
 
     #[test]
     fn a_row_has_a_piece_in_each_block_that_it_reaches() {
-        let topology = Topology::new(9, 3, vec![8, 0, 4, 7, 1], vec![0, 0, 2, 0, 0]).unwrap();
-        let blocks = Blocks::new(&topology, End::Dst, 3).unwrap();
+        let adjacency = Adjacency::sort(3, &[0, 0, 2, 0, 0], &[8, 0, 4, 7, 1]);
+        let sizes = Sizes { rows: 3, others: 9, edges: 5, complete: false };
+        let blocks = Blocks::new(&adjacency.neighbors, 9, 3).unwrap();
         assert_eq!(blocks.reorder(blocks.neighbors), [0, 1, 4, 8, 7]);
-        let pieces = blocks.cut(&Schedule::new(&topology, End::Dst, 10).items);
+        let pieces = blocks.cut(&Schedule::new(Some(&adjacency), sizes, 10).items);
         let describe = |item: &Item| (item.row, item.edges(), item.resumes(), item.pauses());
         let pieces: Vec<Vec<_>> =
             pieces.iter().map(|items| items.iter().map(describe).collect()).collect();

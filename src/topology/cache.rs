@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use super::Topology;
 use crate::Result;
 
 type Shared = Arc<dyn Any + Send + Sync>;
@@ -11,8 +10,8 @@ type Shared = Arc<dyn Any + Send + Sync>;
 #[derive(Debug)]
 struct Entry {
     key: Vec<u64>,
-    /// The other relations that the value was derived from. It is dropped once any of them is.
-    others: Vec<Weak<Topology>>,
+    /// The other owners that the value was derived from. It is dropped once any of them is.
+    others: Vec<Weak<dyn Any + Send + Sync>>,
     value: Shared,
 }
 
@@ -26,19 +25,19 @@ impl Cache {
         key: &[u64],
         build: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
-        self.get_joint(key, &[], build)
+        self.get_joint::<T, ()>(key, &[], build)
     }
 
     /// A value that also depends on `others`.
-    pub fn get_joint<T: Any + Send + Sync>(
+    pub fn get_joint<T: Any + Send + Sync, O: Any + Send + Sync>(
         &self,
         key: &[u64],
-        others: &[&Arc<Topology>],
+        others: &[&Arc<O>],
         build: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
         let find = |entries: &[Entry]| {
             let found = entries.iter().find(|entry| {
-                let addresses = entry.others.iter().map(Weak::as_ptr);
+                let addresses = entry.others.iter().map(|other| other.as_ptr().cast::<O>());
                 entry.value.is::<T>()
                     && entry.key == key
                     && addresses.eq(others.iter().map(|other| Arc::as_ptr(other)))
@@ -55,7 +54,7 @@ impl Cache {
             return Ok(earlier);
         }
         entries.retain(|entry| entry.others.iter().all(|other| other.strong_count() > 0));
-        let others = others.iter().map(|other| Arc::downgrade(other)).collect();
+        let others = others.iter().map(|other| Arc::<O>::downgrade(other) as Weak<_>).collect();
         entries.push(Entry { key: key.into(), others, value: value.clone() });
         Ok(value)
     }

@@ -1,6 +1,6 @@
 //! The positions of each distinct value in a list of ids.
 
-use super::Adjacency;
+use super::adjacency::Adjacency;
 
 /// Id `ids[g]` stands at `positions[offsets[g]..offsets[g + 1]]`, in ascending order.
 pub(crate) struct Groups {

@@ -1,69 +1,25 @@
 //! Cuts rows into work items of bounded length. The cut depends on the graph alone, never on the
 //! thread count, which is what makes sums repeatable.
 
-use bytemuck::{Pod, Zeroable};
-
-use super::{End, Topology};
-
-/// The slot of an item that covers its whole row and writes the result itself.
-pub(crate) const NO_SLOT: u32 = u32::MAX;
-
-/// `len` edges of `row` from position `start`. A piece of a hub writes to partial result `slot`.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Item {
-    pub row: u32,
-    pub start: u32,
-    pub len: u32,
-    pub slot: u32,
-}
-
-impl Item {
-    /// Flags in `len`, for the pieces of [`Blocks`](super::Blocks).
-    pub(super) const RESUMES: u32 = 1 << 31;
-    pub(super) const PAUSES: u32 = 1 << 30;
-
-    #[inline(always)]
-    pub fn edges(&self) -> usize {
-        (self.len & !(Self::RESUMES | Self::PAUSES)) as usize
-    }
-
-    /// Whether an earlier piece has started the result.
-    #[inline(always)]
-    pub fn resumes(&self) -> bool {
-        self.len & Self::RESUMES != 0
-    }
-
-    /// Whether a later piece will finish the result.
-    #[inline(always)]
-    pub fn pauses(&self) -> bool {
-        self.len & Self::PAUSES != 0
-    }
-}
-
-/// A hub whose result is the merge, in order, of `count` partial results from `first_slot`.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Split {
-    pub row: u32,
-    pub first_slot: u32,
-    pub count: u32,
-}
+use super::adjacency::Adjacency;
+use crate::backend::{Item, NO_SLOT, Sizes, Split};
 
 pub(crate) struct Schedule {
     pub items: Vec<Item>,
     pub splits: Vec<Split>,
-    pub slots: usize,
+    slots: usize,
 }
 
 impl Schedule {
-    /// Items of at most `limit` edges, in row order.
-    pub fn new(topology: &Topology, end: End, limit: usize) -> Self {
-        let adjacency = topology.adjacency(end);
-        let rows = topology.count(end);
+    /// Items of at most `limit` edges, in row order. A complete relation has no adjacency.
+    pub fn new(
+        adjacency: Option<&Adjacency>,
+        Sizes { rows, others, .. }: Sizes,
+        limit: usize,
+    ) -> Self {
         let mut schedule = Self { items: Vec::with_capacity(rows), splits: Vec::new(), slots: 0 };
         for row in 0..rows as u32 {
-            let span = adjacency.map_or(0..topology.count(end.other()), |a| a.row(row as usize));
+            let span = adjacency.map_or(0..others, |a| a.row(row as usize));
             let (start, len) = (span.start as u32, span.len() as u32);
             if span.len() <= limit {
                 schedule.items.push(Item { row, start, len, slot: NO_SLOT });

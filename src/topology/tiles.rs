@@ -1,52 +1,24 @@
 //! Finds dense blocks: runs of destinations whose sources lie in one short range of ids.
 
-use std::sync::Arc;
-
-use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
-use super::{End, Topology};
-use crate::Result;
+use crate::backend::Tile;
 
-/// The longest side of a tile.
-const MAX_SIDE: u32 = 512;
 /// A tile pays off when at least one cell in this many holds an edge.
 const CELLS_PER_EDGE: u64 = 5;
 /// Below this many edges in a relation, a tile costs more to set up than it saves.
 const MIN_EDGES: u64 = 48;
 
-/// Destinations `row..row + rows` against sources `column..column + columns`. No two tiles share
-/// a destination or a source, so both gradients are written without conflict.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Tile {
-    pub row: u32,
-    pub rows: u32,
-    pub column: u32,
-    pub columns: u32,
-    /// Where the tile starts in a buffer of cells. Its rows are `pitch()` cells apart.
-    pub first_cell: u64,
-}
-
-impl Tile {
-    /// Whole mask bytes, and rows aligned for vector loads.
-    pub fn pitch(&self) -> usize {
-        (self.columns as usize).next_multiple_of(8)
-    }
-
-    fn cells(&self) -> usize {
-        self.rows as usize * self.pitch()
-    }
-}
+/// The sources and the destinations of some edges.
+pub(super) type Edges = (Vec<u32>, Vec<u32>);
 
 /// The tiles common to some relations over the same nodes.
-pub(crate) struct Tiling {
+pub(super) struct Found {
     pub tiles: Vec<Tile>,
-    pub cells: usize,
     /// A bit for each cell, relation after relation.
-    pub masks: Arc<Vec<u8>>,
+    pub masks: Vec<u8>,
     /// For each relation, the edges of the destinations that no tile serves.
-    pub rest: Vec<Option<Arc<Topology>>>,
+    pub rest: Vec<Edges>,
 }
 
 /// The range of one destination's sources, and their number.
@@ -66,26 +38,19 @@ impl Span {
     }
 
     fn is_narrow(&self) -> bool {
-        self.edges > 0 && self.high - self.low < MAX_SIDE
+        self.edges > 0 && self.high - self.low < Tile::MAX_SIDE
     }
 }
 
-impl Tiling {
+impl Found {
     /// `None` unless tiles serve at least half of the edges.
-    pub fn find(relations: &[&Topology]) -> Result<Option<Self>> {
-        let edges = |relation: &Topology| {
-            let end = |end| relation.endpoints("attend", end).cloned();
-            Ok((end(End::Src)?, end(End::Dst)?))
-        };
-        let lists = relations.iter().map(|relation| edges(relation)).collect::<Result<Vec<_>>>()?;
-        let lists: Vec<_> = lists.iter().map(|(src, dst)| (&src[..], &dst[..])).collect();
-        let (num_src, num_dst) = (relations[0].count(End::Src), relations[0].count(End::Dst));
+    pub fn new(lists: &[(&[u32], &[u32])], num_dst: usize) -> Option<Self> {
         let total: u64 = lists.iter().map(|(src, _)| src.len() as u64).sum();
 
-        let spans = source_spans(&lists, num_dst);
+        let spans = source_spans(lists, num_dst);
         let (tiles, served) = group_rows(&spans, lists.len() as u64);
         if tiles.is_empty() || 2 * served < total {
-            return Ok(None);
+            return None;
         }
         let cells = tiles.iter().map(Tile::cells).sum::<usize>();
         // For each destination in a tile, its cell of source 0 (modulo 2^64).
@@ -99,17 +64,10 @@ impl Tiling {
             }
         }
         let mut masks = vec![0; lists.len() * cells / 8];
-        let rest = masks.par_chunks_mut(cells / 8).zip(&lists).map(|(mask, &(src, dst))| {
-            let (src, dst) = fill_mask(mask, &origins, src, dst);
-            let build = || Topology::new(num_src, num_dst, src, dst).map(Into::into);
-            (mask.iter().map(|byte| byte.count_ones() as usize).sum::<usize>(), build())
-        });
-        let (bits, rest): (Vec<usize>, Vec<Result<Arc<Topology>>>) = rest.unzip();
-        if 2 * (bits.iter().sum::<usize>() as u64) < total {
-            return Ok(None);
-        }
-        let rest = rest.into_iter().map(|rest| rest.map(|r| (r.num_edges() > 0).then_some(r)));
-        Ok(Some(Self { tiles, cells, masks: masks.into(), rest: rest.collect::<Result<_>>()? }))
+        let fill = |(mask, &(src, dst))| fill_mask(mask, &origins, src, dst);
+        let rest: Vec<Edges> = masks.par_chunks_mut(cells / 8).zip(lists).map(fill).collect();
+        let left: u64 = rest.iter().map(|(src, _)| src.len() as u64).sum();
+        (2 * left <= total).then_some(Self { tiles, masks, rest })
     }
 }
 
@@ -142,7 +100,7 @@ fn group_rows(spans: &[Span], relations: u64) -> (Vec<Tile>, u64) {
         let (rows, columns) = (last - first + 1, span.high - span.low + 1);
         let tile = Tile { row: first, rows, column: span.low, columns, first_cell };
         let edges = u64::from(span.edges);
-        if rows.max(columns) <= MAX_SIDE
+        if rows.max(columns) <= Tile::MAX_SIDE
             && edges >= MIN_EDGES * relations
             && edges * CELLS_PER_EDGE >= u64::from(rows * columns) * relations
         {
@@ -156,12 +114,7 @@ fn group_rows(spans: &[Span], relations: u64) -> (Vec<Tile>, u64) {
 
 /// Sets the bit of each edge that a tile serves, and returns the others. A bit cannot count to
 /// two, so a destination with a multi-edge leaves its tile altogether.
-fn fill_mask(
-    mask: &mut [u8],
-    origins: &[Option<usize>],
-    src: &[u32],
-    dst: &[u32],
-) -> (Vec<u32>, Vec<u32>) {
+fn fill_mask(mask: &mut [u8], origins: &[Option<usize>], src: &[u32], dst: &[u32]) -> Edges {
     let mut left_out: Vec<bool> = origins.iter().map(Option::is_none).collect();
     let mut any = false;
     for (&u, &v) in src.iter().zip(dst) {

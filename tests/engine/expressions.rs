@@ -6,7 +6,8 @@ use fusegraph::{
 };
 
 use crate::common::*;
-use crate::reference::{Layer, compare_on, inputs, step, upstream};
+use crate::kernels::blocks;
+use crate::reference::{Layer, inputs, spoil, step, upstream};
 
 /// Draws an expression of shape `[heads, width]`, or `[heads, 1]` if not `wide`, or narrower.
 fn draw(rng: &mut Rng, tensors: &[Tensor], wide: bool, depth: usize) -> Expr {
@@ -98,21 +99,17 @@ fn check_finite_differences(
     Ok(())
 }
 
-/// `FUSEGRAPH_EXPRESSIONS` sets how many are drawn.
-#[test]
-fn random_expressions_match_the_reference_and_finite_differences() {
-    let default = if small_sizes() {
-        7
-    } else if on_cuda() {
-        70
-    } else {
-        700
-    };
-    in_parallel(setting("FUSEGRAPH_EXPRESSIONS", default), |seed| {
-        let mut rng = Rng::new(seed as u64);
-        let [sources, targets, edges, heads, width] =
-            [9, 9, 40, 4, 20].map(|bound| 1 + rng.below(bound));
-        let relations = [random_relation(sources, targets, edges, seed as u64)];
+/// A seeded operation on seeded expressions, and its tensors.
+struct Case {
+    seed: usize,
+    rng: Rng,
+    tensors: Vec<Tensor>,
+}
+
+impl Case {
+    fn new(seed: usize, mut rng: Rng, relation: &Relation, [heads, width]: [usize; 2]) -> Self {
+        let (sources, targets, edges) =
+            (relation.num_src(), relation.num_dst(), relation.num_edges());
         let mut tensors = inputs(&[
             &[sources, heads, width],
             &[targets, heads, width],
@@ -125,61 +122,134 @@ fn random_expressions_match_the_reference_and_finite_differences() {
             &[width, width],
             &[2 * width, width],
         ]);
-        tensors.push(
-            Tensor::from_vec(
-                (0..edges).map(|_| rng.below(4) > 0).collect(),
-                &[edges],
-                &Device::cpu(),
-            )
-            .unwrap(),
-        );
-        let layer: Layer = &|relations, tensors| {
-            let (mut rng, relation, keep) = (rng.clone(), &relations[0], e(&tensors[10]));
-            let (score, message) =
-                (draw(&mut rng, tensors, seed % 5 == 0, 3), draw(&mut rng, tensors, true, 3));
-            let masked = |expr: Expr| if seed % 3 == 0 { expr.mask(keep.clone()) } else { expr };
-            Ok(vec![match seed % 7 {
-                0 => relation.apply_edges(message + score)?,
-                1 => relation.edge_softmax(masked(score), [End::Src, End::Dst][seed % 2])?,
-                2 => relation.update_all(masked(message), [Reduce::Sum, Reduce::Mean][seed % 2])?,
-                // The edge's own term rules out ties, at which there is no derivative.
-                3 => relation.update_all(
-                    masked(message + e(&tensors[2]).tanh()),
-                    [Reduce::Max, Reduce::Min][seed % 2],
-                )?,
-                _ => relation.attend(masked(score), message)?,
-            }])
-        };
-        let what = format!("seed {seed}");
-        compare_on(&[device()], DType::F64, &what, &relations, &tensors, layer);
-        check_finite_differences(layer, &relations, &tensors, &what).unwrap();
+        let keep = (0..edges).map(|_| !seed.is_multiple_of(3) || rng.below(4) > 0).collect();
+        tensors.push(Tensor::from_vec(keep, &[edges], &Device::cpu()).unwrap());
+        Self { seed, rng, tensors }
+    }
+
+    /// On a small random relation.
+    fn drawn(seed: usize) -> (Self, [Relation; 1]) {
+        let mut rng = Rng::new(seed as u64);
+        let [sources, targets, edges, heads, width] =
+            [9, 9, 40, 4, 20].map(|bound| 1 + rng.below(bound));
+        let relation = random_relation(sources, targets, edges, seed as u64);
+        (Self::new(seed, rng, &relation, [heads, width]), [relation])
+    }
+
+    fn run(&self, relations: &[Relation], tensors: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (seed, mut rng) = (self.seed, self.rng.clone());
+        let (relation, keep) = (&relations[0], e(&tensors[10]));
+        let (score, message) =
+            (draw(&mut rng, tensors, seed % 5 == 0, 3), draw(&mut rng, tensors, true, 3));
+        let masked = |expr: Expr| if seed % 3 == 0 { expr.mask(keep.clone()) } else { expr };
+        Ok(vec![match seed % 7 {
+            0 => relation.apply_edges(masked(message + score).exp().tanh())?,
+            1 => relation.edge_softmax(masked(score), [End::Src, End::Dst][seed % 2])?,
+            2 => relation.update_all(masked(message), [Reduce::Sum, Reduce::Mean][seed % 2])?,
+            // The edge's own term rules out ties, at which there is no derivative.
+            3 => relation.update_all(
+                masked(message + e(&tensors[2]).tanh()),
+                [Reduce::Max, Reduce::Min][seed % 2],
+            )?,
+            _ => relation.attend(masked(score), message)?,
+        }])
+    }
+
+    /// The tensors with NaN and infinities in every row that no unmasked edge reads.
+    fn spoiled(&self, relation: &Relation) -> Vec<Tensor> {
+        let keep = self.tensors[10].to_vec::<bool>().unwrap();
+        let (mut sources, mut targets) =
+            (vec![false; relation.num_src()], vec![false; relation.num_dst()]);
+        for ((src, dst), _) in relation.edges().zip(&keep).filter(|edge| *edge.1) {
+            (sources[src], targets[dst]) = (true, true);
+        }
+        let mut tensors = self.tensors.clone();
+        let read = [(&[0, 4, 7][..], &sources), (&[1, 5], &targets), (&[2, 6], &keep)];
+        for (indices, read) in read {
+            indices.iter().for_each(|&index| tensors[index] = spoil(&tensors[index], read));
+        }
+        tensors
+    }
+
+    /// Compares a run on spoiled tensors with the reference on the clean ones.
+    fn compare(&self, dtype: DType, relations: &[Relation], layer: Layer) {
+        let reference = [relations[0].materialized()];
+        let want = step(layer, &reference, &self.tensors, DType::F64, &Device::cpu()).unwrap();
+        let (spoiled, limit) =
+            (self.spoiled(&relations[0]), if dtype == DType::F64 { 1e-11 } else { 2e-4 });
+        for (relations, device) in [(relations, device()), (&reference, Device::cpu())] {
+            let got = step(layer, relations, &spoiled, dtype, &device).unwrap();
+            for (index, (got, want)) in got.iter().zip(&want).enumerate() {
+                let what = format!("seed {}: tensor {index} in {dtype} on {device}", self.seed);
+                assert_close(got, want, limit, &what);
+            }
+        }
+    }
+}
+
+/// `FUSEGRAPH_EXPRESSIONS` sets how many are drawn.
+fn count() -> usize {
+    let default = if small_sizes() {
+        7
+    } else if on_cuda() {
+        70
+    } else {
+        700
+    };
+    setting("FUSEGRAPH_EXPRESSIONS", default)
+}
+
+#[test]
+fn random_expressions_match_the_reference_and_finite_differences() {
+    in_parallel(count(), |seed| {
+        let (case, relations) = Case::drawn(seed);
+        let layer: Layer = &|relations, tensors| case.run(relations, tensors);
+        case.compare(DType::F64, &relations, layer);
+        check_finite_differences(layer, &relations, &case.tensors, &format!("seed {seed}"))
+            .unwrap();
     });
 }
 
 #[test]
-fn literal_products_run_on_the_nodes() {
-    let relation = random_relation(20, 20, 2000, 0);
-    let (h, a, w) = (randn(&[20, 6], 0), randn(&[7, 7], 1), randn(&[12, 4], 2));
-    let with_one = |end: Expr| concat([end, 1.0.into()]);
-    let plans = [
-        relation.explain(
-            Some(u(&h).matmul(&a.narrow(0, 0, 6).unwrap().narrow(1, 0, 6).unwrap()).dot(v(&h))),
-            u(&h),
-        ),
-        relation.explain(Some(with_one(u(&h)).matmul(&a).dot(with_one(v(&h)))), u(&h)),
-        relation.explain(None, concat([u(&h), v(&h)]).matmul(&w).relu()),
-    ];
-    for plan in plans.map(Result::unwrap) {
-        let text = plan.to_string();
-        let per_edge =
-            text.lines().filter(|line| line.starts_with("score") || line.starts_with("message"));
-        assert!(text.contains("hoisted") && text.contains("fused gather"), "{text}");
-        assert!(
-            per_edge.into_iter().all(|line| !line.contains("matmul") && !line.contains("concat")),
-            "{text}"
-        );
-        assert!(plan.fused_bytes() * 20 < plan.materialized_bytes(), "{text}");
-    }
+fn random_expressions_match_the_reference_in_f32() {
+    in_parallel(count(), |seed| {
+        let (case, relations) = Case::drawn(seed);
+        case.compare(DType::F32, &relations, &|relations, tensors| case.run(relations, tensors));
+    });
+}
+
+/// Queries, keys and values are random expressions of one endpoint, and some nodes within the
+/// blocks have no edge.
+#[test]
+fn random_expressions_match_the_reference_on_tiles() {
+    in_parallel(count() / 7, |seed| {
+        let mut rng = Rng::new(seed as u64);
+        let sizes = [0; 3].map(|_| 14 + rng.below(30));
+        let dense = blocks(&sizes, 0.5 + rng.uniform() / 2.0, seed % 2 == 1, seed as u64);
+        let (src, dst): (Vec<_>, Vec<_>) =
+            dense.edges().filter(|(src, dst)| src % 7 != 3 && dst % 9 != 4).unzip();
+        let relations = [Relation::new(dense.num_src(), dense.num_dst(), &src, &dst).unwrap()];
+        let sizes = [1 + rng.below(3), 16 + rng.below(25)];
+        let case = Case::new(3 * seed + 1, rng, &relations[0], sizes);
+        case.compare(DType::F32, &relations, &|relations, tensors| {
+            let mut rng = case.rng.clone();
+            let mut rows = |end: Expr| {
+                (0..rng.below(3)).fold(end, |rows, _| match rng.below(4) {
+                    0 => rows.matmul(&tensors[8]) * 0.2,
+                    1 => (rows * shared(&tensors[3])).tanh(),
+                    2 => (rows.square() + 0.5).log(),
+                    _ => rows.elu(),
+                })
+            };
+            let score = rows(u(&tensors[0])).dot(rows(v(&tensors[1]))) * 0.2;
+            let message = rows(u(&tensors[0]));
+            if tensors[0].dtype() == DType::F32 && tensors[0].device() == &device() {
+                let plan = relations[0].explain(Some(score.clone()), message.clone())?.to_string();
+                assert!(plan.contains("dense tiles"), "{plan}");
+            }
+            Ok(vec![relations[0].attend(score, message)?])
+        });
+    });
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::common::*;
 use crate::reference::{Layer, compare_on, inputs, step};
 
 /// The GPU, or the CPU at each SIMD level that it has.
-fn variants() -> Vec<Device> {
+pub fn variants() -> Vec<Device> {
     if on_cuda() {
         return vec![device()];
     }
@@ -88,6 +88,10 @@ fn neighbours_in_blocks_at_either_end() {
         let relation = relation.unwrap();
         let [src, dst] = [relation.num_src(), relation.num_dst()].map(|rows| [rows, 2, width]);
         let mut tensors = inputs(&[&src, &dst, &[2, width], &[far.len(), 2, 1], &[far.len()]]);
+        if !on_cuda() && relation.num_src() == many {
+            let plan = relation.explain(None, u(&tensors[0])).unwrap().to_string();
+            assert_eq!(plan.contains("in 4 blocks of neighbours"), !small_sizes(), "{plan}");
+        }
         tensors[4] = tensors[4].relu().unwrap().cast(DType::Bool).unwrap();
         compare("blocks", &[relation], &tensors, &|relations, tensors| {
             let [x, y, a, weight, keep] = tensors else { unreachable!() };
@@ -135,7 +139,7 @@ fn reducers_softmax_and_dropout_with_split_hubs() {
 
 /// Dense blocks of the given sizes with shuffled edges. `strays` adds what tiles cannot hold:
 /// edges between distant nodes, a repeated edge, and nodes outside every block.
-fn blocks(sizes: &[usize], density: f64, strays: bool, seed: u64) -> Relation {
+pub fn blocks(sizes: &[usize], density: f64, strays: bool, seed: u64) -> Relation {
     let (mut rng, mut edges, mut first) = (Rng::new(seed), Vec::new(), 0);
     for &size in sizes {
         edges.extend(
@@ -291,4 +295,20 @@ fn large_tensor_is_addressed_to_its_last_row() {
         vec![(2 * rows - 1) as f64; width]
     );
     assert_eq!(last(relation.attend(u(&numbers) * 1e3, u(&x)).unwrap()), vec![rows as f64; width]);
+}
+
+/// The last pair's number is 2^32 - 1 in 32 bits, which must not be taken for "no winner".
+#[test]
+#[ignore = "visits 2^32 pairs three times"]
+fn large_complete_relation_has_a_winner_for_every_node() -> fusegraph::Result<()> {
+    let (side, tape) = (1 << 16, fusegraph::Tape::new());
+    let x = tape.watch(&tensor(&(0..side).map(|row| row as f32).collect::<Vec<_>>(), &[side]));
+    // With one source more, destination `d` meets that number at source `2^32 - 1 - d (side + 1)`.
+    let first_wins = tensor(&[vec![7.0], vec![0.0; side]].concat(), &[side + 1]);
+    let out = Relation::complete(side + 1, side)?.update_all(u(&first_wins), Reduce::Max)?;
+    assert_eq!(values(&out), vec![7.0; side]);
+    let out = Relation::complete(side, side)?.update_all(u(&x), Reduce::Max)?;
+    let gradient = values(tape.backward(&out.sum_all()?)?.get(&x)?);
+    assert_eq!((gradient[side - 1], gradient.iter().sum::<f64>()), (side as f64, side as f64));
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Tests of the library through its public interface.
 
+mod absent;
 #[path = "../common/mod.rs"]
 mod common;
 mod compatibility;
@@ -11,6 +12,7 @@ mod kernels;
 mod memory;
 mod odd_shapes;
 mod passes;
+mod plans;
 mod reference;
 mod sampling;
 mod tensors;

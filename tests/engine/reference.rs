@@ -62,3 +62,13 @@ pub fn inputs(shapes: &[&[usize]]) -> Vec<Tensor> {
         .map(|(seed, shape)| Tensor::randn(shape, seed, &Device::cpu()).unwrap())
         .collect()
 }
+
+/// An `f32` tensor with NaN and both infinities in the rows that are not `read`.
+pub fn spoil(tensor: &Tensor, read: &[bool]) -> Tensor {
+    let mut values = tensor.to_vec::<f32>().unwrap();
+    let width = values.len() / read.len().max(1);
+    for (index, value) in values.iter_mut().enumerate().filter(|(index, _)| !read[index / width]) {
+        *value = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY][(index + index / width) % 3];
+    }
+    Tensor::from_vec(values, tensor.shape(), tensor.device()).unwrap()
+}

@@ -6,6 +6,7 @@ use super::lanes::vectorized;
 use super::real::{Real, with_op};
 use super::{Cpu, slice, slice_mut};
 use crate::backend::calls::{Dropout, Map, Noise, Source, Update};
+use crate::backend::{Address, View};
 use crate::rng;
 use crate::shape::Walk;
 
@@ -61,7 +62,7 @@ pub(super) fn map<T: Real>(cpu: &Cpu, call: &Map) {
                 let mut inputs: [&[T]; 3] = [&[]; 3];
                 for (i, stage) in staged.iter_mut().enumerate() {
                     match call.inputs[i] {
-                        Source::Tensor(ptr) if dense[i] && ptr != call.out => {
+                        Source::Tensor(ptr) if dense[i] && ptr.ptr() != call.out.ptr() => {
                             // SAFETY: a dense input has the output's length.
                             inputs[i] = unsafe { slice(ptr, start, len) };
                             continue;
@@ -113,17 +114,13 @@ pub(super) fn noise_key(noise: &Noise) -> u64 {
 
 pub(super) fn dropout<T: Real>(cpu: &Cpu, call: &Dropout) {
     let Dropout { noise, rows, width, .. } = *call;
-    let (key, scale) = (noise_key(&noise), T::of(noise.scale));
+    let (key, scale, row_ids) = (noise_key(&noise), T::of(noise.scale), call.row_ids.ptr());
     cpu.threads.ranges(rows, PIECE / width, |range| {
         vectorized!(T, cpu.simd, {
             for row in range {
                 // SAFETY: both tensors are `[rows, width]`, and there is an id for each row.
                 let (input, out, id) = unsafe {
-                    let id = if call.row_ids.is_null() {
-                        row as u32
-                    } else {
-                        slice(call.row_ids, row, 1)[0]
-                    };
+                    let id = if row_ids.is_null() { row as u32 } else { slice(row_ids, row, 1)[0] };
                     (
                         slice::<T>(call.input, row * width, width),
                         slice_mut::<T>(call.out, row * width, width),
@@ -154,22 +151,22 @@ pub(super) fn update<T: Real>(cpu: &Cpu, call: &Update) {
     .map(T::of);
     let adam_rate = T::of(rate / (1.0 - call.beta1.powf(step)));
     let correction = T::of(1.0 / (1.0 - call.beta2.powf(step)).sqrt());
-    cpu.threads.ranges(call.len, PIECE, |range| {
+    cpu.threads.ranges(call.param.len, PIECE, |range| {
         let (start, len) = (range.start, range.len());
-        // SAFETY: the buffers are distinct and `call.len` long, and tasks take disjoint ranges.
-        let part = |ptr| unsafe { slice_mut::<T>(ptr, start, len) };
+        // SAFETY: the buffers are distinct and equally long, and tasks take disjoint ranges.
+        let part = |view: View| unsafe { slice_mut::<T>(view, start, len) };
         // SAFETY: as above.
         let (param, first, grad) =
             (part(call.param), part(call.first), unsafe { slice::<T>(call.grad, start, len) });
         vectorized!(T, cpu.simd, {
-            if call.second.is_null() {
+            let Some(second) = call.second else {
                 for i in 0..len {
                     first[i] = beta1 * first[i] + (grad[i] + decay * param[i]);
                     param[i] = param[i] * shrink - T::of(rate) * first[i];
                 }
                 return;
-            }
-            let second = part(call.second);
+            };
+            let second = part(second);
             for i in 0..len {
                 let grad = grad[i] + decay * param[i];
                 first[i] = beta1 * first[i] + rest1 * grad;

@@ -5,25 +5,26 @@ use half::{bf16, f16};
 use super::elementwise::{PIECE, for_runs};
 use super::lanes::{prefetch, vectorized};
 use super::real::Real;
-use super::{Cpu, Ptr, slice, slice_mut};
-use crate::DType;
-use crate::backend::calls::{Convert, Fold, Gather, Scatter};
+use super::{Cpu, slice, slice_mut};
+use crate::backend::calls::{Convert, Gather, Scatter};
+use crate::backend::{Address, View};
+use crate::{DType, Reduce};
 
 /// Calls a function with an unsigned type of the element's size.
 macro_rules! by_size {
     ($dtype:expr, $function:ident($($arg:expr),*)) => {
-        match $dtype.size() {
-            1 => $function::<u8>($($arg),*),
-            2 => $function::<u16>($($arg),*),
-            4 => $function::<u32>($($arg),*),
-            _ => $function::<u64>($($arg),*),
+        match $dtype {
+            DType::Bool | DType::U8 | DType::I8 => $function::<u8>($($arg),*),
+            DType::U16 | DType::I16 | DType::F16 | DType::BF16 => $function::<u16>($($arg),*),
+            DType::U32 | DType::I32 | DType::F32 => $function::<u32>($($arg),*),
+            DType::U64 | DType::I64 | DType::F64 => $function::<u64>($($arg),*),
         }
     };
 }
 
 pub(super) fn convert(cpu: &Cpu, call: &Convert) {
-    if call.from.1 == call.to.1 {
-        return by_size!(call.to.1, copy(cpu, call));
+    if call.from.dtype == call.to.dtype {
+        return by_size!(call.to.dtype, copy(cpu, call));
     }
     let [from_stride, to_stride] =
         call.walk.strides.each_ref().map(|strides| strides[strides.len() - 1]);
@@ -44,7 +45,7 @@ fn copy<T: Copy>(cpu: &Cpu, call: &Convert) {
     cpu.threads.ranges(call.walk.len(), PIECE, |range| {
         // SAFETY: the walk stays within both tensors, and visits each output once.
         for_runs(&call.walk, range, |_, [from, to], len| unsafe {
-            let (from, to) = (call.from.0.host::<T>().add(from), call.to.0.host::<T>().add(to));
+            let (from, to) = (call.from.host::<T>().add(from), call.to.host::<T>().add(to));
             match strides {
                 [1, 1] => from.copy_to_nonoverlapping(to, len),
                 _ => (0..len).for_each(|i| to.add(i * strides[1]).write(*from.add(i * strides[0]))),
@@ -61,7 +62,7 @@ enum Number {
 }
 
 #[inline(always)]
-unsafe fn read((ptr, dtype): (Ptr, DType), index: usize) -> Number {
+unsafe fn read(View { ptr, dtype, .. }: View, index: usize) -> Number {
     macro_rules! get {
         ($type:ty) => {
             // SAFETY: the caller passes an index within the tensor.
@@ -85,7 +86,7 @@ unsafe fn read((ptr, dtype): (Ptr, DType), index: usize) -> Number {
 }
 
 #[inline(always)]
-unsafe fn write((ptr, dtype): (Ptr, DType), index: usize, number: Number) {
+unsafe fn write(View { ptr, dtype, .. }: View, index: usize, number: Number) {
     macro_rules! cast {
         ($type:ty) => {
             match number {
@@ -119,11 +120,11 @@ unsafe fn write((ptr, dtype): (Ptr, DType), index: usize, number: Number) {
 }
 
 pub(super) fn gather(cpu: &Cpu, call: &Gather) {
-    by_size!(call.dtype, gather_as(cpu, call));
+    by_size!(call.out.dtype, gather_as(cpu, call));
 }
 
 fn gather_as<T: Copy + Default>(cpu: &Cpu, call: &Gather) {
-    let Gather { rows, width, ids, repeat, .. } = *call;
+    let (Gather { rows, width, repeat, .. }, ids) = (*call, call.ids.ptr());
     // SAFETY: ids select rows of the input and its winners, and tasks write disjoint rows.
     cpu.threads.ranges(rows, PIECE / width, |range| unsafe {
         for row in range {
@@ -148,13 +149,13 @@ fn gather_as<T: Copy + Default>(cpu: &Cpu, call: &Gather) {
 }
 
 pub(super) fn scatter<T: Real>(cpu: &Cpu, call: &Scatter) {
-    let Scatter { groups, width, .. } = *call;
-    // SAFETY: these are the three lists of a `Groups`.
+    let (groups, width) = (call.ids.len(), call.width);
+    // SAFETY: the call was checked to have a bound for each group, within the positions.
     let (ids, offsets) =
         unsafe { (slice::<u32>(call.ids, 0, groups), slice::<u32>(call.offsets, 0, groups + 1)) };
     // SAFETY: as above.
     let positions = unsafe { slice::<u32>(call.positions, 0, offsets[groups] as usize) };
-    cpu.threads.ranges(groups, PIECE / (width * positions.len() / groups), |range| {
+    cpu.threads.ranges(groups, PIECE / (width * positions.len() / groups).max(1), |range| {
         vectorized!(T, cpu.simd, {
             for group in range {
                 let start = ids[group] as usize * width;
@@ -164,14 +165,14 @@ pub(super) fn scatter<T: Real>(cpu: &Cpu, call: &Scatter) {
                 for (rank, &position) in members.iter().enumerate() {
                     // SAFETY: positions are rows of the input.
                     let input = unsafe { slice::<T>(call.input, position as usize * width, width) };
-                    if call.fold == Fold::Sum {
+                    if call.by == Reduce::Sum {
                         (0..width).for_each(|i| out[i] += input[i]);
                         continue;
                     }
                     // SAFETY: the winners have the output's shape.
                     let winners = unsafe { slice_mut::<u32>(call.winners, start, width) };
                     for i in 0..width {
-                        if rank == 0 || input[i].beats(out[i], call.fold == Fold::Max) {
+                        if rank == 0 || input[i].beats(out[i], call.by == Reduce::Max) {
                             (out[i], winners[i]) = (input[i], position);
                         }
                     }

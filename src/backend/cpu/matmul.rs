@@ -3,9 +3,11 @@
 
 use super::real::Real;
 use super::{Cpu, Device, slice};
+use crate::Reduce;
 use crate::Result;
+use crate::backend::Address;
 use crate::backend::Buffer;
-use crate::backend::calls::{Fold, Matmul, Reduction};
+use crate::backend::calls::{Matmul, Reduction};
 
 /// Multiply-adds that make a task worth handing to another thread.
 const TASK_WORK: usize = 1 << 22;
@@ -31,7 +33,8 @@ pub(super) fn matmul<T: Real>(cpu: &Cpu, device: &Device, call: &Matmul) -> Resu
 
     let partial = || Buffer::new(device, "matmul", &[batch, parts, m, n], size_of::<T>());
     let partial = (parts > 1).then(partial).transpose()?;
-    let out = partial.as_ref().map_or(call.out, Buffer::ptr);
+    let out =
+        partial.as_ref().map_or(call.out, |partial| partial.view(0, call.out.dtype, usize::MAX));
     cpu.threads.ranges(
         batch * parts * down * across,
         TASK_WORK / (rows * columns * depth),
@@ -53,8 +56,8 @@ pub(super) fn matmul<T: Real>(cpu: &Cpu, device: &Device, call: &Matmul) -> Resu
                     if m * n == 1 {
                         // A long sum in one `f32` accumulator would lose several digits.
                         let term = |i| {
-                            slice::<T>(left.ptr, a + i * left.column_stride, 1)[0].wide()
-                                * slice::<T>(right.ptr, b + i * right.row_stride, 1)[0].wide()
+                            slice::<T>(left.view, a + i * left.column_stride, 1)[0].wide()
+                                * slice::<T>(right.view, b + i * right.row_stride, 1)[0].wide()
                         };
                         *out = T::of((0..depth).map(term).sum());
                         continue;
@@ -67,10 +70,10 @@ pub(super) fn matmul<T: Real>(cpu: &Cpu, device: &Device, call: &Matmul) -> Resu
                         1,
                         n as isize,
                         false,
-                        left.ptr.host::<T>().add(a),
+                        left.view.host::<T>().add(a),
                         left.column_stride as isize,
                         left.row_stride as isize,
-                        right.ptr.host::<T>().add(b),
+                        right.view.host::<T>().add(b),
                         right.column_stride as isize,
                         right.row_stride as isize,
                         T::ZERO,
@@ -86,8 +89,7 @@ pub(super) fn matmul<T: Real>(cpu: &Cpu, device: &Device, call: &Matmul) -> Resu
     );
     if parts > 1 {
         let sum = Reduction {
-            fold: Fold::Sum,
-            dtype: call.dtype,
+            by: Reduce::Sum,
             outer: batch,
             len: parts,
             inner: m * n,

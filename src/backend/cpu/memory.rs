@@ -3,6 +3,7 @@
 use std::alloc::Layout;
 
 use super::Ptr;
+use crate::backend::Address;
 use crate::pages::{self, HUGE_PAGE};
 
 fn layout(bytes: usize) -> Option<Layout> {

@@ -2,16 +2,16 @@
 
 use super::real::Real;
 use super::{Cpu, slice, slice_mut};
+use crate::backend::Split;
 use crate::backend::sweep::Merge;
-use crate::plan::Mode;
-use crate::topology::Split;
+use crate::ir::{Mode, Reduce};
 
 pub(super) fn merge<T: Real>(cpu: &Cpu, call: &Merge) {
     let (launch, width, heads) = (call.launch, call.width, call.launch.call.heads);
     // SAFETY: `splits` holds this many. Partials are `[slots, heads, ..]` and outputs
     // `[rows, heads, ..]`, and each row is split once, so tasks write disjoint rows.
     cpu.threads.ranges(launch.work.num_splits, 64, |range| unsafe {
-        for split in slice::<Split>(launch.work.splits.ptr(), range.start, range.len()) {
+        for split in slice::<Split>(&launch.work.splits, range.start, range.len()) {
             for head in 0..heads {
                 let to = split.row as usize * heads + head;
                 let slots = (split.first_slot..split.first_slot + split.count)
@@ -28,7 +28,9 @@ pub(super) fn merge<T: Real>(cpu: &Cpu, call: &Merge) {
                     out.fill(T::ZERO);
                 }
                 match launch.call.program.mode {
-                    Mode::Sum => slots.for_each(|slot| add(out, slot, T::ONE)),
+                    Mode::Reduce { by, .. } if !by.has_winner() => {
+                        slots.for_each(|slot| add(out, slot, T::ONE))
+                    }
                     Mode::Softmax { .. } => {
                         let stats = |slot| slice::<T>(launch.partial_extra, slot * 4, 2);
                         let filled = slots.filter(|&slot| stats(slot)[1] != T::ZERO);
@@ -49,7 +51,7 @@ pub(super) fn merge<T: Real>(cpu: &Cpu, call: &Merge) {
                             T::ZERO,
                         ]);
                     }
-                    Mode::Extremum { largest, .. } => {
+                    Mode::Reduce { by, .. } => {
                         let winners = slice_mut::<u32>(launch.call.extra, to * width, width);
                         winners.fill(u32::MAX);
                         for slot in slots {
@@ -58,7 +60,9 @@ pub(super) fn merge<T: Real>(cpu: &Cpu, call: &Merge) {
                                 slice::<u32>(launch.partial_extra, slot * width, width),
                             );
                             for i in (0..width).filter(|&i| edges[i] != u32::MAX) {
-                                if winners[i] == u32::MAX || values[i].beats(out[i], largest) {
+                                if winners[i] == u32::MAX
+                                    || values[i].beats(out[i], by == Reduce::Max)
+                                {
                                     (out[i], winners[i]) = (values[i], edges[i]);
                                 }
                             }

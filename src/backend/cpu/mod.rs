@@ -9,6 +9,7 @@ mod lanes;
 mod matmul;
 mod memory;
 mod merge;
+mod products;
 mod real;
 mod reduce;
 mod sweep;
@@ -19,10 +20,12 @@ mod top_k;
 pub use lanes::Simd;
 use threads::Threads;
 
-use super::sweep::{Launch, Merge, Sweep, Work};
-use super::{Backend, Device, Ptr, TileAttention, TileGradients, calls};
-use crate::topology::{End, Schedule, Topology};
-use crate::{DType, Result};
+use super::sweep::{Launch, Merge};
+use super::{
+    Address, Backend, Capabilities, Device, Ptr, TileAttention, TileGradients, Work, calls,
+};
+use crate::Result;
+use crate::dtype::Precision;
 
 pub(super) struct Cpu {
     threads: Threads,
@@ -40,7 +43,7 @@ impl Cpu {
 /// # Safety
 /// They are within the buffer, and nothing writes them while the slice is in use.
 #[inline(always)]
-unsafe fn slice<'a, T>(ptr: Ptr, start: usize, len: usize) -> &'a [T] {
+unsafe fn slice<'a, T>(ptr: impl Address, start: usize, len: usize) -> &'a [T] {
     // SAFETY: the caller's promise.
     unsafe { std::slice::from_raw_parts(ptr.host::<T>().add(start), len) }
 }
@@ -48,7 +51,7 @@ unsafe fn slice<'a, T>(ptr: Ptr, start: usize, len: usize) -> &'a [T] {
 /// # Safety
 /// As for [`slice`], and nothing else reads them either.
 #[inline(always)]
-unsafe fn slice_mut<'a, T>(ptr: Ptr, start: usize, len: usize) -> &'a mut [T] {
+unsafe fn slice_mut<'a, T>(ptr: impl Address, start: usize, len: usize) -> &'a mut [T] {
     // SAFETY: the caller's promise.
     unsafe { std::slice::from_raw_parts_mut(ptr.host::<T>().add(start), len) }
 }
@@ -56,18 +59,18 @@ unsafe fn slice_mut<'a, T>(ptr: Ptr, start: usize, len: usize) -> &'a mut [T] {
 /// Calls a kernel with the call's floating-point type.
 macro_rules! real {
     ($dtype:expr, $module:ident::$kernel:ident($($arg:expr),*)) => {
-        match $dtype {
-            DType::F64 => $module::$kernel::<f64>($($arg),*),
-            _ => $module::$kernel::<f32>($($arg),*),
+        match $dtype.precision(stringify!($kernel))? {
+            Precision::F64 => $module::$kernel::<f64>($($arg),*),
+            Precision::F32 => $module::$kernel::<f32>($($arg),*),
         }
     };
 }
 
 /// Defines trait methods that only forward to a kernel.
 macro_rules! forward {
-    ($($module:ident::$name:ident($call:ty);)*) => {$(
+    ($($module:ident::$name:ident($call:ty, $out:ident);)*) => {$(
         fn $name(&self, call: &$call) -> Result<()> {
-            real!(call.dtype, $module::$name(self, call));
+            real!(call.$out.dtype, $module::$name(self, call));
             Ok(())
         }
     )*};
@@ -79,8 +82,16 @@ impl Backend for Cpu {
         format!("cpu ({threads} thread{}, {})", if threads == 1 { "" } else { "s" }, self.simd)
     }
 
-    fn is_host(&self) -> bool {
-        true
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            host_memory: true,
+            converts_half: true,
+            tiles: true,
+            stores_score_gradients: true,
+            chunk_elements: 1 << 22,
+            block_bytes: Some(6 << 20),
+            warps: None,
+        }
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<Ptr>> {
@@ -128,13 +139,13 @@ impl Backend for Cpu {
     }
 
     forward! {
-        elementwise::map(calls::Map);
-        elementwise::dropout(calls::Dropout);
-        elementwise::update(calls::Update);
-        reduce::reduce(calls::Reduction);
-        reduce::rows(calls::Rows);
-        indexed::scatter(calls::Scatter);
-        top_k::top_k(calls::TopK);
+        elementwise::map(calls::Map, out);
+        elementwise::dropout(calls::Dropout, out);
+        elementwise::update(calls::Update, param);
+        reduce::reduce(calls::Reduction, out);
+        reduce::rows(calls::RowKernel, out);
+        indexed::scatter(calls::Scatter, out);
+        top_k::top_k(calls::TopK, scores);
     }
 
     fn convert(&self, call: &calls::Convert) -> Result<()> {
@@ -148,15 +159,7 @@ impl Backend for Cpu {
     }
 
     fn matmul(&self, device: &Device, call: &calls::Matmul) -> Result<()> {
-        real!(call.dtype, matmul::matmul(self, device, call))
-    }
-
-    fn schedule(&self, topology: &Topology, end: End) -> Schedule {
-        Schedule::new(topology, end, (topology.num_edges() >> 14).clamp(2048, 1 << 24))
-    }
-
-    fn neighbor_blocks(&self, call: &Sweep) -> usize {
-        sweep::blocks(call)
+        real!(call.out.dtype, matmul::matmul(self, device, call))
     }
 
     fn total_rows(&self, work: &Work) -> usize {
@@ -173,12 +176,17 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn tile_forward(&self, call: &TileAttention) -> Result<()> {
+    fn tile_forward(&self, _: &Device, call: &TileAttention) -> Result<()> {
         tiles::forward(self, call);
         Ok(())
     }
 
-    fn tile_backward(&self, call: &TileAttention, gradients: &TileGradients) -> Result<()> {
+    fn tile_backward(
+        &self,
+        _: &Device,
+        call: &TileAttention,
+        gradients: &TileGradients,
+    ) -> Result<()> {
         tiles::backward(self, call, gradients);
         Ok(())
     }

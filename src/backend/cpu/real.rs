@@ -1,8 +1,8 @@
-//! The two arithmetic types, and the scalar meaning of every element-wise operation.
+//! The two arithmetic types, and loops over the table of element-wise operations.
 
 use std::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Sub};
 
-use super::lanes::{Kernel, Portable, Simd};
+use super::lanes::{LaneJob, Portable, Simd};
 
 pub(super) trait Real:
     bytemuck::Pod
@@ -31,7 +31,7 @@ pub(super) trait Real:
     fn is_nan(self) -> bool;
 
     /// Runs `kernel` compiled for `simd`.
-    fn vectorize(_simd: Simd, kernel: impl Kernel<Self>) {
+    fn vectorize(_simd: Simd, kernel: impl LaneJob<Self>) {
         kernel.run(Portable);
     }
 
@@ -116,55 +116,36 @@ impl Real for f32 {
         if x2 < 0.03 { near_zero } else { 1.0 - 2.0 / (Real::exp(self + self) + 1.0) }
     }
 
-    fn vectorize(simd: Simd, kernel: impl Kernel<Self>) {
+    fn vectorize(simd: Simd, kernel: impl LaneJob<Self>) {
         simd.run(kernel);
     }
 }
 
 /// Expands `$body` once for each operation, with `$f` bound to a closure that computes it.
 macro_rules! with_op {
-    ($op:expr, $T:ty, |$f:ident| $body:expr) => {{
-        use $crate::plan::Op;
-        let (zero, one) = (<$T>::ZERO, <$T>::ONE);
-        with_op!(@arms $op, $T, $f, $body, a, b, c,
-            Identity => a,
-            Neg => -a,
-            Exp => a.exp(),
-            Log => a.ln(),
-            Sqrt => a.sqrt(),
-            Abs => a.abs(),
-            Relu => if a < zero { zero } else { a },
-            Elu => if a > zero { a } else { a.exp() - one },
-            Sigmoid => one / (one + (-a).exp()),
-            Tanh => a.tanh(),
-            Softplus => a.raised_to(zero) + <$T>::of((-a.abs()).exp().wide().ln_1p()),
-            Add => a + b,
-            Sub => a - b,
-            Mul => a * b,
-            Div => a / b,
-            Max => if b.beats(a, true) { b } else { a },
-            Min => if b.beats(a, false) { b } else { a },
-            LeakyRelu => if a > zero { a } else { a * b },
-            AtLeast => if a >= b { one } else { zero },
-            TimesSign => if b > zero { a } else if b < zero { -a } else { zero },
-            EluGrad => if b > zero { a } else { a * (b + one) },
-            SigmoidGrad => a * b * (one - b),
-            TanhGrad => a * (one - b * b),
-            Select => if a != zero { b } else { c },
-            LeakyReluGrad => if b > zero { a } else { a * c }
-        )
-    }};
-    (@arms $op:expr, $T:ty, $f:ident, $body:expr, $a:ident, $b:ident, $c:ident,
-        $($name:ident => $value:expr),*) => {
+    ($op:expr, $T:ty, |$f:ident| $body:expr) => {
+        $crate::ir::operations!(crate::backend::cpu::real::op_arms, $T, $op, $T, $f, $body)
+    };
+}
+
+macro_rules! op_arms {
+    ([$op:expr, $T:ty, $f:ident, $body:expr]
+        $($name:ident($($arg:ident),+) $text:literal $value:block $cuda:literal;)*) => {
         match $op {
-            $(Op::$name => {
-                #[allow(unused_variables, reason = "not every operation takes three values")]
-                let $f = $crate::backend::cpu::real::inlined(#[inline(always)] |$a: $T, $b: $T, $c: $T| $value);
+            $($crate::ir::Op::$name => {
+                let $f = $crate::backend::cpu::real::inlined(
+                    #[inline(always)]
+                    |a: $T, b: $T, c: $T| {
+                        let [$($arg),+, ..] = [a, b, c];
+                        $value
+                    },
+                );
                 $body
             })*
         }
     };
 }
+pub(super) use op_arms;
 pub(super) use with_op;
 
 /// Gives a closure a place where it may carry `#[inline(always)]`.

@@ -4,7 +4,9 @@ use super::elementwise::PIECE;
 use super::lanes::vectorized;
 use super::real::Real;
 use super::{Cpu, slice, slice_mut};
-use crate::backend::calls::{Fold, Mask, Reduction, RowOp, Rows};
+use crate::Reduce;
+use crate::backend::Address;
+use crate::backend::calls::{Mask, Reduction, RowKernel, RowOp};
 
 /// The sum of `term(0..len)`, in an order that vectorises.
 #[inline(always)]
@@ -26,13 +28,13 @@ fn sum_of<T: Real>(a: &[T], b: &[T], term: impl Fn(T, T) -> T) -> T {
 
 /// The mask bytes of `row`, if there is a mask.
 #[inline(always)]
-fn mask_row<'a>(mask: Mask, row: usize, width: usize) -> Option<&'a [u8]> {
+fn mask_row<'a>(mask: Option<Mask>, row: usize, width: usize) -> Option<&'a [u8]> {
     // SAFETY: a mask is `[mask.rows, width]`.
-    (!mask.bytes.is_null()).then(|| unsafe { slice(mask.bytes, row % mask.rows * width, width) })
+    mask.map(|mask| unsafe { slice(mask.bytes, row % mask.rows * width, width) })
 }
 
 pub(super) fn reduce<T: Real>(cpu: &Cpu, call: &Reduction) {
-    let Reduction { fold, outer, len, inner, piece, .. } = *call;
+    let Reduction { by, outer, len, inner, piece, .. } = *call;
     let pieces = len.div_ceil(piece);
     cpu.threads.ranges(outer * pieces, PIECE / (piece * inner), |range| {
         vectorized!(T, cpu.simd, {
@@ -44,12 +46,12 @@ pub(super) fn reduce<T: Real>(cpu: &Cpu, call: &Reduction) {
                     let input = slice::<T>(call.input, (row * len + first) * inner, count * inner);
                     (input, slice_mut::<T>(call.out, index * inner, inner))
                 };
-                if fold == Fold::Sum && inner == 1 {
+                if by == Reduce::Sum && inner == 1 {
                     out[0] = sum_of(input, input, |a, _| a);
                     continue;
                 }
                 out.fill(T::ZERO);
-                if fold == Fold::Sum {
+                if by == Reduce::Sum {
                     for part in input.chunks_exact(inner) {
                         (0..inner).for_each(|i| out[i] += part[i]);
                     }
@@ -64,7 +66,7 @@ pub(super) fn reduce<T: Real>(cpu: &Cpu, call: &Reduction) {
                         continue;
                     }
                     for i in 0..inner {
-                        if winners[i] == u32::MAX || part[i].beats(out[i], fold == Fold::Max) {
+                        if winners[i] == u32::MAX || part[i].beats(out[i], by == Reduce::Max) {
                             (out[i], winners[i]) = (part[i], position as u32);
                         }
                     }
@@ -92,8 +94,11 @@ pub(super) fn dot<T: Real>(a: &[T], b: &[T]) -> T {
     sum_of(a, b, |a, b| a * b)
 }
 
-pub(super) fn rows<T: Real>(cpu: &Cpu, call: &Rows) {
+pub(super) fn rows<T: Real>(cpu: &Cpu, call: &RowKernel) {
     let width = call.width;
+    // A list finds its address through the allocator, which is too slow for each row.
+    let labels =
+        if let RowOp::CrossEntropy { labels, .. } = call.op { Some(labels.ptr()) } else { None };
     cpu.threads.ranges(call.rows, PIECE / width, |range| {
         vectorized!(T, cpu.simd, {
             for row in range {
@@ -118,7 +123,7 @@ pub(super) fn rows<T: Real>(cpu: &Cpu, call: &Rows) {
                         let delta = dot(input, grad);
                         (0..width).for_each(|i| out[i] = input[i] * (grad[i] - delta));
                     }
-                    RowOp::CrossEntropy { labels, losses } => {
+                    RowOp::CrossEntropy { losses, .. } => {
                         // SAFETY: there is a label for each row.
                         let label = unsafe { slice::<u32>(labels, row, 1) }[0] as usize;
                         let out = write(call.out, width);

@@ -9,7 +9,8 @@ use cudarc::driver::sys::CUstream;
 
 use super::driver::cu;
 use crate::backend::calls::{Matmul, Matrix};
-use crate::{DType, Error, Result};
+use crate::dtype::Precision;
+use crate::{Error, Result};
 
 /// With a workspace of its own, cuBLAS allocates nothing while a step is recorded.
 const WORKSPACE_BYTES: usize = 32 << 20;
@@ -129,7 +130,7 @@ impl Blas {
         let ((op_a, lda), (op_b, ldb)) =
             (layout(right, call.k, call.n)?, layout(left, call.m, call.k)?);
         let (m, n, k, batch) = (int(call.m)?, int(call.n)?, int(call.k)?, int(call.batch)?);
-        let (a, b, c) = (right.ptr.0, left.ptr.0, call.out.0);
+        let (a, b, c) = (right.view.ptr.0, left.view.ptr.0, call.out.ptr.0);
         let strides =
             [right.batch_stride, left.batch_stride, call.m * call.n].map(|stride| stride as i64);
         macro_rules! gemm {
@@ -188,9 +189,9 @@ impl Blas {
                     ),
                 )?;
             }
-            let status = match call.dtype {
-                DType::F64 => gemm!(dgemm, dgemm_batched),
-                _ => gemm!(sgemm, sgemm_batched),
+            let status = match call.out.dtype.precision("matmul")? {
+                Precision::F64 => gemm!(dgemm, dgemm_batched),
+                Precision::F32 => gemm!(sgemm, sgemm_batched),
             };
             check("cublasGemm", status)
         }

@@ -1,6 +1,6 @@
 //! Writes a program as CUDA source, between `cuda/lanes.cuh` and `cuda/sweep.cuh`.
 
-use crate::plan::{MAX_WIDTHS, Mode, Node, Place, Program, Step, Storage, Target};
+use crate::ir::{MAX_WIDTHS, Mode, Node, Place, Program, Reduce, Step, Storage, Target};
 
 /// The compile-time choices of a kernel. `cuda/lanes.cuh` explains them.
 #[derive(Hash)]
@@ -36,9 +36,10 @@ fn definitions(program: &Program, layout: &Layout) -> String {
         (table(chunks.map(|n| n.to_string())), table(exact.map(|is| is.to_string())));
     let unroll = if chunks.iter().all(|&count| count * pack <= 64) { "unroll" } else { "unroll 1" };
     let mode = match program.mode {
-        Mode::Sum => "SUM".into(),
-        Mode::Softmax { .. } => "SOFTMAX".into(),
-        Mode::Extremum { largest, .. } => format!("EXTREMUM {largest}"),
+        Mode::Reduce { by: Reduce::Sum | Reduce::Mean, .. } => "SUM",
+        Mode::Reduce { by: Reduce::Max, .. } => "EXTREMUM true",
+        Mode::Reduce { by: Reduce::Min, .. } => "EXTREMUM false",
+        Mode::Softmax { .. } => "SOFTMAX",
     };
     let control = program.control().map_or("1".into(), |node| format!("v.n{node}[0]"));
     let outputs = program.outputs.iter().enumerate();
@@ -110,9 +111,13 @@ fn expression(program: &Program, &Node { step, width }: &Node) -> String {
                     format!("lane.flags<{width}, {per_head}, u8, false>({index}, {row}, 0)")
                 }
                 (_, Storage::Winners) => {
-                    format!("lane.flags<{width}, {per_head}, u32, true>({index}, {row}, edge)")
+                    format!(
+                        "lane.flags<{width}, {per_head}, u32, true>({index}, {row}, lane.winner(row, neighbor, edge))"
+                    )
                 }
-                _ => format!("lane.read<{width}, {per_head}, T>(lane.call.inputs[{index}], {row})"),
+                (_, Storage::Real | Storage::Stats) => {
+                    format!("lane.read<{width}, {per_head}, T>(lane.call.inputs[{index}], {row})")
+                }
             }
         }
         Step::Keep => "lane.keep(edge)".into(),

@@ -9,6 +9,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use super::blas::Blas;
 use super::closing::{Capturing, between_captures};
 use super::kernels::Kernels;
+use crate::backend::shared::Shared;
 use crate::backend::{Ptr, Recording};
 use crate::{Error, Result};
 
@@ -268,13 +269,13 @@ impl Handles {
 }
 
 impl Queue {
-    /// Launches a kernel whose one parameter is a struct with the content `words`.
-    pub fn launch(
+    /// Launches a kernel whose one parameter is an `A`.
+    pub fn launch<A: Shared>(
         &self,
         function: sys::CUfunction,
         grid: [usize; 2],
         block: u32,
-        words: &[u64],
+        arguments: &A,
     ) -> Result<()> {
         if grid[0] > i32::MAX as usize || grid[1] > usize::from(u16::MAX) {
             return Err(Error::invalid(
@@ -282,9 +283,9 @@ impl Queue {
                 format!("a grid of {grid:?} blocks is more than CUDA allows"),
             ));
         }
-        let mut parameter = words.as_ptr().cast_mut().cast::<c_void>();
+        let mut parameter = std::ptr::from_ref(arguments).cast_mut().cast::<c_void>();
         let [x, y] = grid.map(|blocks| blocks as u32);
-        // SAFETY: `words` has the layout of the kernel's struct, and the driver copies it. The
+        // SAFETY: the kernel's struct was defined from `A`, and the driver copies it. The
         // addresses in it satisfy the back end's contract.
         unsafe {
             cu!(cuLaunchKernel(

@@ -10,8 +10,10 @@ use cudarc::driver::sys;
 use cudarc::nvrtc::{result as nvrtc, sys as nvrtc_sys};
 use smallvec::SmallVec;
 
+use super::arguments::prelude;
 use super::driver::cu;
-use crate::{DType, Error, Result};
+use crate::dtype::Precision;
+use crate::{Error, Result};
 
 /// The bytes that a value feeds to a hasher: an exact key that needs no allocation.
 #[derive(Default)]
@@ -60,18 +62,16 @@ impl Kernels {
     pub fn get(
         &mut self,
         identity: impl Hash,
-        dtype: DType,
+        precision: Precision,
         source: impl FnOnce() -> String,
         name: &'static CStr,
     ) -> Result<sys::CUfunction> {
         let mut key = Key::default();
-        (dtype, identity).hash(&mut key);
+        (precision, identity).hash(&mut key);
         let module = match self.modules.get_mut(&key.0[..]) {
             Some(module) => module,
             None => {
-                let real = if dtype == DType::F64 { "double" } else { "float" };
-                let math = include_str!("../../../cuda/math.cuh");
-                let handle = self.load(&format!("typedef {real} T;\n{math}\n{}", source()))?;
+                let handle = self.load(&(prelude(precision) + &source()))?;
                 self.modules
                     .entry(key.0[..].into())
                     .or_insert(Module { handle, functions: Vec::new() })

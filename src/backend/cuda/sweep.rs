@@ -1,27 +1,17 @@
 //! Chooses how a fused program is laid over the GPU's lanes, and launches it.
 
+use super::Cuda;
+use super::arguments::{self as args, code};
 use super::codegen::{self, Layout};
 use super::driver::Context;
-use super::words::{Padded, words};
+use super::files::File;
 use crate::Result;
-use crate::backend::Ptr;
-use crate::backend::sweep::{Launch, Work};
-use crate::plan::{MAX_CONSTANTS, MAX_INPUTS, MAX_OUTPUTS, MAX_WIDTHS, Place, Step, Target};
-use crate::topology::{End, Schedule, Topology};
+use crate::backend::Work;
+use crate::backend::shared::{padded, pointer};
+use crate::backend::sweep::{Launch, Merge};
+use crate::ir::{End, MAX_WIDTHS, Mode, Place, Reduce, Step, Target};
 
 const BLOCK: usize = 128;
-
-pub(super) fn schedule(context: &Context, topology: &Topology, end: End) -> Schedule {
-    // An item should be a small part of what one resident warp does in the whole launch.
-    let share = topology.num_edges() / (context.multiprocessors * 64);
-    let most = if topology.is_complete() { usize::MAX } else { 1024 };
-    // Ordinary rows stay whole, since each piece costs a partial result.
-    let ordinary = (8 * topology.num_edges() / topology.count(end).max(1)).clamp(32, 256);
-    let limit = share.clamp(ordinary, most);
-    let mut schedule = Schedule::new(topology, end, limit);
-    schedule.sort_by_length(limit / 4);
-    schedule
-}
 
 pub(super) fn total_rows(context: &Context, work: &Work) -> usize {
     work.num_items.min(context.multiprocessors * 256)
@@ -46,12 +36,12 @@ fn passes(context: &Context, launch: &Launch, widest: usize) -> Passes {
         node.width != 0
             && node.step.input().is_some_and(|input| program.inputs[input].place == Place::Neighbor)
     });
-    let others = call.topology.count(call.end.other());
+    let others = call.work.sizes.others;
     let column_bytes = gathered.count() * others * size;
     // Narrow passes pay when the gathered rows exceed the cache, and a line of each nearly fits.
     let blocked = column_bytes * call.heads * widest > context.l2_bytes
         && column_bytes * (LINE / size) < 2 * context.l2_bytes
-        && call.topology.num_edges() > 6 * others;
+        && call.work.sizes.edges > 6 * others;
     let columns = if blocked { LINE / size } else { usize::MAX };
     let slab_width = match columns.min(1024 / size) {
         most if independent && widest > most + most / 2 => {
@@ -74,8 +64,12 @@ fn layout(launch: &Launch, slab_width: usize) -> Layout {
     let is_vector = |input| {
         program.nodes.iter().any(|node| node.width != 0 && node.step.input() == Some(input))
     };
-    let aligned =
-        call.inputs.iter().enumerate().all(|(input, ptr)| ptr.0 % 16 == 0 || !is_vector(input));
+    let aligned = call
+        .inputs
+        .iter()
+        .enumerate()
+        .all(|(input, view)| view.ptr.0 % 16 == 0 || !is_vector(input))
+        && call.outputs.iter().all(|view| view.ptr.0 % 16 == 0);
     let pack = if aligned && widths.iter().all(|width| width % full == 0) { full } else { 1 };
     let team = slab_width.div_ceil(full).next_power_of_two().min(32);
     let mut layout = Layout {
@@ -84,7 +78,7 @@ fn layout(launch: &Launch, slab_width: usize) -> Layout {
         batch: 1,
         chunks: [1; MAX_WIDTHS],
         exact: [false; MAX_WIDTHS],
-        complete: call.topology.is_complete(),
+        complete: call.work.sizes.complete,
     };
     for (class, &width) in call.widths.iter().enumerate().skip(1) {
         // Few distinct counts, so that odd widths share kernels.
@@ -112,30 +106,56 @@ pub(super) fn run(context: &Context, launch: &Launch) -> Result<()> {
     let layout = layout(launch, passes.slab_width);
     let has_totals = call.program.outputs.iter().any(|output| output.target == Target::Total);
     let per_round = if has_totals { total_rows(context, work) } else { work.num_items };
-    let words = words![
-        work.items.ptr(),
-        work.neighbors.as_ref().map_or(Ptr::NULL, |buffer| buffer.ptr()),
-        launch.edges,
-        work.num_items,
-        per_round,
-        call.heads,
-        passes.heads,
-        passes.slab_width,
-        call.adding,
-        Padded(&launch.edge_steps.map(|step| step as usize), 2),
-        Padded(call.widths, MAX_WIDTHS),
-        call.noise,
-        call.extra,
-        launch.partial_extra,
-        Padded(call.inputs, MAX_INPUTS),
-        Padded(call.outputs, MAX_OUTPUTS),
-        Padded(launch.partials, MAX_OUTPUTS),
-        Padded(call.constants, MAX_CONSTANTS),
-    ];
+    let sweep = args::Sweep {
+        items: pointer(&work.items),
+        neighbors: pointer(&work.neighbors),
+        edges: pointer(call.edges),
+        num_items: work.num_items,
+        items_per_round: per_round,
+        heads: call.heads,
+        heads_per_pass: passes.heads,
+        slab_width: passes.slab_width,
+        adding: call.adding,
+        edge_steps: launch.edge_steps.map(|step| step as usize),
+        by_source: (call.end == End::Src).into(),
+        widths: padded(call.widths.iter().copied()),
+        noise: call.noise.into(),
+        extra: pointer(call.extra),
+        partial_extra: pointer(launch.partial_extra),
+        inputs: padded(call.inputs.iter().map(pointer)),
+        outputs: padded(call.outputs.iter().map(pointer)),
+        partials: padded(launch.partials.iter().map(pointer)),
+        constants: padded(call.constants.iter().copied()),
+    };
+    let precision = call.dtype.precision("sweep")?;
     let mut queue = context.queue()?;
     let source = || codegen::source(call.program, &layout);
     let function =
-        queue.kernels.get(("sweep", call.program, &layout), call.dtype, source, c"sweep")?;
+        queue.kernels.get(("sweep", call.program, &layout), precision, source, c"sweep")?;
     let blocks = (per_round * passes.heads * layout.team).div_ceil(BLOCK);
-    queue.launch(function, [blocks, passes.count], BLOCK as u32, &words)
+    queue.launch(function, [blocks, passes.count], BLOCK as u32, &sweep)
+}
+
+pub(super) fn merge(cuda: &Cuda, merge: &Merge) -> Result<()> {
+    let Merge { launch, width, partial, out, adding } = *merge;
+    let (call, work) = (launch.call, launch.work);
+    let (softmax, by) = match call.program.mode {
+        Mode::Reduce { by, .. } => (false, by),
+        Mode::Softmax { .. } => (true, Reduce::Sum),
+    };
+    let merge = args::Merge {
+        softmax: softmax.into(),
+        by: code(by),
+        num_splits: work.num_splits,
+        heads: call.heads,
+        width,
+        adding: adding.into(),
+        splits: pointer(&work.splits),
+        partial: pointer(partial),
+        partial_extra: pointer(launch.partial_extra),
+        out: pointer(out),
+        extra: pointer(call.extra),
+    };
+    let threads = work.num_splits * call.heads * width.max(1);
+    cuda.launch(File::Dense(call.dtype.precision("merge")?), c"merge", threads, &merge)
 }

@@ -3,8 +3,8 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use crate::backend::{Ptr, Sweep};
-use crate::plan::{Formula, Mode, Operand, Side, Storage, Target};
+use crate::backend::Sweep;
+use crate::ir::{Formula, Mode, Operand, Side, Storage, Target};
 use crate::{DType, Device, End, Relation, Replay, Result, Tensor};
 
 thread_local! {
@@ -50,9 +50,10 @@ fn gpu_warm_launches_make_no_host_allocation() -> Result<()> {
         width: 8,
     });
     let (program, _) =
-        formula.program(End::Dst, Mode::Sum, vec![formula.output(value, Target::Row)]);
+        formula.program(End::Dst, Mode::SUM, vec![formula.output(value, Target::Row)]);
     let call = Sweep {
-        topology: &hub.topology,
+        work: &*hub.topology.work(&device, End::Dst, 1)?,
+        edges: None,
         end: End::Dst,
         program: &program,
         dtype: DType::F32,
@@ -60,10 +61,10 @@ fn gpu_warm_launches_make_no_host_allocation() -> Result<()> {
         widths: &formula.widths,
         constants: &[],
         noise: Default::default(),
-        inputs: &[x.ptr()],
-        outputs: &[out.ptr()],
+        inputs: &[x.view()],
+        outputs: &[out.view()],
         adding: 0,
-        extra: Ptr::NULL,
+        extra: None,
     };
     assert_eq!(warm_allocations(|| device.sweep(&call).and_then(|()| x.advance(1.0)))?, 0);
     let mut replay = Replay::new(&device);

@@ -1,16 +1,14 @@
 //! Launches the tile kernels of `cuda/tiles.cu`.
 
-use super::words::{Padded, words};
-use super::{Cuda, File, common_alignment};
+use super::arguments::{self as args, In, TERMS};
+use super::files::File;
+use super::{Cuda, common_alignment};
 use crate::Result;
+use crate::backend::shared::{padded, pointer};
 use crate::backend::tiles::Piece;
-use crate::backend::{Buffer, Ptr, TileAttention, TileGradients};
-use crate::topology::Tile;
+use crate::backend::{Address, Buffer, Device, Ptr, Tile, TileAttention, TileGradients, View};
 
-/// Tensors in one launch.
-const TERMS: usize = 8;
-
-/// The lists that `tile_jobs` returns.
+/// The lists that `pieces` returns.
 #[derive(Clone, Copy, PartialEq)]
 enum List {
     /// At most 32 by 32 cells.
@@ -30,7 +28,7 @@ fn spans(len: u32, unit: u32, most: u32) -> impl Iterator<Item = (u32, u32)> {
     (0..count).map(move |index| (bound(index), bound(index + 1) - bound(index)))
 }
 
-pub(super) fn tile_jobs(tiles: &[Tile]) -> Vec<Vec<Piece>> {
+pub(super) fn pieces(tiles: &[Tile]) -> (Vec<Piece>, Vec<usize>) {
     let mut lists = vec![Vec::new(); 4];
     // The largest first, so that the last warps to start are short ones.
     let mut tiles = tiles.to_vec();
@@ -59,11 +57,13 @@ pub(super) fn tile_jobs(tiles: &[Tile]) -> Vec<Vec<Piece>> {
             Piece { row: own.column, rows: own.columns, column: own.row, columns: own.rows, ..own }
         }));
     }
-    lists
+    let ends = (1..=lists.len()).map(|count| lists[..count].iter().map(Vec::len).sum()).collect();
+    (lists.concat(), ends)
 }
 
 struct Launcher<'a> {
     cuda: &'a Cuda,
+    device: &'a Device,
     call: &'a TileAttention<'a>,
     file: File,
     /// The bytes of one relation's cells, for all heads.
@@ -71,52 +71,53 @@ struct Launcher<'a> {
 }
 
 impl<'a> Launcher<'a> {
-    fn new(cuda: &'a Cuda, call: &'a TileAttention) -> Self {
+    fn new(cuda: &'a Cuda, device: &'a Device, call: &'a TileAttention) -> Self {
         let addresses =
             [call.queries, call.keys, call.values].into_iter().chain(call.outputs.iter().copied());
         let alignment = common_alignment(
-            addresses.map(|ptr| ptr.0).chain([4 * call.key_width, 4 * call.value_width]),
+            addresses.map(|view| view.ptr.0).chain([4 * call.key_width, 4 * call.value_width]),
         );
         Self {
             cuda,
+            device,
             call,
             file: File::Tiles { aligned: alignment == 16 },
-            layer: 4 * call.heads * call.work.tiling.cells,
+            layer: 4 * call.heads * call.tiles.cells,
         }
     }
 
-    fn list(&self, list: List) -> (Ptr, usize) {
-        let (buffer, count) = &self.call.work.jobs[list as usize];
-        (buffer.ptr(), *count)
+    fn list(&self, list: List) -> (In<Piece>, usize) {
+        let tiles = self.call.tiles;
+        let first = tiles.piece_ends[..list as usize].last().copied().unwrap_or(0);
+        let pieces = tiles.pieces.ptr().offset(first * size_of::<Piece>());
+        (pointer(pieces), tiles.piece_ends[list as usize] - first)
     }
 
     fn scratch(&self, layers: usize) -> Result<Buffer> {
-        Buffer::new(
-            self.call.device,
-            "attend",
-            &[layers, self.call.heads, self.call.work.tiling.cells],
-            4,
-        )
+        Buffer::new(self.device, "attend", &[layers, self.call.heads, self.call.tiles.cells], 4)
     }
 
     /// Layer `i` of `out` becomes `rows[i] columns'`.
-    fn scores(&self, rows: &[Ptr], columns: Ptr, width: usize, out: Ptr) -> Result<()> {
+    fn scores(&self, rows: &[View], columns: View, width: usize, out: Ptr) -> Result<()> {
         let ((pieces, count), heads) = (self.list(List::Scores), self.call.heads);
         for (group, rows) in rows.chunks(TERMS).enumerate() {
-            let (cells, out) =
-                (self.call.work.tiling.cells, out.offset(group * TERMS * self.layer));
-            let words = words![
+            let scores = args::Scores {
                 pieces,
-                count,
+                num_pieces: count,
                 heads,
                 width,
-                cells,
-                rows.len(),
-                columns,
-                Padded(rows, TERMS),
-                out
-            ];
-            self.cuda.launch(self.file, c"tile_scores", 32 * count * heads * rows.len(), &words)?;
+                cells: self.call.tiles.cells,
+                count: rows.len(),
+                columns: pointer(columns),
+                rows: padded(rows.iter().map(pointer)),
+                out: pointer(out.offset(group * TERMS * self.layer)),
+            };
+            self.cuda.launch(
+                self.file,
+                c"tile_scores",
+                32 * count * heads * rows.len(),
+                &scores,
+            )?;
         }
         Ok(())
     }
@@ -125,23 +126,23 @@ impl<'a> Launcher<'a> {
     fn softmax(&self, input: Ptr, out: Ptr) -> Result<()> {
         let (call, (strips, count)) = (self.call, self.list(List::Strips));
         let (relations, scale) = (call.outputs.len(), f64::from(call.scale));
-        let words = words![
+        let softmax = args::Softmax {
             strips,
-            call.heads,
-            call.work.tiling.cells,
+            heads: call.heads,
+            cells: call.tiles.cells,
             relations,
             scale,
-            call.work.masks.ptr(),
-            input,
-            call.weights,
-            out
-        ];
+            masks: pointer(&call.tiles.masks),
+            input: pointer(input),
+            weights: pointer(call.weights),
+            out: pointer(out),
+        };
         let (name, depth) = if out.is_null() {
             (c"tile_softmax", relations.min(64))
         } else {
             (c"tile_softmax_backward", 1)
         };
-        self.cuda.launch_grid(self.file, name, [count * call.heads, depth], 128, &words)
+        self.cuda.launch_grid(self.file, name, [count * call.heads, depth], 128, &softmax)
     }
 
     /// Each term is cells, features and output. Over `List::Columns` all share one output.
@@ -155,16 +156,21 @@ impl<'a> Launcher<'a> {
         let (mut terms, mut add) = (terms.peekable(), false);
         while terms.peek().is_some() {
             let group: smallvec::SmallVec<[_; TERMS]> = terms.by_ref().take(TERMS).collect();
-            let words = words![
+            let term = |&(cells, features, out): &(Ptr, Ptr, Ptr)| args::ApplyTerm {
+                cells: pointer(cells),
+                features: pointer(features),
+                out: pointer(out),
+            };
+            let apply = args::Apply {
                 pieces,
-                count,
+                num_pieces: count,
                 heads,
                 width,
-                self.call.work.tiling.cells,
-                group.len(),
-                add,
-                Padded(&group, TERMS)
-            ];
+                cells: self.call.tiles.cells,
+                count: group.len(),
+                add: usize::from(add),
+                terms: padded(group.iter().map(term)),
+            };
             let (name, outputs) = if list == List::Columns {
                 (c"tile_apply_transposed", 1)
             } else {
@@ -174,7 +180,7 @@ impl<'a> Launcher<'a> {
                 self.file,
                 name,
                 32 * count * heads * outputs * width.div_ceil(32),
-                &words,
+                &apply,
             )?;
             add = list == List::Columns;
         }
@@ -187,32 +193,38 @@ impl<'a> Launcher<'a> {
             .outputs
             .iter()
             .enumerate()
-            .map(|(index, &ptr)| (self.call.weights.offset(index * self.layer), ptr))
+            .map(|(index, view)| (self.call.weights.ptr.offset(index * self.layer), view.ptr))
     }
 }
 
-pub(super) fn forward(cuda: &Cuda, call: &TileAttention) -> Result<()> {
-    let launcher = Launcher::new(cuda, call);
+pub(super) fn forward(cuda: &Cuda, device: &Device, call: &TileAttention) -> Result<()> {
+    let launcher = Launcher::new(cuda, device, call);
     let scores = launcher.scratch(1)?;
     launcher.scores(&[call.queries], call.keys, call.key_width, scores.ptr())?;
     launcher.softmax(scores.ptr(), Ptr::NULL)?;
     launcher.apply(
         List::Rows,
         call.value_width,
-        launcher.relations().map(|(weights, out)| (weights, call.values, out)),
+        launcher.relations().map(|(weights, out)| (weights, call.values.ptr, out)),
     )
 }
 
-pub(super) fn backward(cuda: &Cuda, call: &TileAttention, gradients: &TileGradients) -> Result<()> {
-    let launcher = Launcher::new(cuda, call);
+pub(super) fn backward(
+    cuda: &Cuda,
+    device: &Device,
+    call: &TileAttention,
+    gradients: &TileGradients,
+) -> Result<()> {
+    let launcher = Launcher::new(cuda, device, call);
     let (d_weights, d_scores) = (launcher.scratch(call.outputs.len())?, launcher.scratch(1)?);
     launcher.scores(call.outputs, call.values, call.value_width, d_weights.ptr())?;
     launcher.softmax(d_weights.ptr(), d_scores.ptr())?;
-    let into_keys = (d_scores.ptr(), call.queries, gradients.keys);
-    let shared = gradients.keys == gradients.values;
+    let into_keys = (d_scores.ptr(), call.queries.ptr, gradients.keys.ptr());
+    let shared = gradients.keys.ptr() == gradients.values.ptr();
     if !gradients.values.is_null() {
-        let terms =
-            launcher.relations().map(|(weights, upstream)| (weights, upstream, gradients.values));
+        let terms = launcher
+            .relations()
+            .map(|(weights, upstream)| (weights, upstream, gradients.values.ptr()));
         launcher.apply(
             List::Columns,
             call.value_width,
@@ -226,7 +238,7 @@ pub(super) fn backward(cuda: &Cuda, call: &TileAttention, gradients: &TileGradie
         launcher.apply(
             List::Rows,
             call.key_width,
-            std::iter::once((d_scores.ptr(), call.keys, gradients.queries)),
+            std::iter::once((d_scores.ptr(), call.keys.ptr, gradients.queries.ptr())),
         )?;
     }
     Ok(())

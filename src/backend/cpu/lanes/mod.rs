@@ -38,7 +38,7 @@ impl Simd {
             .unwrap_or(Self::Baseline)
     }
 
-    pub(super) fn run(self, kernel: impl Kernel<f32>) {
+    pub(super) fn run(self, kernel: impl LaneJob<f32>) {
         #[cfg(target_arch = "x86_64")]
         match (self, pulp::x86::V4::try_new(), pulp::x86::V3::try_new()) {
             (Self::Avx512, Some(v4), _) => {
@@ -71,7 +71,7 @@ impl fmt::Display for Simd {
 
 /// Code that is compiled once for each SIMD level. `run`, and all that it calls on a hot path,
 /// must be `#[inline(always)]` to inherit the level.
-pub(super) trait Kernel<T: Real> {
+pub(super) trait LaneJob<T: Real> {
     fn run<L: Lanes<T>>(self, lanes: L);
 }
 
@@ -204,7 +204,7 @@ pub(super) use vectorized;
 
 pub(super) struct Loops<F>(pub F);
 
-impl<T: Real, F: FnOnce()> Kernel<T> for Loops<F> {
+impl<T: Real, F: FnOnce()> LaneJob<T> for Loops<F> {
     #[inline(always)]
     fn run<L: Lanes<T>>(self, _: L) {
         self.0();

@@ -1,8 +1,9 @@
 //! A batch of consecutive edges, which may span several rows.
 
 use super::code::Index;
+use crate::backend::Address;
 use crate::backend::Ptr;
-use crate::topology::{Item, NO_SLOT};
+use crate::backend::{Item, NO_SLOT};
 
 pub(super) const MAX_BATCH: usize = 64;
 
@@ -29,7 +30,7 @@ impl Segment {
 
     /// The `len` elements that it writes: its row's, or its partial result's.
     #[inline(always)]
-    pub fn destination<E>(&self, whole: Ptr, partial: Ptr, len: usize) -> *mut E {
+    pub fn destination<E>(&self, whole: impl Address, partial: Ptr, len: usize) -> *mut E {
         match self.slot {
             NO_SLOT => whole.host::<E>().wrapping_add(self.row as usize * len),
             slot => partial.host::<E>().wrapping_add(slot as usize * len),

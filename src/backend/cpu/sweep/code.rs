@@ -3,8 +3,9 @@
 //! Vectors are read where they lie. Products are folded into the dot product or the row sum that
 //! uses them, so the usual attention layers store no vector at all.
 
+use crate::backend::Address;
 use crate::backend::{Ptr, Sweep};
-use crate::plan::{Mode, Op, Place, Step, Storage, Target};
+use crate::ir::{Mode, Op, Place, Step, Storage, Target};
 
 /// Which list of the batch gives each edge's row.
 #[derive(Clone, Copy, PartialEq)]
@@ -119,7 +120,7 @@ pub(super) fn compile(call: &Sweep) -> Code {
     compiler.code.control = program.control().map(|node| compiler.scalar(node));
     for output in &program.outputs {
         let (width, mut terms) = (call.widths[usize::from(output.width)], Vec::new());
-        if output.target == Target::Edge || matches!(program.mode, Mode::Extremum { .. }) {
+        if output.target == Target::Edge || program.mode.has_winners() {
             terms.push(Term { scale: None, value: compiler.vector(output.node, width) });
         } else {
             compiler.terms(output.node, width, &mut terms);
@@ -184,12 +185,12 @@ impl Compiler<'_> {
         let (call, input) = (self.call, self.call.program.inputs[usize::from(index)]);
         let stride = if input.per_head { call.heads * width } else { width };
         let rows_at_random = match input.place {
-            Place::Neighbor => call.topology.count(call.end.other()),
-            Place::Edge => call.topology.num_edges(),
+            Place::Neighbor => call.work.sizes.others,
+            Place::Edge => call.work.sizes.edges,
             Place::Row | Place::Shared => 0,
         };
         let location = Location {
-            base: Base::Tensor(call.inputs[usize::from(index)]),
+            base: Base::Tensor(call.inputs[usize::from(index)].ptr()),
             index: match input.place {
                 Place::Row => Index::Row,
                 Place::Neighbor => Index::Neighbor,

@@ -5,12 +5,13 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use super::Machine;
 use super::batch::Segment;
 use super::code::{Index, Term};
-use super::rows::{EDGES_AHEAD, Extent, Rows, request};
+use super::rows::{BatchRows, EDGES_AHEAD, Extent, request};
 use super::sum::RowSums;
+use crate::backend::Address;
+use crate::backend::NO_SLOT;
 use crate::backend::cpu::lanes::Lanes;
 use crate::backend::cpu::real::Real;
-use crate::plan::{Mode, Target};
-use crate::topology::NO_SLOT;
+use crate::ir::{Mode, Reduce, Target};
 
 impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
     #[inline(always)]
@@ -20,13 +21,13 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
         // to one task at a time.
         unsafe {
             match call.program.mode {
-                Mode::Sum => {}
+                Mode::Reduce { by, .. } if !by.has_winner() => {}
                 Mode::Softmax { .. } if call.heads.is_multiple_of(4) => self.softmax::<4>(),
                 Mode::Softmax { .. } => self.softmax::<1>(),
-                Mode::Extremum { largest, .. } => {
+                Mode::Reduce { by, .. } => {
                     return self.lanes.enter(
                         #[inline(always)]
-                        || self.extremum(largest),
+                        || self.extremum(by == Reduce::Max),
                     );
                 }
             }
@@ -59,7 +60,7 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
     unsafe fn write_edges(&self, output: usize) {
         let value = self.rows::<T>(self.job.code.outputs[output][0].value);
         let Extent { heads, width } = self.extent(output).flattened(&[value]);
-        let to = Rows {
+        let to = BatchRows {
             base: self.job.launch.call.outputs[output].host::<T>(),
             index: self.batch.index(Index::Edge),
             stride: heads * width,
@@ -101,7 +102,7 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
                 finish: (softmax && index + 1 == terms.len()).then(|| factors(code.finish)),
                 first: index == 0,
                 adding: launch.call.adds_to(output),
-                whole: launch.call.outputs[output],
+                whole: launch.call.outputs[output].ptr(),
                 partial: launch.partials[output],
             };
             // SAFETY: see `Machine`. A softmax's terms all have a scale, and so keep their heads.
@@ -128,7 +129,7 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
             }
             for i in segment.edges() {
                 value.request(i);
-                let edge = self.batch.index(Index::Edge)[i];
+                let edge = self.batch.index(self.job.winners)[i];
                 for head in 0..heads {
                     // SAFETY: see `Machine`.
                     let (values, masked) = unsafe {

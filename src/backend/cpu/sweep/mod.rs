@@ -11,17 +11,19 @@ mod vector;
 
 use batch::{Batch, Lists, MAX_BATCH};
 use code::{Base, Code, Index, Instruction, Location, MIN_BATCH, Slot};
-use rows::{EDGES_AHEAD, Extent, ROWS_AHEAD, Rows};
+use rows::{BatchRows, EDGES_AHEAD, Extent, ROWS_AHEAD};
 
 use super::elementwise::noise_key;
-use super::lanes::{Kernel, Lanes};
+use super::lanes::{LaneJob, Lanes};
 use super::real::Real;
 use super::threads::Tasks;
 use super::{Cpu, Ptr, slice};
-use crate::backend::sweep::{Launch, Sweep};
-use crate::plan::{Mode, Place, Step, Storage};
+use crate::backend::Address;
+use crate::backend::Item;
+use crate::backend::capabilities::neighbor_bytes;
+use crate::backend::sweep::Launch;
+use crate::ir::{End, Place, Storage};
 use crate::rng;
-use crate::topology::Item;
 
 /// What all threads share.
 struct Job<'a> {
@@ -30,6 +32,8 @@ struct Job<'a> {
     lists: Lists<'a>,
     batch_len: usize,
     key: u64,
+    /// The list by which an extremum names its winners.
+    winners: Index,
 }
 
 pub(super) fn sweep<T: Real>(cpu: &Cpu, launch: &Launch) {
@@ -39,58 +43,29 @@ pub(super) fn sweep<T: Real>(cpu: &Cpu, launch: &Launch) {
     let code = code::compile(call);
     // SAFETY: both lists have an entry for each edge.
     let list =
-        |ptr: Ptr| (!ptr.is_null()).then(|| unsafe { slice(ptr, 0, call.topology.num_edges()) });
-    let neighbors = launch.work.neighbors.as_ref().and_then(|buffer| list(buffer.ptr()));
-    let rows = call.program.inputs.iter().any(|input| input.place == Place::Row);
-    let lists = Lists { neighbors, edges: list(launch.edges), edge_steps: launch.edge_steps, rows };
-    let edge_bytes = code.hot_slots * size_of::<T>() + 2 * neighbor_bytes(call);
+        |ptr: Ptr| (!ptr.is_null()).then(|| unsafe { slice(ptr, 0, launch.work.sizes.edges) });
+    let neighbors = list(launch.work.neighbors.ptr());
+    let winners = match (launch.work.sizes.complete, call.end) {
+        (false, _) => Index::Edge,
+        (true, End::Dst) => Index::Neighbor,
+        (true, End::Src) => Index::Row,
+    };
+    let rows =
+        winners == Index::Row || call.program.inputs.iter().any(|input| input.place == Place::Row);
+    let lists =
+        Lists { neighbors, edges: list(call.edges.ptr()), edge_steps: launch.edge_steps, rows };
+    let edge_bytes = code.hot_slots * size_of::<T>()
+        + 2 * neighbor_bytes(call.program, call.heads, call.widths, call.dtype);
     let batch_len =
         (HOT_BYTES / edge_bytes.max(1) / MIN_BATCH * MIN_BATCH).clamp(MIN_BATCH, MAX_BATCH);
-    let job = Job { launch, code, lists, batch_len, key: noise_key(&call.noise) };
+    let job = Job { launch, code, lists, batch_len, key: noise_key(&call.noise), winners };
     for block in launch.work.block_tasks.windows(2) {
         let work = |tasks: &Tasks| T::vectorize(cpu.simd, (&job, block[0], tasks));
         cpu.threads.share(block[1] - block[0], &work);
     }
 }
 
-/// What the program reads of each neighbour.
-fn neighbor_bytes(call: &Sweep) -> usize {
-    let mut read: Vec<(Ptr, usize)> = Vec::new();
-    for node in &call.program.nodes {
-        let Some(index) = node.step.input() else { continue };
-        let (input, ptr) = (call.program.inputs[index], call.inputs[index]);
-        let width = match node.step {
-            Step::Stat(..) => 4,
-            _ => call.widths[usize::from(node.width)],
-        };
-        let size = match input.storage {
-            Storage::Bytes => 1,
-            Storage::Winners => 4,
-            Storage::Real | Storage::Stats => call.dtype.size(),
-        };
-        if input.place == Place::Neighbor && read.iter().all(|known| known.0 != ptr) {
-            read.push((ptr, width * size * if input.per_head { call.heads } else { 1 }));
-        }
-    }
-    read.iter().map(|known| known.1).sum()
-}
-
-/// Into how many blocks to cut the neighbours, so that each block's rows stay in the cache.
-pub(super) fn blocks(call: &Sweep) -> usize {
-    const BLOCK_BYTES: usize = 6 << 20;
-    /// A row is read and written once for each block, which fewer edges do not pay for.
-    const EDGES_IN_BLOCK: usize = 4;
-    let (topology, end) = (call.topology, call.end);
-    let bytes = neighbor_bytes(call) * topology.count(end.other());
-    // Few distinct counts, so that programs share their lists.
-    let blocks = bytes.div_ceil(BLOCK_BYTES).next_power_of_two();
-    let pays = blocks > 2 && topology.num_edges() >= EDGES_IN_BLOCK * blocks * topology.count(end);
-    // An extremum breaks ties by the order of the edges.
-    let ordered = matches!(call.program.mode, Mode::Extremum { .. });
-    if pays && !ordered && !topology.is_complete() { blocks } else { 1 }
-}
-
-impl<T: Real> Kernel<T> for (&Job<'_>, usize, &Tasks) {
+impl<T: Real> LaneJob<T> for (&Job<'_>, usize, &Tasks) {
     #[inline(always)]
     fn run<L: Lanes<T>>(self, lanes: L) {
         let (job, first_task, tasks) = self;
@@ -136,7 +111,7 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
     }
 
     #[inline(always)]
-    fn rows<E>(&self, location: Location) -> Rows<'_, E> {
+    fn rows<E>(&self, location: Location) -> BatchRows<'_, E> {
         let base = match location.base {
             Base::Tensor(ptr) => ptr.host(),
             Base::Scratch(slot) => self.slot(slot).cast(),
@@ -144,7 +119,7 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
         let Location { index, stride, head_stride, far, .. } = location;
         let ahead = if far { EDGES_AHEAD } else { 0 };
         let skip = if index == Index::Row { ROWS_AHEAD * stride } else { 0 };
-        Rows { base, index: self.batch.index(index), stride, head_stride, ahead, skip }
+        BatchRows { base, index: self.batch.index(index), stride, head_stride, ahead, skip }
     }
 
     #[inline(always)]
@@ -187,8 +162,9 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
                     self.fetch_flags(self.rows::<u8>(from), width, to, |_, byte| byte != 0);
                 }
                 Instruction::Fetch { from, storage: Storage::Winners, width, to } => {
+                    let names = self.batch.index(self.job.winners);
                     self.fetch_flags(self.rows::<u32>(from), width, to, |edge, winner| {
-                        winner == edges[edge]
+                        winner == names[edge]
                     });
                 }
                 Instruction::Keep { to } => {
@@ -237,7 +213,7 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
     #[inline(always)]
     unsafe fn fetch_flags<E: Copy>(
         &self,
-        from: Rows<E>,
+        from: BatchRows<E>,
         width: usize,
         to: Slot,
         test: impl Fn(usize, E) -> bool,

@@ -13,7 +13,7 @@ pub(super) const ROWS_AHEAD: usize = 4;
 
 /// A [`Location`](super::code::Location) resolved for one thread.
 #[derive(Clone, Copy)]
-pub(super) struct Rows<'a, T> {
+pub(super) struct BatchRows<'a, T> {
     pub base: *const T,
     pub index: &'a IndexList,
     pub stride: usize,
@@ -24,7 +24,7 @@ pub(super) struct Rows<'a, T> {
     pub skip: usize,
 }
 
-impl<T> Rows<'_, T> {
+impl<T> BatchRows<'_, T> {
     #[inline(always)]
     pub fn at(&self, edge: usize, head: usize) -> *const T {
         let row = self.index[edge % (2 * MAX_BATCH)] as usize;
@@ -70,7 +70,7 @@ pub(super) struct Extent {
 impl Extent {
     /// As one long head, if the heads of all `rows` lie back to back.
     #[inline(always)]
-    pub fn flattened<T>(self, rows: &[Rows<T>]) -> Self {
+    pub fn flattened<T>(self, rows: &[BatchRows<T>]) -> Self {
         let adjacent = rows.iter().all(|rows| rows.head_stride == self.width);
         if adjacent { Self { heads: 1, width: self.heads * self.width } } else { self }
     }

@@ -4,9 +4,10 @@
 use super::Machine;
 use super::batch::Segment;
 use super::vector;
+use crate::backend::Address;
 use crate::backend::cpu::lanes::Lanes;
 use crate::backend::cpu::real::Real;
-use crate::plan::Op;
+use crate::ir::Op;
 
 impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
     /// Leaves each edge's power in `weights`, and for each segment the factor of its row's earlier
@@ -17,7 +18,7 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
         let slots = [code.control.unwrap_or(0), code.weights, code.carry, code.finish];
         let [scores, weights, carry, finish] = slots.map(|slot| self.slot(slot));
         let (segments, edges) = (self.batch.segments(), self.batch.len);
-        let (whole, partial) = (launch.call.extra, launch.partial_extra);
+        let (whole, partial) = (launch.call.extra.ptr(), launch.partial_extra);
         let stats = move |segment: &Segment, first: usize| {
             let row = segment.destination::<[T; 4]>(whole, partial, heads);
             row.wrapping_add(first).cast::<[[T; 4]; N]>()

@@ -1,11 +1,11 @@
 //! The weighted sum of each segment's vectors, where most of the time goes.
 
 use super::batch::Segment;
-use super::rows::{Extent, ROWS_AHEAD, Rows, request};
+use super::rows::{BatchRows, Extent, ROWS_AHEAD, request};
+use crate::backend::NO_SLOT;
 use crate::backend::Ptr;
 use crate::backend::cpu::lanes::Lanes;
 use crate::backend::cpu::real::Real;
-use crate::topology::NO_SLOT;
 
 /// A number for each head of each edge, or of each segment; `None` stands for 1.
 pub(super) type Factors<T> = Option<*const T>;
@@ -14,7 +14,7 @@ pub(super) type Factors<T> = Option<*const T>;
 /// opening segment does not read its row, unless `adding` and it is no partial result.
 pub(super) struct RowSums<'a, T> {
     pub segments: &'a [Segment],
-    pub value: Rows<'a, T>,
+    pub value: BatchRows<'a, T>,
     pub extent: Extent,
     pub scale: Factors<T>,
     pub carry: Factors<T>,
@@ -71,7 +71,7 @@ impl<T: Real> RowSums<'_, T> {
             segments, extent: Extent { heads, width }, first, adding, whole, partial, ..
         } = *self;
         let offset = head * self.value.head_stride + column;
-        let value = Rows { base: self.value.base.wrapping_add(offset), ..self.value };
+        let value = BatchRows { base: self.value.base.wrapping_add(offset), ..self.value };
         let count = (width - column - (V - 1) * L::LEN).min(L::LEN);
         let ones = [T::ONE; H];
         let [scale, carry, finish] = [self.scale, self.carry, self.finish].map(|factors| {

@@ -1,12 +1,12 @@
 //! The loops that compute a batch's values.
 //!
-//! Every function here requires that its [`Rows`] address `heads` vectors of `width` for each edge
+//! Every function here requires that its [`BatchRows`] address `heads` vectors of `width` for each edge
 //! that it is given, and that its output has room for what it writes.
 
-use super::rows::{Extent, Rows, request};
+use super::rows::{BatchRows, Extent, request};
 use crate::backend::cpu::lanes::Lanes;
 use crate::backend::cpu::real::{Real, with_op};
-use crate::plan::Op;
+use crate::ir::Op;
 
 /// `op` on 16 elements. The fixed size lets the compiler use whole registers.
 #[inline(always)]
@@ -39,7 +39,7 @@ pub(super) unsafe fn map_flat<T: Real>(op: Op, args: [*const T; 3], out: *mut T,
 #[inline(always)]
 pub(super) unsafe fn map<T: Real>(
     op: Op,
-    args: [Rows<T>; 3],
+    args: [BatchRows<T>; 3],
     mut out: *mut T,
     edges: usize,
     extent: Extent,
@@ -87,7 +87,7 @@ pub(super) unsafe fn map<T: Real>(
 #[inline(always)]
 pub(super) unsafe fn dot<T: Real, L: Lanes<T>>(
     lanes: L,
-    args: [Rows<T>; 2],
+    args: [BatchRows<T>; 2],
     out: *mut T,
     edges: usize,
     extent: Extent,
@@ -114,7 +114,7 @@ pub(super) unsafe fn dot<T: Real, L: Lanes<T>>(
 #[inline(always)]
 unsafe fn dots<T: Real, L: Lanes<T>, const V: usize, const LONG: bool>(
     lanes: L,
-    [a, b]: [Rows<T>; 2],
+    [a, b]: [BatchRows<T>; 2],
     out: *mut T,
     edges: usize,
     Extent { heads, width }: Extent,
@@ -167,7 +167,7 @@ unsafe fn dots<T: Real, L: Lanes<T>, const V: usize, const LONG: bool>(
 
 /// Copies `[edges, heads]` scalars.
 #[inline(always)]
-pub(super) unsafe fn fetch<T: Real>(from: Rows<T>, to: *mut T, edges: usize, heads: usize) {
+pub(super) unsafe fn fetch<T: Real>(from: BatchRows<T>, to: *mut T, edges: usize, heads: usize) {
     // SAFETY: the module's requirement.
     unsafe {
         match (heads, from.head_stride) {
@@ -183,7 +183,7 @@ pub(super) unsafe fn fetch<T: Real>(from: Rows<T>, to: *mut T, edges: usize, hea
 /// Copies the three statistics of each edge and head, each to an array of its own.
 #[inline(always)]
 pub(super) unsafe fn fetch_stats<T: Real>(
-    from: Rows<T>,
+    from: BatchRows<T>,
     to: [*mut T; 3],
     edges: usize,
     heads: usize,
@@ -201,7 +201,7 @@ pub(super) unsafe fn fetch_stats<T: Real>(
 /// Copies `F` fields of heads that are `STEP` apart, `N` heads at a time.
 #[inline(always)]
 unsafe fn fetch_fields<T: Real, const N: usize, const STEP: usize, const F: usize>(
-    from: Rows<T>,
+    from: BatchRows<T>,
     to: [*mut T; F],
     edges: usize,
     heads: usize,

@@ -2,30 +2,11 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Algebra, Input, Mode, Node, Op, Output, Place, Program, Step, Target};
+use super::derivative::Algebra;
+use super::op::Op;
+use super::program::{Input, Mode, Node, Output, Place, Program, Step, Storage, Target};
+use super::side::{End, Side};
 use crate::Result;
-use crate::topology::End;
-
-/// Which rows of a tensor an edge reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Side {
-    Node(End),
-    Edge,
-    Shared,
-}
-
-/// How an operand's elements are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Storage {
-    Real,
-    /// A mask, a byte an element.
-    Bytes,
-    /// Four reals a head: the largest score, the reciprocal of the softmax's denominator, the
-    /// product of output and gradient, and padding.
-    Stats,
-    /// A `u32` an element: the edge that won a maximum or minimum.
-    Winners,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Operand {
@@ -71,8 +52,14 @@ impl Formula {
     /// Adds an operand and reads it.
     pub fn read(&mut self, operand: Operand) -> Value {
         let index = self.operand(operand);
-        let step = if operand.storage == Storage::Winners { Step::Won } else { Step::Load };
-        let width = self.width_index(operand.width);
+        self.load(index)
+    }
+
+    /// Reads an operand.
+    pub fn load(&mut self, index: u16) -> Value {
+        let Operand { storage, width, .. } = self.operands[usize::from(index)];
+        let step = if storage == Storage::Winners { Step::Won } else { Step::Load };
+        let width = self.width_index(width);
         self.push(step(index), width)
     }
 
@@ -213,7 +200,7 @@ impl Formula {
             program.nodes.push(node);
         }
         program.outputs.iter_mut().for_each(|output| output.node = moved[usize::from(output.node)]);
-        if let Mode::Softmax { score: node } | Mode::Extremum { keep: Some(node), .. } =
+        if let Mode::Softmax { score: node } | Mode::Reduce { keep: Some(node), .. } =
             &mut program.mode
         {
             *node = moved[usize::from(*node)];

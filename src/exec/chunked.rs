@@ -1,21 +1,15 @@
 //! Runs what no kernel can, such as an MLP on each edge, on a bounded number of edges at a time.
 //! Backward computes each chunk again, so no wide value outlives its chunk.
 
-use super::dense::Evaluator;
-use super::job::{Hoisted, Job, Task, is_operand, tensor_of};
-use super::terms::TermId;
-use crate::backend::calls::Fold;
-use crate::plan::Side;
-use crate::shape::{elements, with_rows};
-use crate::tensor::{accumulate, record_result};
-use crate::{DType, End, Ids, Relation, Result, Tape, Tensor};
+use std::sync::Arc;
 
-/// The edges in a chunk: enough to keep the device busy, whatever the size of the graph.
-pub(super) fn chunk_len(job: &Job) -> usize {
-    let budget = if job.device.is_cuda() { 1 << 24 } else { 1 << 22 };
-    let per_edge = job.edge_terms().filter(|&id| job.terms[id].side != Some(Side::Shared));
-    (budget / per_edge.map(|id| elements(&job.terms[id].shape)).sum::<usize>().max(16)).max(1)
-}
+use super::call::{Call, Values};
+use super::evaluate::{Context, Evaluator};
+use crate::ir::{Side, Term, TermId};
+use crate::planner::{Goal, Plan, Stage, Task};
+use crate::shape::with_rows;
+use crate::tensor::{Dropout, accumulate, record_result};
+use crate::{DType, Device, End, Ids, Reduce, Relation, Result, Tape, Tensor};
 
 /// Some edges that are consecutive by destination.
 struct Chunk {
@@ -37,32 +31,37 @@ impl Chunk {
 
 #[derive(Clone)]
 struct Chunked {
-    job: Job,
+    plan: Arc<Plan>,
+    goal: Goal,
+    device: Device,
+    dropouts: Vec<Dropout>,
+    /// The edges in a chunk.
+    len: usize,
     relation: Relation,
     operands: Vec<(TermId, Tensor)>,
-    fold: Fold,
+    fold: Reduce,
 }
 
 impl Chunked {
     /// An extremum gives each chunk's share of a destination a row of its own, by shifting the
     /// destinations of chunk `i` down by `i` rows.
     fn chunks(&self) -> Result<impl ExactSizeIterator<Item = Chunk>> {
-        let (src, dst) = self.relation.ends(self.job.terms.op)?;
+        let (src, dst) = self.relation.ends(self.plan.terms.op)?;
         let order = self
             .relation
             .topology
             .adjacency(End::Dst)
             .map_or(&[][..], |adjacency| &adjacency.edges);
-        Ok(order.chunks(chunk_len(&self.job)).enumerate().map(move |(index, edges)| {
+        Ok(order.chunks(self.len).enumerate().map(move |(index, edges)| {
             let list = |ids: &[u32], shift| {
                 Ids::trusted(
                     edges.iter().map(|&edge| ids[edge as usize] + shift).collect::<Vec<_>>(),
                 )
             };
             let (ends, edges) = ([list(src, 0), list(dst, 0)], Ids::trusted(edges.to_vec()));
-            let targets = match (self.job.task, self.fold) {
+            let targets = match (self.goal.task, self.fold) {
                 (Task::Edges, _) => edges.clone(),
-                (_, Fold::Sum) => ends[1].clone(),
+                (_, Reduce::Sum) => ends[1].clone(),
                 _ => list(dst, index as u32),
             };
             Chunk { edges, ends, targets }
@@ -71,15 +70,20 @@ impl Chunked {
 
     fn gather(&self, chunk: &Chunk) -> Result<Vec<Tensor>> {
         let rows = |(id, tensor): &(TermId, Tensor)| {
-            chunk.ids(self.job.side(*id)).map_or(Ok(tensor.clone()), |ids| tensor.gather(ids))
+            chunk
+                .ids(self.plan.terms[*id].rows())
+                .map_or(Ok(tensor.clone()), |ids| tensor.gather(ids))
         };
         self.operands.iter().map(rows).collect()
     }
 
     fn evaluate(&self, chunk: &Chunk, gathered: Vec<Tensor>) -> Result<Tensor> {
         let leaves = self.operands.iter().map(|operand| operand.0).zip(gathered);
-        Evaluator::on_edges(&self.job, is_operand, leaves, (chunk.edges.len(), Some(&chunk.edges)))
-            .edge_value(self.job.value)
+        let Self { plan, device, dropouts, goal, .. } = self;
+        let context = Context { plan, device, tensors: &[], dropouts };
+        Evaluator::new(context, &goal.roots(), Term::is_operand, Values(leaves.collect()))
+            .on_edges(chunk.edges.len(), Some(&chunk.edges))
+            .edge_value(goal.value)
     }
 
     fn backward(
@@ -104,20 +108,20 @@ impl Chunked {
                 self.operands.iter().enumerate().filter(|(index, _)| wanted[*index])
             {
                 let part = gradients.get(&gathered[index])?;
-                let Some(ids) = chunk.ids(self.job.side(*id)) else {
+                let Some(ids) = chunk.ids(self.plan.terms[*id].rows()) else {
                     accumulate(&mut totals[index], part.clone())?;
                     continue;
                 };
                 let zeros = || {
                     Tensor::zeros_for(
-                        self.job.terms.op,
+                        self.plan.terms.op,
                         operand.shape(),
                         operand.dtype(),
                         operand.device(),
                     )
                 };
                 let total = totals[index].take().map_or_else(zeros, Ok)?;
-                part.scatter_into(Fold::Sum, ids, &total, None)?;
+                part.scatter_into(Reduce::Sum, ids, &total, None)?;
                 totals[index] = Some(total);
             }
         }
@@ -126,28 +130,41 @@ impl Chunked {
 }
 
 /// Runs a `Task::Edges`, or a `Task::Reduce` without a control.
-pub(super) fn run(job: &Job, relation: &Relation, hoisted: &Hoisted) -> Result<Tensor> {
-    let ids = job.operands();
-    let inputs = ids.iter().map(|&id| tensor_of(hoisted, id)).collect::<Result<Vec<_>>>()?;
-    let fold = if let Task::Reduce(fold) = job.task { fold } else { Fold::Sum };
-    let operands = ids.iter().copied().zip(inputs.iter().map(|input| input.detach())).collect();
-    let chunked = Chunked { job: job.clone(), relation: relation.clone(), operands, fold };
-    let rows = match (job.task, fold) {
+pub(super) fn run(
+    call: &Call,
+    Stage { goal, operands, .. }: &Stage,
+    len: usize,
+    relation: &Relation,
+    values: &Values,
+) -> Result<Tensor> {
+    let inputs = operands.iter().map(|&id| values.get(id)).collect::<Result<Vec<_>>>()?;
+    let (plan, device, fold) =
+        (&call.plan, &call.device, goal.task.reducer().unwrap_or(Reduce::Sum));
+    let chunked = Chunked {
+        plan: plan.clone(),
+        goal: goal.clone(),
+        device: device.clone(),
+        dropouts: call.inputs.dropouts.clone(),
+        len,
+        relation: relation.clone(),
+        operands: operands.iter().copied().zip(inputs.iter().map(|input| input.detach())).collect(),
+        fold,
+    };
+    let rows = match (goal.task, fold) {
         (Task::Edges, _) => relation.num_edges(),
-        (_, Fold::Sum) => relation.num_dst(),
+        (_, Reduce::Sum) => relation.num_dst(),
         _ => relation.num_dst() + chunked.chunks()?.len(),
     };
-    let (op, shape) = (job.terms.op, with_rows(rows, &job.shape));
-    let out = Tensor::zeros_for(op, &shape, job.dtype, &job.device)?;
-    let winners = (fold != Fold::Sum)
-        .then(|| Tensor::empty(op, &shape, DType::U32, &job.device))
-        .transpose()?;
+    let (op, shape) = (plan.terms.op, with_rows(rows, &goal.shape));
+    let out = Tensor::zeros_for(op, &shape, plan.dtype, device)?;
+    let winners =
+        (fold != Reduce::Sum).then(|| Tensor::empty(op, &shape, DType::U32, device)).transpose()?;
     // For an extremum, the rows that were written and their destinations.
     let mut shares: Vec<(u32, u32)> = Vec::new();
     for chunk in chunked.chunks()? {
         let values = chunked.evaluate(&chunk, chunked.gather(&chunk)?)?;
         values.scatter_into(fold, &chunk.targets, &out, winners.as_ref())?;
-        if fold != Fold::Sum {
+        if fold != Reduce::Sum {
             let mut own: Vec<_> = chunk
                 .targets
                 .values()
@@ -162,7 +179,7 @@ pub(super) fn run(job: &Job, relation: &Relation, hoisted: &Hoisted) -> Result<T
     let out = record_result(&inputs, out, move |grad, wanted| {
         chunked.backward(grad, winners.as_ref(), wanted)
     })?;
-    if fold == Fold::Sum {
+    if fold == Reduce::Sum {
         return Ok(out);
     }
     let (written, destinations): (Vec<u32>, Vec<u32>) = shares.into_iter().unzip();

@@ -1,6 +1,9 @@
 //! Reverse-mode differentiation of a formula.
 
-use super::{Algebra, Formula, Op, Step, Value};
+use super::derivative::Algebra;
+use super::formula::{Formula, Value};
+use super::op::Op;
+use super::program::Step;
 use crate::Result;
 
 /// The gradient that arrives at a value from outside.
@@ -12,10 +15,12 @@ pub(crate) struct Seed {
 /// Extends `formula` with one edge's contribution to the gradient of each `wanted` operand.
 ///
 /// The gradient of a vector may be a scalar, which stands for that number in every position.
+/// If `masked`, a zero gradient stays zero against any slope, so that masked values give nothing.
 pub(crate) fn backward(
     formula: &mut Formula,
     seeds: &[Seed],
     wanted: &[bool],
+    masked: bool,
 ) -> Result<Vec<Option<Value>>> {
     let count = seeds.iter().map(|seed| usize::from(seed.value) + 1).max().unwrap_or(0);
     let mut matters = Vec::with_capacity(count);
@@ -41,7 +46,8 @@ pub(crate) fn backward(
                     if !matters[usize::from(arg)] {
                         continue;
                     }
-                    let part = op.gradient(formula, which, &gradient, &args, &(index as Value))?;
+                    let (grad, result) = ((&gradient, masked.then_some(&gradient)), index as Value);
+                    let part = op.gated_gradient(formula, which, grad, &args, &result)?;
                     let Some(mut part) = part else { continue };
                     if formula.width(arg) != node.width {
                         part = undo_broadcast(formula, part, node.width);
@@ -49,7 +55,7 @@ pub(crate) fn backward(
                     add(formula, &mut gradients[usize::from(arg)], part);
                 }
             }
-            _ => {}
+            Step::Stat(..) | Step::Won(_) | Step::Keep | Step::Constant(_) => {}
         }
     }
     Ok(results)

@@ -1,0 +1,78 @@
+//! What a back end says about itself, and the choices that follow from it. The layers above read
+//! this instead of asking which back end they have.
+
+use super::work::Sizes;
+use crate::DType;
+use crate::ir::{Place, Program, Step};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Capabilities {
+    /// Whether its memory is the host's, so that nothing needs an upload.
+    pub host_memory: bool,
+    /// Whether it converts the 16-bit float types.
+    pub converts_half: bool,
+    /// Whether it has kernels for dense tiles.
+    pub tiles: bool,
+    /// Whether storing each score's gradient costs less than gathering a row again.
+    pub stores_score_gradients: bool,
+    /// The elements in a chunk of edges: enough to keep the device busy.
+    pub chunk_elements: usize,
+    /// How many bytes of gathered rows stay in the cache, if walking in blocks pays at all.
+    pub block_bytes: Option<usize>,
+    /// How many warps run at once, if lanes run in step with each other.
+    pub warps: Option<usize>,
+}
+
+impl Capabilities {
+    /// The most edges in one item of a schedule. Longer rows are split.
+    pub fn item_limit(&self, Sizes { rows, edges, complete, .. }: Sizes) -> usize {
+        const MOST: usize = 1 << 24;
+        let Some(warps) = self.warps else { return (edges >> 14).clamp(2048, MOST) };
+        // Ordinary rows stay whole, since each piece costs a partial result. Beyond that, an item
+        // should be a small part of what one warp does in the whole launch.
+        let ordinary = (edges.saturating_mul(8) / rows.max(1)).clamp(32, 256);
+        (edges / warps).clamp(ordinary, if complete { MOST } else { 1024 })
+    }
+
+    /// Into how many blocks to cut the neighbours, so that each block's rows stay in the cache.
+    pub fn neighbor_blocks(
+        &self,
+        program: &Program,
+        sizes: Sizes,
+        heads: usize,
+        widths: &[usize],
+        dtype: DType,
+    ) -> usize {
+        /// A row is read and written once for each block, which fewer edges do not pay for.
+        const EDGES_IN_BLOCK: usize = 4;
+        let Some(block_bytes) = self.block_bytes else { return 1 };
+        let bytes = neighbor_bytes(program, heads, widths, dtype).saturating_mul(sizes.others);
+        // Few distinct counts, so that programs share their lists.
+        let blocks = bytes.div_ceil(block_bytes).next_power_of_two();
+        let pays = blocks > 2 && sizes.edges / blocks >= EDGES_IN_BLOCK * sizes.rows;
+        // An extremum breaks ties by the order of the edges.
+        if pays && !program.mode.has_winners() && !sizes.complete { blocks } else { 1 }
+    }
+}
+
+/// What a program reads of each neighbour.
+pub(super) fn neighbor_bytes(
+    program: &Program,
+    heads: usize,
+    widths: &[usize],
+    dtype: DType,
+) -> usize {
+    let (mut seen, mut bytes) = (0u32, 0);
+    for node in &program.nodes {
+        let Some(index) = node.step.input() else { continue };
+        let input = program.inputs[index];
+        if input.place == Place::Neighbor && seen >> index & 1 == 0 {
+            let is_stat = matches!(node.step, Step::Stat(..));
+            let width = if is_stat { 4 } else { widths[usize::from(node.width)] };
+            let size = input.storage.dtype(dtype).size();
+            bytes += width * size * if input.per_head { heads } else { 1 };
+            seen |= 1 << index;
+        }
+    }
+    bytes
+}

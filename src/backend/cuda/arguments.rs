@@ -1,0 +1,205 @@
+//! The parameter of each kernel, and the CUDA text that defines them all. `backend/calls.rs` says
+//! what the members mean.
+
+use std::fmt::Debug;
+use std::marker::PhantomData;
+
+use crate::backend::calls;
+use crate::backend::shared::{Const, Pointer, Real, Shared, Twin, padded, pointer, shared};
+use crate::backend::tiles::Piece;
+use crate::backend::{Item, Split};
+use crate::dtype::Precision;
+use crate::ir::{MAX_CONSTANTS, MAX_INPUTS, MAX_OUTPUTS, MAX_WIDTHS, Op, Reduce};
+use crate::shape::MAX_RANK;
+use crate::{DType, shape};
+
+pub(super) type In<E> = Pointer<Const<E>>;
+pub(super) type Out<E> = Pointer<E>;
+
+/// Ranges that one launch joins.
+pub(super) const JOINED: usize = 128;
+/// Tensors in one launch of a tile kernel.
+pub(super) const TERMS: usize = 8;
+
+/// An enum that CUDA has under the same name, with the same variants.
+pub(super) trait Listed: Copy + Debug + PartialEq + 'static {
+    const NAME: &str;
+    const VARIANTS: &[Self];
+}
+
+/// A variant, as its position in the list.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Code<E>(usize, PhantomData<E>);
+
+pub(super) fn code<E: Listed>(variant: E) -> Code<E> {
+    Code(E::VARIANTS.iter().take_while(|&&other| other != variant).count(), PhantomData)
+}
+
+impl<E: Listed> Twin for Code<E> {
+    fn declare(name: &str) -> String {
+        format!("{} {name}", E::NAME)
+    }
+}
+
+fn enumeration<E: Listed>() -> String {
+    let variants: Vec<String> = E::VARIANTS.iter().map(|variant| format!("{variant:?}")).collect();
+    format!("enum class {} : u64 {{ {} }};\n", E::NAME, variants.join(", "))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum RowOp {
+    Softmax,
+    SoftmaxGrad,
+    CrossEntropy,
+    Dot,
+}
+
+/// Defines the enums and structs, and `definitions`, which leaves none of them out.
+macro_rules! arguments {
+    (enums { $($enum:ident = $variants:expr;)* }
+     imported { $($imported:ident),* }
+     $($(#[$meta:meta])* struct $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty),* $(,)? })*
+    ) => {
+        $(impl Listed for $enum {
+            const NAME: &str = stringify!($enum);
+            const VARIANTS: &[Self] = $variants;
+        })*
+
+        shared! {
+            $($(#[$meta])* pub(super) struct $name { $($(#[$doc])* pub $field: $type,)* })*
+        }
+
+        fn definitions() -> String {
+            [$(enumeration::<$enum>(),)* $($imported::definition(),)* $($name::definition()),*].concat()
+        }
+    };
+}
+
+arguments! {
+    enums {
+        Op = Op::ALL;
+        Reduce = &Reduce::ALL;
+        DType = &DType::ALL;
+        RowOp = &[RowOp::Softmax, RowOp::SoftmaxGrad, RowOp::CrossEntropy, RowOp::Dot];
+    }
+    imported { Item, Split, Piece }
+
+    /// A shape that up to three tensors walk together.
+    struct Walk { len: usize, rank: usize, shape: [usize; MAX_RANK], strides: [[usize; MAX_RANK]; 3] }
+    struct Noise { step: In<f64>, salt: u64, threshold: u64, scale: f64 }
+    struct Mask { bytes: In<u8>, rows: usize }
+
+    struct MapInput { data: In<Real>, constant: f64, step: usize }
+    struct Map { walk: Walk, inputs: [MapInput; 3], op: Code<Op>, out: Out<Real> }
+    struct Dropout {
+        noise: Noise, rows: usize, width: usize, row_ids: In<u32>, input: In<Real>, out: Out<Real>,
+    }
+    struct Reduction {
+        by: Code<Reduce>, outer: usize, len: usize, inner: usize, piece: usize, pieces: usize,
+        lanes: usize, input: In<Real>, mask: Mask, out: Out<Real>, winners: Out<u32>,
+    }
+    struct RowKernel {
+        op: Code<RowOp>, rows: usize, width: usize, lanes: usize, other_rows: usize, stride: usize,
+        input: In<Real>, other: In<Real>, mask: Mask, labels: In<u32>, losses: Out<Real>,
+        out: Out<Real>,
+    }
+    struct Scatter {
+        by: Code<Reduce>, groups: usize, width: usize, ids: In<u32>, offsets: In<u32>,
+        positions: In<u32>, input: In<Real>, out: Out<Real>, winners: Out<u32>,
+    }
+    struct Update {
+        len: usize, beta1: f64, beta2: f64, epsilon: f64, coupled_decay: f64, decoupled_decay: f64,
+        clock: In<f64>, grad: In<Real>, param: Out<Real>, first: Out<Real>, second: Out<Real>,
+    }
+    struct TopK {
+        by_distance: usize, k: usize, width: usize, num_queries: usize, num_keys: usize,
+        queries: In<Real>, keys: In<Real>, scores: Out<Real>, ids: Out<u32>,
+    }
+
+    struct Elements { data: Out<u8>, dtype: Code<DType>, size: usize }
+    struct Convert { walk: Walk, from: Elements, to: Elements }
+    #[derive(Default)]
+    struct JoinPart { from: In<u8>, to: Out<u8>, count: usize }
+    struct Join { size: usize, parts: [JoinPart; JOINED] }
+    struct Gather {
+        size: usize, rows: usize, width: usize, repeat: usize, ids: In<u32>, winners: In<u32>,
+        input: In<u8>, out: Out<u8>,
+    }
+
+    struct Sweep {
+        items: In<Item>, neighbors: In<u32>, edges: In<u32>, num_items: usize,
+        items_per_round: usize, heads: usize, heads_per_pass: usize, slab_width: usize,
+        adding: usize, edge_steps: [usize; 2],
+        /// Whether the rows are sources.
+        by_source: usize,
+        widths: [usize; MAX_WIDTHS], noise: Noise, extra: Out<()>, partial_extra: Out<()>,
+        inputs: [In<()>; MAX_INPUTS], outputs: [Out<Real>; MAX_OUTPUTS],
+        partials: [Out<Real>; MAX_OUTPUTS], constants: [f64; MAX_CONSTANTS],
+    }
+    struct Merge {
+        softmax: usize, by: Code<Reduce>, num_splits: usize, heads: usize, width: usize,
+        adding: usize, splits: In<Split>, partial: In<Real>, partial_extra: In<()>, out: Out<Real>,
+        extra: Out<()>,
+    }
+
+    struct Scores {
+        pieces: In<Piece>, num_pieces: usize, heads: usize, width: usize, cells: usize,
+        count: usize, columns: In<f32>, rows: [In<f32>; TERMS],
+        /// `[count, heads, cells]`.
+        out: Out<f32>,
+    }
+    struct Softmax {
+        /// Of at most 16 whole rows.
+        strips: In<Piece>,
+        heads: usize, cells: usize, relations: usize, scale: f64, masks: In<u8>, input: In<f32>,
+        weights: Out<f32>, out: Out<f32>,
+    }
+    #[derive(Default)]
+    struct ApplyTerm { cells: In<f32>, features: In<f32>, out: Out<f32> }
+    struct Apply {
+        pieces: In<Piece>, num_pieces: usize, heads: usize, width: usize, cells: usize,
+        count: usize,
+        /// Whether the products are added to what `out` holds.
+        add: usize,
+        terms: [ApplyTerm; TERMS],
+    }
+}
+
+/// What every kernel's source starts with: the types, `cuda/math.cuh`, and `apply`, which is the
+/// table of operations.
+pub(super) fn prelude(precision: Precision) -> String {
+    let real = match precision {
+        Precision::F32 => "float",
+        Precision::F64 => "double",
+    };
+    let case = |op: &Op| format!("    case Op::{op:?}: return {};\n", op.cuda());
+    format!(
+        "typedef {real} T;\ntypedef unsigned char u8;\ntypedef unsigned int u32;\n\
+         typedef unsigned long long u64;\n{}{}\n\
+         INLINE T apply(Op op, T a, T b, T c) {{\n  switch (op) {{\n{}  }}\n  return 0;\n}}\n",
+        definitions(),
+        include_str!("../../../cuda/math.cuh"),
+        Op::ALL.iter().map(case).collect::<String>(),
+    )
+}
+
+impl<const N: usize> From<&shape::Walk<N>> for Walk {
+    fn from(walk: &shape::Walk<N>) -> Self {
+        let axes = |sizes: &shape::Shape| padded(sizes.iter().copied());
+        let (len, rank) = (walk.len(), walk.shape.len());
+        Self { len, rank, shape: axes(&walk.shape), strides: padded(walk.strides.iter().map(axes)) }
+    }
+}
+
+impl From<calls::Noise<'_>> for Noise {
+    fn from(calls::Noise { step, salt, threshold, scale }: calls::Noise) -> Self {
+        Self { step: pointer(step), salt, threshold: threshold.into(), scale }
+    }
+}
+
+impl From<Option<calls::Mask<'_>>> for Mask {
+    fn from(mask: Option<calls::Mask>) -> Self {
+        Self { bytes: pointer(mask.map(|mask| mask.bytes)), rows: mask.map_or(0, |mask| mask.rows) }
+    }
+}

@@ -1,0 +1,200 @@
+//! Launches the kernels of `cuda/dense.cu` and `cuda/moves.cu`.
+
+use super::arguments::{self as args, JOINED, code};
+use super::files::File;
+use super::{Cuda, common_alignment};
+use crate::Result;
+use crate::backend::calls::{self, RowOp, Source};
+use crate::backend::shared::{padded, pointer};
+use crate::backend::{Address, Ptr, View};
+
+/// The dense kernels in the type of `out`.
+fn file(out: View) -> Result<File> {
+    out.dtype.precision("kernel").map(File::Dense)
+}
+
+/// How many lanes share a row of `len` elements.
+fn lanes_for(len: usize) -> usize {
+    len.div_ceil(4).next_power_of_two().min(32)
+}
+
+pub(super) fn map(cuda: &Cuda, call: &calls::Map) -> Result<()> {
+    let (walk, last) = (&call.walk, call.walk.shape.len() - 1);
+    let inputs: [(Ptr, f64, usize); 3] = std::array::from_fn(|i| match call.inputs[i] {
+        Source::Tensor(view) => (view.ptr, 0.0, walk.strides[i][last]),
+        Source::Constant(value) => (Ptr::NULL, value, 0),
+    });
+    let packs = inputs.iter().zip(&walk.strides).all(|(&(ptr, _, step), strides)| {
+        let aligned = ptr.0 % 16 == 0 && strides[..last].iter().all(|stride| stride % 4 == 0);
+        step == 0 || (step == 1 && aligned)
+    });
+    let packs = packs && walk.shape[last].is_multiple_of(4) && call.out.ptr.0.is_multiple_of(16);
+    let (name, threads) =
+        if packs { (c"map_vector", walk.len() / 4) } else { (c"map_scalar", walk.len()) };
+    let inputs =
+        inputs.map(|(ptr, constant, step)| args::MapInput { data: pointer(ptr), constant, step });
+    let map = args::Map { walk: walk.into(), inputs, op: code(call.op), out: pointer(call.out) };
+    cuda.launch(file(call.out)?, name, threads, &map)
+}
+
+pub(super) fn convert(cuda: &Cuda, call: &calls::Convert) -> Result<()> {
+    let [from, to] = [call.from, call.to].map(|view| args::Elements {
+        data: pointer(view),
+        dtype: code(view.dtype),
+        size: view.dtype.size(),
+    });
+    let convert = args::Convert { walk: (&call.walk).into(), from, to };
+    cuda.launch(File::Moves, c"convert", call.walk.len(), &convert)
+}
+
+pub(super) fn join(cuda: &Cuda, parts: &[(Ptr, usize)], mut out: Ptr) -> Result<()> {
+    for ranges in parts.chunks(JOINED) {
+        let size =
+            common_alignment(ranges.iter().flat_map(|part| [part.0.0, part.1]).chain([out.0]));
+        let parts = padded(ranges.iter().map(|&(from, bytes)| {
+            let to = std::mem::replace(&mut out, Ptr::NULL);
+            out = to.offset(bytes);
+            args::JoinPart { from: pointer(from), to: pointer(to), count: bytes / size }
+        }));
+        let longest = ranges.iter().map(|part| part.1 / size).max().unwrap_or(0);
+        let grid = [longest.div_ceil(512).clamp(1, 1 << 16), ranges.len()];
+        cuda.launch_grid(File::Moves, c"join", grid, 256, &args::Join { size, parts })?;
+    }
+    Ok(())
+}
+
+pub(super) fn dropout(cuda: &Cuda, call: &calls::Dropout) -> Result<()> {
+    let calls::Dropout { noise, rows, width, row_ids, input, out } = *call;
+    let dropout = args::Dropout {
+        noise: noise.into(),
+        rows,
+        width,
+        row_ids: pointer(row_ids),
+        input: pointer(input),
+        out: pointer(out),
+    };
+    cuda.launch(file(out)?, c"dropout", (rows * width).div_ceil(4), &dropout)
+}
+
+pub(super) fn reduce(cuda: &Cuda, call: &calls::Reduction) -> Result<()> {
+    let calls::Reduction { by, outer, len, inner, piece, input, mask, out, winners } = *call;
+    let (pieces, lanes) = (len.div_ceil(piece), if inner == 1 { lanes_for(piece) } else { 1 });
+    let reduction = args::Reduction {
+        by: code(by),
+        outer,
+        len,
+        inner,
+        piece,
+        pieces,
+        lanes,
+        input: pointer(input),
+        mask: mask.into(),
+        out: pointer(out),
+        winners: pointer(winners),
+    };
+    cuda.launch(file(out)?, c"reduce", outer * pieces * inner * lanes, &reduction)
+}
+
+pub(super) fn rows(cuda: &Cuda, call: &calls::RowKernel) -> Result<()> {
+    let calls::RowKernel { op, rows, width, input, out } = *call;
+    let plain = |op| args::RowKernel {
+        op: code(op),
+        rows,
+        width,
+        lanes: lanes_for(width),
+        other_rows: rows,
+        stride: 1,
+        input: pointer(input),
+        other: Default::default(),
+        mask: None.into(),
+        labels: Default::default(),
+        losses: Default::default(),
+        out: pointer(out),
+    };
+    let kernel = match op {
+        RowOp::Softmax(mask) => {
+            args::RowKernel { mask: mask.into(), ..plain(args::RowOp::Softmax) }
+        }
+        RowOp::SoftmaxGrad { grad } => {
+            args::RowKernel { other: pointer(grad), ..plain(args::RowOp::SoftmaxGrad) }
+        }
+        RowOp::CrossEntropy { labels, losses } => {
+            let (labels, losses) = (pointer(labels), pointer(losses));
+            args::RowKernel { labels, losses, ..plain(args::RowOp::CrossEntropy) }
+        }
+        RowOp::Dot { other, rows: other_rows, stride } => {
+            args::RowKernel { other: pointer(other), other_rows, stride, ..plain(args::RowOp::Dot) }
+        }
+    };
+    cuda.launch(file(out)?, c"rows", rows * kernel.lanes, &kernel)
+}
+
+pub(super) fn gather(cuda: &Cuda, call: &calls::Gather) -> Result<()> {
+    let calls::Gather { rows, width, ids, repeat, winners, input, out } = *call;
+    let bytes = width * out.dtype.size();
+    let size = match winners {
+        None => common_alignment([bytes, input.ptr().0, out.ptr().0]),
+        Some(_) => out.dtype.size(),
+    };
+    let gather = args::Gather {
+        size,
+        rows,
+        width: bytes / size,
+        repeat,
+        ids: pointer(ids),
+        winners: pointer(winners),
+        input: pointer(input),
+        out: pointer(out),
+    };
+    cuda.launch(File::Moves, c"gather", rows * gather.width, &gather)
+}
+
+pub(super) fn scatter(cuda: &Cuda, call: &calls::Scatter) -> Result<()> {
+    let calls::Scatter { by, width, ids, offsets, positions, input, out, winners } = *call;
+    let scatter = args::Scatter {
+        by: code(by),
+        groups: ids.len(),
+        width,
+        ids: pointer(ids),
+        offsets: pointer(offsets),
+        positions: pointer(positions),
+        input: pointer(input),
+        out: pointer(out),
+        winners: pointer(winners),
+    };
+    cuda.launch(file(out)?, c"scatter", ids.len() * width, &scatter)
+}
+
+pub(super) fn update(cuda: &Cuda, call: &calls::Update) -> Result<()> {
+    let calls::Update { beta1, beta2, epsilon, coupled_decay, decoupled_decay, param, .. } = *call;
+    let update = args::Update {
+        len: param.len,
+        beta1,
+        beta2,
+        epsilon,
+        coupled_decay,
+        decoupled_decay,
+        clock: pointer(call.clock),
+        grad: pointer(call.grad),
+        param: pointer(param),
+        first: pointer(call.first),
+        second: pointer(call.second),
+    };
+    cuda.launch(file(param)?, c"update", param.len, &update)
+}
+
+pub(super) fn top_k(cuda: &Cuda, call: &calls::TopK) -> Result<()> {
+    let calls::TopK { k, width, num_queries, num_keys, scores, .. } = *call;
+    let top_k = args::TopK {
+        by_distance: call.by_distance.into(),
+        k,
+        width,
+        num_queries,
+        num_keys,
+        queries: pointer(call.queries),
+        keys: pointer(call.keys),
+        scores: pointer(scores),
+        ids: pointer(call.ids),
+    };
+    cuda.launch(file(scores)?, c"top_k", num_queries, &top_k)
+}

@@ -1,0 +1,168 @@
+//! Evaluates terms with dense tensor operations: on nodes when they are hoisted, and on edges for
+//! the materialized and the chunked path.
+
+use smallvec::SmallVec;
+
+use super::call::{Call, Values};
+use crate::ir::{Form, Op, Side, Term, TermId};
+use crate::planner::Plan;
+use crate::shape::{split_last, with_rows};
+use crate::tensor::{Argument, Dropout, Gate};
+use crate::{Device, Error, Ids, Result, Tensor};
+
+/// What terms refer to.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub plan: &'a Plan,
+    pub device: &'a Device,
+    pub tensors: &'a [Tensor],
+    pub dropouts: &'a [Dropout],
+}
+
+impl<'a> Context<'a> {
+    pub fn of(call: &'a Call) -> Self {
+        let (tensors, dropouts) = (&call.inputs.tensors, &call.inputs.dropouts);
+        Self { plan: &call.plan, device: &call.device, tensors, dropouts }
+    }
+}
+
+/// Computes `[rows, ...shape]` values, with one row for what all edges share.
+pub(super) struct Evaluator<'a> {
+    context: Context<'a>,
+    values: Values,
+    /// Remaining uses. A value is dropped after its last.
+    uses: Vec<usize>,
+    /// The gate of each side that has one.
+    gates: Vec<(Side, Gate)>,
+    /// The edges at hand, which dropout hashes: their number and, unless they are all, their ids.
+    edges: (usize, Option<&'a Ids>),
+}
+
+impl<'a> Evaluator<'a> {
+    /// `known` holds at least the terms that `is_leaf` accepts, which are not computed.
+    pub fn new(
+        context: Context<'a>,
+        roots: &[TermId],
+        is_leaf: impl Fn(&Term) -> bool,
+        known: Values,
+    ) -> Self {
+        let uses = context.plan.terms.uses(roots, is_leaf);
+        Self { context, values: known, uses, gates: Vec::new(), edges: (0, None) }
+    }
+
+    /// Makes the rows edges: `count` of them, with these ids unless they are all.
+    pub fn on_edges(self, count: usize, ids: Option<&'a Ids>) -> Self {
+        Self { edges: (count, ids), ..self }
+    }
+
+    pub fn needs(&self, id: TermId) -> bool {
+        self.uses[id] > 0
+    }
+
+    pub fn give(&mut self, id: TermId, value: Tensor) {
+        self.values.0.push((id, value));
+    }
+
+    /// Sets the gate of the values of one side, unless it is set.
+    pub fn gate(&mut self, side: Side, make: impl FnOnce() -> Result<Gate>) -> Result<()> {
+        if self.gates.iter().all(|known| known.0 != side) {
+            self.gates.push((side, make()?));
+        }
+        Ok(())
+    }
+
+    fn gate_of(&self, term: &Term) -> Gate {
+        let own = self.gates.iter().find(|known| Some(known.0) == term.side);
+        let otherwise = if self.context.plan.masked { Gate::Nonzero } else { Gate::Open };
+        own.map_or(otherwise, |own| own.1.clone())
+    }
+
+    pub fn value(&mut self, id: TermId) -> Result<Tensor> {
+        let value = match self.values.0.iter().position(|known| known.0 == id) {
+            Some(index) => self.values.0.swap_remove(index).1,
+            None => self.compute(id)?,
+        };
+        self.uses[id] = self.uses[id].saturating_sub(1);
+        if self.needs(id) {
+            self.give(id, value.clone());
+        }
+        Ok(value)
+    }
+
+    /// The value with a row for each edge, even if all edges share it.
+    pub fn edge_value(&mut self, id: TermId) -> Result<Tensor> {
+        let (value, (count, _)) = (self.value(id)?, self.edges);
+        let shape = with_rows(count, &self.context.plan.terms[id].shape);
+        if *value.shape() == *shape { Ok(value) } else { value.broadcast_to(&shape) }
+    }
+
+    fn ranked(&mut self, id: TermId, rank: usize) -> Result<Tensor> {
+        self.value(id)?.cast(self.context.plan.dtype)?.with_row_rank(rank)
+    }
+
+    fn compute(&mut self, id: TermId) -> Result<Tensor> {
+        let Context { plan: Plan { terms, dtype, .. }, device, tensors, dropouts } = self.context;
+        let (term, gate) = (&terms[id], self.gate_of(&terms[id]));
+        let rank = term.shape.len();
+        let shaped = |value: Tensor| value.reshape(&with_rows(value.shape()[0], &term.shape));
+        match term.form {
+            Form::Read(read) if read.side == Side::Shared => {
+                tensors[read.slot].reshape(&with_rows(1, &term.shape))
+            }
+            Form::Read(read) => shaped(tensors[read.slot].clone()),
+            Form::InverseDegree | Form::Stored { .. } => {
+                Err(Error::invalid("plan", "an operand was not computed"))
+            }
+            Form::Constant(bits) => Tensor::full(&[1], f64::from_bits(bits), *dtype, device),
+            Form::Map(op) => {
+                let all_numbers = term.args.iter().all(|&arg| terms[arg].number().is_some());
+                let args = term.args.iter().map(|&arg| match terms[arg].number() {
+                    Some(value) if !all_numbers => Ok(Argument::Number(value)),
+                    _ => self.ranked(arg, rank).map(Argument::Tensor),
+                });
+                let mut args: SmallVec<[Argument; 3]> = args.collect::<Result<_>>()?;
+                if let (Op::Add, [Argument::Tensor(_), Argument::Tensor(_)]) = (op, &args[..])
+                    && let (Some(Argument::Tensor(right)), Some(Argument::Tensor(left))) =
+                        (args.pop(), args.pop())
+                {
+                    return left.add_reusing(&right);
+                }
+                Tensor::apply_gated(op, &args.iter().collect::<SmallVec<[_; 3]>>(), gate)
+            }
+            Form::Sum => match (&terms[term.args[0]], self.uses[term.args[0]]) {
+                (Term { form: Form::Map(Op::Mul), args, side: Some(Side::Node(_)), .. }, 1) => {
+                    self.ranked(args[0], rank)?.dot(&self.ranked(args[1], rank)?, gate)
+                }
+                _ => shaped(self.ranked(term.args[0], rank)?.sum(rank)?),
+            },
+            Form::Matmul => {
+                let weight = self.value(term.args[1])?.reshape(&terms[term.args[1]].shape)?;
+                self.ranked(term.args[0], rank)?.matmul_gated(&weight, gate)
+            }
+            Form::Concat => {
+                let parts = term
+                    .args
+                    .iter()
+                    .map(|&part| self.ranked(part, rank))
+                    .collect::<Result<Vec<_>>>()?;
+                let rows =
+                    parts.iter().map(|part| part.shape()[0]).find(|&rows| rows != 1).unwrap_or(1);
+                let leading = with_rows(rows, split_last(&term.shape).0);
+                let parts = parts
+                    .iter()
+                    .map(|part| part.broadcast_to(&[&leading, &part.shape()[rank..]].concat()));
+                Tensor::concat(&parts.collect::<Result<Vec<_>>>()?.iter().collect::<Vec<_>>(), rank)
+            }
+            Form::Reshape => shaped(self.value(term.args[0])?),
+            Form::Slice { axis, start } => {
+                self.ranked(term.args[0], rank)?.narrow(1 + axis, start, term.shape[axis])
+            }
+            Form::Transpose => self.value(term.args[0])?.t(),
+            Form::Keep(dropout) => {
+                let (count, ids) = self.edges;
+                let ones = Tensor::full(&with_rows(count, &term.shape), 1.0, *dtype, device)?;
+                dropouts[dropout].apply(&ones, ids)
+            }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The tensors and dropouts that a call's terms name by number.
+
+use smallvec::SmallVec;
+
+use crate::ir::{End, Read, Side};
+use crate::tensor::Dropout;
+use crate::{DType, Device, Error, Relation, Result, Tensor};
+
+#[derive(Default)]
+pub(crate) struct Inputs {
+    pub(super) tensors: SmallVec<[Tensor; 4]>,
+    /// Each way in which a tensor is read.
+    pub(super) reads: SmallVec<[Read; 8]>,
+    pub dropouts: Vec<Dropout>,
+}
+
+impl Inputs {
+    /// Adds a tensor, unless it is there already.
+    pub fn read(&mut self, side: Side, tensor: &Tensor) -> Read {
+        let slot = self.tensors.iter().position(|known| known.is(tensor)).unwrap_or_else(|| {
+            self.tensors.push(tensor.clone());
+            self.tensors.len() - 1
+        });
+        let read = Read { side, slot, dtype: tensor.dtype(), tracked: tensor.is_tracked() };
+        if !self.reads.contains(&read) {
+            self.reads.push(read);
+        }
+        read
+    }
+
+    /// The one type and device of all the tensors.
+    pub fn placement(&self, op: &'static str) -> Result<(DType, &Device)> {
+        let problem = "the expression reads no f32 or f64 tensor; convert one with `cast`";
+        let first = self.tensors.iter().find(|tensor| tensor.dtype().computes());
+        let first = first.ok_or_else(|| Error::dtype(op, problem))?;
+        for tensor in &self.tensors {
+            match tensor.dtype().computes() {
+                true => first.require_like(op, tensor)?,
+                false => first.device().require_same(op, tensor.device())?,
+            }
+        }
+        Ok((first.dtype(), first.device()))
+    }
+
+    /// Checks that every tensor has a row for each node or edge.
+    pub fn check_rows(&self, op: &'static str, relation: &Relation) -> Result<()> {
+        for &Read { side, slot, .. } in &self.reads {
+            let (count, what) = match side {
+                Side::Node(End::Src) => (relation.num_src(), "source nodes"),
+                Side::Node(End::Dst) => (relation.num_dst(), "destination nodes"),
+                Side::Edge => (relation.topology.stored_edges(op)?, "edges"),
+                Side::Shared => continue,
+            };
+            let (shape, call) = (self.tensors[slot].shape(), side.name());
+            if shape[0] != count {
+                let problem = format!(
+                    "`{call}` needs a row for each of the {count} {what} of {relation}, not shape {shape:?}"
+                );
+                return Err(Error::shape(op, problem));
+            }
+        }
+        Ok(())
+    }
+}

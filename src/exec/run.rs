@@ -1,0 +1,100 @@
+//! The executor: hoists once, runs each stage on its route, and evaluates the result.
+
+use super::call::{Call, Values};
+use super::evaluate::{Context, Evaluator};
+use super::{chunked, fused, materialized, tiled};
+use crate::ir::{End, Form, Side, TermId};
+use crate::planner::{Route, Stage};
+use crate::tensor::Gate;
+use crate::{Error, Relation, Result, Tensor};
+
+impl Call<'_> {
+    /// The result on each relation.
+    pub fn run(&self) -> Result<Vec<Tensor>> {
+        let Some(first) = self.relations.first() else { return Ok(Vec::new()) };
+        let plan = &*self.plan;
+        let mut evaluator = self.on_nodes(first, &plan.hoisted, Values::default())?;
+        let hoist = |&id: &TermId| Ok((id, evaluator.value(id)?.contiguous()?));
+        let hoisted = Values(plan.hoisted.iter().map(hoist).collect::<Result<_>>()?);
+
+        let mut values = vec![hoisted; self.relations.len()];
+        for stage in &plan.stages {
+            let results = self.run_stage(stage, &values)?;
+            if stage.stored == plan.result {
+                return Ok(results);
+            }
+            values.iter_mut().zip(results).for_each(|(own, out)| own.0.push((stage.stored, out)));
+        }
+        let finish = |(relation, values): (&&Relation, Values)| {
+            self.on_nodes(relation, &[plan.result], values)?.value(plan.result)
+        };
+        self.relations.iter().zip(values).map(finish).collect()
+    }
+
+    pub fn run_one(&self) -> Result<Tensor> {
+        self.run()?.pop().ok_or_else(|| Error::invalid(self.plan.terms.op, "there is no relation"))
+    }
+
+    fn run_stage(&self, stage: &Stage, values: &[Values]) -> Result<Vec<Tensor>> {
+        let each = self.relations.iter().zip(values);
+        match &stage.route {
+            Route::Fused(route) => {
+                let gather = |relation: &Relation, values: &Values| {
+                    fused::run(self, stage, route, relation, values)
+                };
+                match self.tiles(route)? {
+                    Ok((tiles, tiling)) => {
+                        let rest = |relation: &Relation| gather(relation, &values[0]);
+                        tiled::run(tiles, tiling, &stage.goal.shape, &values[0], rest)
+                    }
+                    Err(_) => each.map(|(relation, values)| gather(relation, values)).collect(),
+                }
+            }
+            &Route::Chunked { edges, .. } => each
+                .map(|(relation, values)| chunked::run(self, stage, edges, relation, values))
+                .collect(),
+            Route::Materialized => {
+                each.map(|(relation, _)| materialized::run(self, &stage.goal, relation)).collect()
+            }
+        }
+    }
+
+    /// An evaluator of `roots`, which depend on at most one endpoint, that starts from `known`.
+    fn on_nodes(
+        &self,
+        relation: &Relation,
+        roots: &[TermId],
+        known: Values,
+    ) -> Result<Evaluator<'_>> {
+        let (plan, device) = (&*self.plan, &self.device);
+        let mut evaluator = Evaluator::new(Context::of(self), roots, |_| false, known);
+        for id in (0..plan.terms.len()).filter(|&id| evaluator.needs(id)).collect::<Vec<_>>() {
+            let term = &plan.terms[id];
+            if term.form == Form::InverseDegree {
+                evaluator.give(id, relation.degree_power(End::Dst, -1.0, plan.dtype, device)?);
+            }
+            if let (Some(side), true) = (term.side, term.tracked && !term.args.is_empty()) {
+                evaluator.gate(side, || self.gate(side))?;
+            }
+        }
+        Ok(evaluator)
+    }
+
+    /// What keeps the rows that no edge reads out of a hoisted value's gradient. Their own
+    /// gradient is zero, but zero times an infinite slope, or times a NaN row, would not be.
+    fn gate(&self, side: Side) -> Result<Gate> {
+        if self.plan.masked || self.relations.iter().all(|relation| relation.num_edges() == 0) {
+            return Ok(Gate::Nonzero);
+        }
+        let Side::Node(end) = side else { return Ok(Gate::Open) };
+        if self.relations.iter().any(|relation| relation.topology.reaches_all(end)) {
+            return Ok(Gate::Open);
+        }
+        let mut degrees = None;
+        for relation in self.relations {
+            let own = relation.degrees_on(end, self.plan.dtype, &self.device)?;
+            crate::tensor::accumulate(&mut degrees, own)?;
+        }
+        Ok(degrees.map_or(Gate::Open, Gate::Rows))
+    }
+}

@@ -1,0 +1,26 @@
+//! What a message computes, as data that knows no device and no tensor.
+//!
+//! A call becomes `terms`, a flat list with shapes. The part that runs on each edge becomes a
+//! `formula`, which `backward` differentiates, and a formula becomes a `program` for a back end.
+
+mod backward;
+mod derivative;
+mod formula;
+mod op;
+mod program;
+mod reduce;
+mod side;
+mod terms;
+
+pub(crate) use backward::{Seed, backward};
+pub(crate) use derivative::Algebra;
+pub(crate) use formula::{Formula, Operand, Value};
+pub(crate) use op::{Op, operations};
+pub(crate) use program::{
+    MAX_CONSTANTS, MAX_INPUTS, MAX_OUTPUTS, MAX_WIDTHS, Mode, Node, Output, Place, Program, Step,
+    Storage, Target,
+};
+pub use reduce::Reduce;
+pub use side::End;
+pub(crate) use side::Side;
+pub(crate) use terms::{Form, Read, Term, TermId, Terms};

@@ -1,0 +1,89 @@
+//! The one table of element-wise operations. Both back ends compile their arithmetic from it, and
+//! `derivative.rs` does not compile until it has an arm for each row.
+
+/// Passes the table to the macro `$then`, after the tokens `$context`.
+///
+/// A row is the operation and its arguments, its name in messages, its value in Rust for the CPU's
+/// `Real` type `T`, and its value in CUDA.
+macro_rules! operations {
+    ($($then:ident)::+, $T:ty, $($context:tt)*) => {
+        $($then)::+! {
+            [$($context)*]
+            Identity(a) "copy" { a } "a";
+            Neg(a) "neg" { -a } "-a";
+            Exp(a) "exp" { a.exp() } "exponential(a)";
+            Log(a) "log" { a.ln() } "log(a)";
+            Sqrt(a) "sqrt" { a.sqrt() } "sqrt(a)";
+            Abs(a) "abs" { a.abs() } "fabs(a)";
+            Relu(a) "relu" { if a < <$T>::ZERO { <$T>::ZERO } else { a } } "a < 0 ? T(0) : a";
+            Elu(a) "elu" { if a > <$T>::ZERO { a } else { a.exp() - <$T>::ONE } }
+                "a > 0 ? a : expm1(a)";
+            Sigmoid(a) "sigmoid" { <$T>::ONE / (<$T>::ONE + (-a).exp()) } "1 / (1 + exp(-a))";
+            Tanh(a) "tanh" { a.tanh() } "tanh(a)";
+            Softplus(a) "softplus"
+                { a.raised_to(<$T>::ZERO) + <$T>::of((-a.abs()).exp().wide().ln_1p()) }
+                "(a < 0 ? T(0) : a) + log1p(exp(-fabs(a)))";
+            Add(a, b) "add" { a + b } "a + b";
+            Sub(a, b) "sub" { a - b } "a - b";
+            Mul(a, b) "mul" { a * b } "a * b";
+            Div(a, b) "div" { a / b } "a / b";
+            // Both extrema are NaN if either argument is.
+            Max(a, b) "maximum" { if b.beats(a, true) { b } else { a } } "beats(b, a, true) ? b : a";
+            Min(a, b) "minimum" { if b.beats(a, false) { b } else { a } }
+                "beats(b, a, false) ? b : a";
+            LeakyRelu(a, b) "leaky_relu" { if a > <$T>::ZERO { a } else { a * b } }
+                "a > 0 ? a : a * b";
+            AtLeast(a, b) "at_least" { if a >= b { <$T>::ONE } else { <$T>::ZERO } } "a >= b";
+            Select(a, b, c) "where" { if a != <$T>::ZERO { b } else { c } } "a != 0 ? b : c";
+            // The rest appear only in gradients. The first four pass the gradient `a` through a
+            // function whose argument or result was `b`.
+            TimesSign(a, b) "abs_gradient"
+                { if b > <$T>::ZERO { a } else if b < <$T>::ZERO { -a } else { <$T>::ZERO } }
+                "b > 0 ? a : b < 0 ? -a : T(0)";
+            EluGrad(a, b) "elu_gradient" { if b > <$T>::ZERO { a } else { a * (b + <$T>::ONE) } }
+                "b > 0 ? a : a * (b + 1)";
+            SigmoidGrad(a, b) "sigmoid_gradient" { a * b * (<$T>::ONE - b) } "a * b * (1 - b)";
+            TanhGrad(a, b) "tanh_gradient" { a * (<$T>::ONE - b * b) } "a * (1 - b * b)";
+            LeakyReluGrad(a, b, c) "leaky_relu_gradient" { if b > <$T>::ZERO { a } else { a * c } }
+                "b > 0 ? a : a * c";
+            MulWhere(a, b, c) "mul_where" { if a != <$T>::ZERO { b * c } else { <$T>::ZERO } }
+                "a != 0 ? b * c : T(0)";
+        }
+    };
+}
+pub(crate) use operations;
+
+macro_rules! define {
+    ([] $($op:ident($($arg:ident),+) $name:literal $rust:block $cuda:literal;)*) => {
+        /// An operation on up to three values.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum Op {
+            $($op),*
+        }
+
+        impl Op {
+            pub const ALL: &[Self] = &[$(Self::$op),*];
+
+            pub fn arity(self) -> usize {
+                match self {
+                    $(Self::$op => [$(stringify!($arg)),+].len()),*
+                }
+            }
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$op => $name),*
+                }
+            }
+
+            /// The value as a CUDA expression in `a`, `b` and `c`.
+            pub fn cuda(self) -> &'static str {
+                match self {
+                    $(Self::$op => $cuda),*
+                }
+            }
+        }
+    };
+}
+
+operations!(define, (),);

@@ -1,0 +1,291 @@
+//! A message as a flat list of checked terms, each with its shape and what it depends on. Terms name
+//! tensors by number and do not know how many rows they have, so equal terms can share one plan.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::op::Op;
+use super::side::{End, Side};
+use crate::shape::{self, MAX_RANK, Shape, elements, split_last};
+use crate::{DType, Error, Result};
+
+/// Larger expressions would strain the planner, and no layer needs them.
+const MAX_TERMS: usize = 4096;
+
+pub(crate) type TermId = usize;
+
+/// One of a call's tensors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Read {
+    pub side: Side,
+    /// Its position among the call's tensors.
+    pub slot: usize,
+    pub dtype: DType,
+    /// Whether backward will ask for its gradient.
+    pub tracked: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Form {
+    Read(Read),
+    /// The bits of an `f64`.
+    Constant(u64),
+    Map(Op),
+    /// Over the last axis, which stays with size 1.
+    Sum,
+    /// The second argument is the weight.
+    Matmul,
+    Concat,
+    /// To the term's own shape.
+    Reshape,
+    /// Part of an axis, as long as the term's own shape says.
+    Slice {
+        axis: usize,
+        start: usize,
+    },
+    /// Of a weight.
+    Transpose,
+    /// The factor of the call's dropout with this number.
+    Keep(usize),
+    /// One over the destination's in-degree, and 1 where that is zero.
+    InverseDegree,
+    /// The result of an earlier stage of the plan.
+    Stored {
+        side: Side,
+        stage: usize,
+        tracked: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Term {
+    pub form: Form,
+    pub args: SmallVec<[TermId; 3]>,
+    /// Of one edge's value.
+    pub shape: Shape,
+    /// `None` if the value depends on more than one side.
+    pub side: Option<Side>,
+    /// Whether it is computed from a tensor whose gradient is wanted.
+    pub tracked: bool,
+}
+
+impl Term {
+    pub fn width(&self) -> usize {
+        split_last(&self.shape).1
+    }
+
+    /// Whether the value can be computed without visiting the edges.
+    pub fn is_node_level(&self) -> bool {
+        matches!(self.side, Some(Side::Node(_) | Side::Shared))
+    }
+
+    /// Whether the value reaches the edges as a tensor: it is one already, or it is hoisted.
+    pub fn is_operand(&self) -> bool {
+        matches!(self.form, Form::Read(_) | Form::Stored { .. })
+            || (self.is_node_level() && self.number().is_none())
+    }
+
+    /// Where an operand's rows are.
+    pub fn rows(&self) -> Side {
+        self.side.unwrap_or(Side::Edge)
+    }
+
+    pub fn number(&self) -> Option<f64> {
+        if let Form::Constant(bits) = self.form { Some(f64::from_bits(bits)) } else { None }
+    }
+
+    pub fn is_flags(&self) -> bool {
+        matches!(self.form, Form::Read(read) if !read.dtype.computes())
+    }
+}
+
+/// Arguments come before the terms that use them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Terms {
+    pub op: &'static str,
+    list: Vec<Term>,
+}
+
+impl std::ops::Index<TermId> for Terms {
+    type Output = Term;
+
+    fn index(&self, id: TermId) -> &Term {
+        &self.list[id]
+    }
+}
+
+fn with_last(shape: &[usize], last: usize) -> Shape {
+    split_last(shape).0.iter().copied().chain([last]).collect()
+}
+
+impl Terms {
+    pub fn new(op: &'static str) -> Self {
+        Self { op, list: Vec::with_capacity(12) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.list.len()
+    }
+
+    /// Whether a mask leaves values out anywhere.
+    pub fn has_mask(&self) -> bool {
+        self.list.iter().any(|term| term.form == Form::Map(Op::Select))
+    }
+
+    pub fn push(&mut self, form: Form, args: &[TermId], shape: Shape) -> Result<TermId> {
+        if shape.len() + 2 > MAX_RANK || self.list.len() == MAX_TERMS {
+            let problem =
+                format!("a message has at most {} axes and {MAX_TERMS} terms", MAX_RANK - 2);
+            return Err(Error::shape(self.op, problem));
+        }
+        // Flags may only decide between values, or between other flags.
+        let values = &args[if matches!(form, Form::Map(Op::Select)) { 3 } else { 0 }..];
+        values.iter().try_for_each(|&arg| self.require_real(arg))?;
+        let join = |side: Option<Side>, &arg: &TermId| match (side?, self[arg].side?) {
+            (Side::Shared, side) | (side, Side::Shared) => Some(side),
+            (a, b) => (a == b).then_some(a),
+        };
+        let (side, tracked) = match form {
+            Form::Read(Read { side, tracked, .. }) | Form::Stored { side, tracked, .. } => {
+                (Some(side), tracked)
+            }
+            Form::Keep(_) => (Some(Side::Edge), false),
+            Form::InverseDegree => (Some(Side::Node(End::Dst)), false),
+            Form::Constant(_)
+            | Form::Map(_)
+            | Form::Sum
+            | Form::Matmul
+            | Form::Concat
+            | Form::Reshape
+            | Form::Slice { .. }
+            | Form::Transpose => (
+                args.iter().fold(Some(Side::Shared), join),
+                args.iter().any(|&arg| self[arg].tracked),
+            ),
+        };
+        self.list.push(Term { form, args: args.into(), shape, side, tracked });
+        Ok(self.list.len() - 1)
+    }
+
+    pub fn require_real(&self, id: TermId) -> Result<()> {
+        let Form::Read(read) = self[id].form else { return Ok(()) };
+        read.dtype.require_arithmetic(self.op)
+    }
+
+    /// A tensor whose rows are read in the given shape.
+    pub fn read(&mut self, read: Read, shape: &[usize]) -> Result<TermId> {
+        let same = |term: &Term| term.form == Form::Read(read) && *term.shape == *shape;
+        if let Some(id) = self.list.iter().position(same) {
+            return Ok(id);
+        }
+        if !matches!(read.dtype, DType::Bool | DType::U8) {
+            read.dtype.require_arithmetic(self.op)?;
+        }
+        self.push(Form::Read(read), &[], shape.into())
+    }
+
+    pub fn constant(&mut self, value: f64) -> Result<TermId> {
+        self.push(Form::Constant(value.to_bits()), &[], smallvec![])
+    }
+
+    /// `value` where `keep` is not zero, and `fill` elsewhere.
+    pub fn keep_or(&mut self, value: TermId, keep: TermId, fill: f64) -> Result<TermId> {
+        let fill = self.constant(fill)?;
+        self.map(Op::Select, &[keep, value, fill])
+    }
+
+    pub fn map(&mut self, op: Op, args: &[TermId]) -> Result<TermId> {
+        let shape = args.iter().try_fold(Shape::new(), |shape, &arg| {
+            shape::broadcast(self.op, &shape, &self[arg].shape)
+        })?;
+        self.push(Form::Map(op), args, shape)
+    }
+
+    pub fn sum(&mut self, arg: TermId) -> Result<TermId> {
+        if self[arg].shape.last() == Some(&1) {
+            return self.require_real(arg).map(|()| arg);
+        }
+        self.push(Form::Sum, &[arg], with_last(&self[arg].shape, 1))
+    }
+
+    pub fn dot(&mut self, a: TermId, b: TermId) -> Result<TermId> {
+        if self[a].width() != self[b].width() {
+            let problem = format!(
+                "`dot` needs equal last axes, not shapes {:?} and {:?}",
+                self[a].shape, self[b].shape
+            );
+            return Err(Error::shape(self.op, problem));
+        }
+        let product = self.map(Op::Mul, &[a, b])?;
+        self.sum(product)
+    }
+
+    pub fn matmul(&mut self, arg: TermId, weight: TermId) -> Result<TermId> {
+        match self[weight].shape[..] {
+            [depth, out] if depth == self[arg].width() => {
+                self.push(Form::Matmul, &[arg, weight], with_last(&self[arg].shape, out))
+            }
+            _ => {
+                let problem = format!(
+                    "a value of shape {:?} cannot be multiplied by a weight of shape {:?}",
+                    self[arg].shape, self[weight].shape
+                );
+                Err(Error::shape(self.op, problem))
+            }
+        }
+    }
+
+    pub fn concat(&mut self, parts: &[TermId]) -> Result<TermId> {
+        if parts.is_empty() {
+            return Err(Error::shape(self.op, "`concat` needs at least one value"));
+        }
+        let leading = |shape: Shape, &part: &TermId| {
+            shape::broadcast(self.op, &shape, &with_last(&self[part].shape, 1))
+        };
+        let shape = with_last(
+            &parts.iter().try_fold(Shape::new(), leading)?,
+            parts.iter().map(|&part| self[part].width()).sum(),
+        );
+        self.push(Form::Concat, parts, shape)
+    }
+
+    pub fn reshape(&mut self, arg: TermId, shape: &[usize]) -> Result<TermId> {
+        if elements(shape) != elements(&self[arg].shape) {
+            return Err(Error::shape(
+                self.op,
+                format!("a value of shape {:?} cannot become {shape:?}", self[arg].shape),
+            ));
+        }
+        if let Form::Read(read @ Read { side: Side::Edge, .. }) = self[arg].form {
+            return self.read(read, shape);
+        }
+        self.push(Form::Reshape, &[arg], shape.into())
+    }
+
+    pub fn slice(&mut self, arg: TermId, axis: usize, start: usize, len: usize) -> Result<TermId> {
+        let mut shape = self[arg].shape.clone();
+        shape[axis] = len;
+        self.push(Form::Slice { axis, start }, &[arg], shape)
+    }
+
+    /// Part of the last axis. A value without axes is its own only part.
+    pub fn columns(&mut self, arg: TermId, start: usize, len: usize) -> Result<TermId> {
+        let last = self[arg].shape.len().checked_sub(1);
+        last.map_or(Ok(arg), |axis| self.slice(arg, axis, start, len))
+    }
+
+    pub fn transpose(&mut self, weight: TermId) -> Result<TermId> {
+        self.push(Form::Transpose, &[weight], self[weight].shape.iter().rev().copied().collect())
+    }
+
+    /// How often each term is used by `roots` and by what they need, not looking inside `is_leaf`.
+    pub fn uses(&self, roots: &[TermId], is_leaf: impl Fn(&Term) -> bool) -> Vec<usize> {
+        let mut uses = vec![0; self.list.len()];
+        roots.iter().for_each(|&root| uses[root] += 1);
+        for (id, term) in self.list.iter().enumerate().rev() {
+            if uses[id] > 0 && !is_leaf(term) {
+                term.args.iter().for_each(|&arg| uses[arg] += 1);
+            }
+        }
+        uses
+    }
+}
