@@ -96,7 +96,7 @@ impl Cluster {
                 gradient.shape(),
                 &Device::cpu(),
             )?;
-            *gradient = mean.cast(gradient.dtype())?.to(gradient.device())?;
+            *gradient = mean.cast(gradient.dtype())?.to(gradient.device())?.marked_as_gradient();
         }
         Ok(gradients)
     }

@@ -18,6 +18,8 @@ pub(crate) struct Entry {
     pub name: String,
     pub tensor: Tensor,
     pub trainable: bool,
+    /// Whether the optimizer must leave it as it is.
+    pub frozen: bool,
 }
 
 /// Owns a model's parameters, and the step counter that drives dropout. Layers hold only handles.
@@ -58,6 +60,47 @@ impl Params {
     /// Where the parameters are.
     pub fn device(&self) -> &Device {
         self.step.device()
+    }
+
+    /// Keeps the parameter called `name`, or all that is now in the scope `name`, as it is: no
+    /// gradient is computed for it, and neither weight decay nor momentum moves it. Running
+    /// statistics in the scope stay too. The empty name is the whole model.
+    ///
+    /// A [`Replay`](crate::Replay) repeats the step that it recorded, so make a new one afterwards.
+    ///
+    /// ```
+    /// use fusegraph::Device;
+    /// use fusegraph::nn::{Linear, Params};
+    ///
+    /// let mut params = Params::new(&Device::cpu(), 0)?;
+    /// let encoder = Linear::builder(8, 4).build(params.scope("encoder"))?;
+    /// let head = Linear::builder(4, 2).build(params.scope("head"))?;
+    /// params.freeze("encoder")?;
+    /// # Ok::<(), fusegraph::Error>(())
+    /// ```
+    pub fn freeze(&mut self, name: &str) -> Result<()> {
+        self.set_frozen(name, true)
+    }
+
+    /// Undoes [`freeze`](Self::freeze) for a parameter or a scope. An optimizer counts its steps
+    /// for the whole model, so start a new Adam if its bias correction should start anew.
+    pub fn unfreeze(&mut self, name: &str) -> Result<()> {
+        self.set_frozen(name, false)
+    }
+
+    fn set_frozen(&mut self, name: &str, frozen: bool) -> Result<()> {
+        let is_within = |own: &str| {
+            let rest = own.strip_prefix(name);
+            name.is_empty() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        let found: Vec<usize> =
+            self.names().filter(|(own, _)| is_within(own)).map(|(_, index)| index).collect();
+        if found.is_empty() {
+            let known = self.names().map(|(own, _)| own);
+            return Err(Error::not_found("parameter or scope", name, known));
+        }
+        found.into_iter().for_each(|index| self.entries[index].frozen = frozen);
+        Ok(())
     }
 
     /// Starts the next training step: dropout is on, and gradients are recorded.
@@ -180,7 +223,7 @@ impl Scope<'_> {
         }
         let tensor =
             init.draw(shape, rng::derive_named(params.seed, &name), params.dtype, params.device())?;
-        params.entries.push(Entry { name, tensor, trainable });
+        params.entries.push(Entry { name, tensor, trainable, frozen: false });
         Ok(Param { owner: params.id, index: params.entries.len() - 1 })
     }
 }

@@ -27,7 +27,7 @@ impl Pass {
     pub(super) fn new(params: &Params, step: Option<Tensor>, records: bool) -> Self {
         let tape = records.then(Tape::new);
         let tensors = params.entries.iter().map(|entry| match &tape {
-            Some(tape) if entry.trainable => tape.watch(&entry.tensor),
+            Some(tape) if entry.trainable && !entry.frozen => tape.watch(&entry.tensor),
             _ => entry.tensor.clone(),
         });
         let key = rng::derive(params.seed, params.stream);
@@ -113,7 +113,8 @@ impl Pass {
         self.backward(&nothing)
     }
 
-    /// The gradients of a single number.
+    /// The gradients of a single number. As in [`Tape::backward`], it may not have been computed
+    /// from another gradient.
     pub fn backward(self, loss: &Tensor) -> Result<ParamGradients> {
         let tape = self.tape.ok_or_else(|| {
             Error::invalid("backward", "`Params::eval` records nothing; use `train`")

@@ -66,7 +66,7 @@ impl Optimizer {
         Self { rule: Rule::AdamW, weight_decay: 0.01, ..Self::adam(learning_rate) }
     }
 
-    /// Sets the weight decay of every parameter.
+    /// Sets the weight decay of every parameter that is not [frozen](Params::freeze).
     #[must_use]
     pub fn weight_decay(self, weight_decay: f64) -> Self {
         Self { weight_decay, ..self }
@@ -134,8 +134,9 @@ impl Optimizer {
             if rule == Rule::AdamW { (0.0, weight_decay) } else { (weight_decay, 0.0) };
         let state = self.state_for(params)?;
         // All that can run out of memory comes first, so that a failed step changes nothing.
-        let dense =
-            gradients.values.iter().map(|grad| grad.as_ref().map(Tensor::contiguous).transpose());
+        let dense = gradients.values.iter().zip(&params.entries).map(|(grad, entry)| {
+            grad.as_ref().filter(|_| !entry.frozen).map(Tensor::contiguous).transpose()
+        });
         let dense = dense.collect::<Result<Vec<_>>>()?;
         params.entries.iter_mut().try_for_each(|entry| entry.tensor.make_exclusive())?;
 
@@ -157,10 +158,10 @@ impl Optimizer {
                 second: moments.get(1).map_or(Ptr::NULL, Tensor::ptr),
             })?;
         }
-        gradients
-            .buffers
-            .iter()
-            .try_for_each(|(index, value)| params.entries[*index].tensor.assign(value))
+        gradients.buffers.iter().try_for_each(|(index, value)| {
+            let entry = &mut params.entries[*index];
+            if entry.frozen { Ok(()) } else { entry.tensor.assign(value) }
+        })
     }
 
     /// A copy of the moments, the step and the learning rate, for a checkpoint.

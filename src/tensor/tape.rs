@@ -39,11 +39,21 @@ struct History {
 pub(super) struct Track {
     tape: Weak<Mutex<History>>,
     variable: usize,
+    /// Whether the values are a gradient or were computed from one. Backward passes are not
+    /// recorded, so a loss with this mark cannot be differentiated in full.
+    from_gradient: bool,
+}
+
+impl Track {
+    fn is_on_a_tape(&self) -> bool {
+        self.tape.strong_count() > 0
+    }
 }
 
 impl PartialEq for Track {
     fn eq(&self, other: &Self) -> bool {
-        self.variable == other.variable && self.tape.ptr_eq(&other.tape)
+        (self.variable, self.from_gradient) == (other.variable, other.from_gradient)
+            && self.tape.ptr_eq(&other.tape)
     }
 }
 
@@ -72,7 +82,8 @@ impl Tape {
     }
 
     /// The same values, as a tensor whose gradient will be computed. If they were computed on this
-    /// tape, the gradient also flows on to their inputs.
+    /// tape, the gradient also flows on to their inputs. Otherwise they are a new starting point,
+    /// whatever they were computed from, as a weight is after a step of gradient descent.
     pub fn watch(&self, tensor: &Tensor) -> Tensor {
         let mut history = lock(&self.0);
         let variable = history.variables;
@@ -84,7 +95,8 @@ impl Tape {
             tensor.device().clone(),
         ));
         let tape = Arc::downgrade(&self.0);
-        if let Some(earlier) = tensor.track.as_ref().filter(|track| track.tape.ptr_eq(&tape)) {
+        let earlier = tensor.track.as_ref().filter(|track| track.tape.ptr_eq(&tape));
+        if let Some(earlier) = earlier {
             // The entry takes the variable's gradient, so it hands one copy back.
             history.entries.push(Entry {
                 inputs: smallvec::smallvec![Some(earlier.variable), Some(variable)],
@@ -92,10 +104,14 @@ impl Tape {
                 backward: Box::new(|grads, _| Ok(vec![grads[0].clone(); 2])),
             });
         }
-        Tensor { track: Some(Track { tape, variable }), ..tensor.clone() }
+        let from_gradient = earlier.is_some_and(|track| track.from_gradient);
+        Tensor { track: Some(Track { tape, variable, from_gradient }), ..tensor.clone() }
     }
 
     /// The gradients of a single number.
+    ///
+    /// There are no second derivatives, so a loss that was computed from a gradient is an error.
+    /// [`Tensor::detach`] turns a gradient into a constant that a loss may use.
     pub fn backward(self, loss: &Tensor) -> Result<Gradients> {
         if loss.len() != 1 {
             let problem = format!(
@@ -137,6 +153,13 @@ impl Tape {
                 );
                 return Err(Error::shape("backward", problem));
             }
+            if output.is_from_gradient() {
+                return Err(Error::invalid(
+                    "backward",
+                    "the loss was computed from a gradient, and second derivatives are not \
+                     supported; `detach` the gradient if it is meant as a constant",
+                ));
+            }
             if let Some(track) = output.track.as_ref().filter(|track| track.tape.ptr_eq(&tape)) {
                 accumulate(&mut values[track.variable], upstream.detach())?;
                 connected = true;
@@ -160,7 +183,7 @@ impl Tape {
             let gradient = values[*variable]
                 .take()
                 .map_or_else(|| Tensor::zeros(shape, *dtype, device), Ok)?;
-            Ok((*variable, gradient))
+            Ok((*variable, gradient.marked_as_gradient()))
         });
         Ok(Gradients { tape: Arc::downgrade(&self.0), values: values.collect::<Result<_>>()? })
     }
@@ -185,6 +208,8 @@ impl Entry {
         drop(upstream);
         for (variable, gradient) in self.inputs.iter().zip(gradients) {
             if let (Some(variable), Some(gradient)) = (variable, gradient) {
+                // A backward function that runs a tape of its own returns marked gradients.
+                let gradient = Tensor { track: None, ..gradient };
                 accumulate(&mut values[*variable], gradient)?;
             }
         }
@@ -223,8 +248,19 @@ impl Gradients {
 }
 
 impl Tensor {
+    /// Whether an operation must pass this input to [`record`]: it is on a tape, or it comes from a
+    /// gradient and the results must be marked so.
     pub(crate) fn is_tracked(&self) -> bool {
-        self.track.as_ref().is_some_and(|track| track.tape.strong_count() > 0)
+        self.track.as_ref().is_some_and(|track| track.from_gradient || track.is_on_a_tape())
+    }
+
+    fn is_from_gradient(&self) -> bool {
+        self.track.as_ref().is_some_and(|track| track.from_gradient)
+    }
+
+    /// The same values on no tape, which `backward` refuses to find in a loss.
+    pub(crate) fn marked_as_gradient(self) -> Self {
+        Self { track: Some(Track { tape: Weak::new(), variable: 0, from_gradient: true }), ..self }
     }
 }
 
@@ -246,8 +282,12 @@ pub(crate) fn record_demands(
     outputs: &mut [Tensor],
     backward: impl Fn(&[Option<Tensor>], &[Demand]) -> Result<Vec<Option<Tensor>>> + Send + 'static,
 ) -> Result<()> {
-    let tracks = inputs.iter().map(|input| input.track.as_ref().filter(|_| input.is_tracked()));
+    let from_gradient = inputs.iter().any(|input| input.is_from_gradient());
+    let tracks = inputs.iter().map(|input| input.track.as_ref().filter(|own| own.is_on_a_tape()));
     let Some(tape) = tracks.clone().flatten().next().and_then(|track| track.tape.upgrade()) else {
+        if from_gradient {
+            outputs.iter_mut().for_each(|output| *output = output.detach().marked_as_gradient());
+        }
         return Ok(());
     };
     let weak = Arc::downgrade(&tape);
@@ -260,7 +300,7 @@ pub(crate) fn record_demands(
     let mut history = lock(&tape);
     let variables = history.variables..history.variables + outputs.len();
     for (output, variable) in outputs.iter_mut().zip(variables.clone()) {
-        output.track = Some(Track { tape: weak.clone(), variable });
+        output.track = Some(Track { tape: weak.clone(), variable, from_gradient });
     }
     history.variables = variables.end;
     let inputs = tracks.map(|track| track.map(|track| track.variable)).collect();
