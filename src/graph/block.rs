@@ -9,6 +9,9 @@ use crate::{Ids, Result};
 ///
 /// The destinations of each type are also its first sources, so a layer can take one tensor for
 /// the sources and find the destinations' rows at its top.
+///
+/// Its relations remember the graph that they came from, so [`GraphConv`](crate::nn::GraphConv)
+/// normalises by that graph's degrees. `in_degrees` and `out_degrees` count the block's own edges.
 #[derive(Clone, Debug)]
 pub struct Block {
     type_names: Vec<String>,
@@ -69,8 +72,10 @@ impl Block {
         let relations = graph.relations.iter().zip(edges).map(|(relation, edges)| {
             let BlockEdges { src, dst, positions, list } = edges;
             let [from, to] = graph.end_types(relation)?;
+            let (sources, destinations) = (&src_nodes[from], &dst_nodes[to]);
+            let own = relation.with_edges(sources.len(), destinations.len(), src, dst)?;
             Ok((
-                relation.with_edges(src_nodes[from].len(), dst_nodes[to].len(), src, dst)?,
+                own.cut_from(relation, [sources, destinations], dst_nodes[from].len()),
                 Arc::new(EdgeIds { positions, list, ids: OnceLock::new() }),
             ))
         });

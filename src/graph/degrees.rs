@@ -1,9 +1,95 @@
-//! Degrees as tensors, kept with their relation.
+//! Degrees as tensors, kept with their relation. A block also knows those of its graph.
+
+use std::sync::Arc;
 
 use super::Relation;
-use crate::{DType, Device, End, Result, Tensor};
+use crate::{DType, Device, End, Ids, Result, Tensor};
+
+/// Ties a block's relation to the graph's. It holds only references, so it costs nothing until a
+/// layer asks for the graph's degrees.
+pub(super) struct Origin {
+    graph: Relation,
+    /// For the block's sources and its destinations: their end of `graph`, and their ids there.
+    nodes: [(End, Ids); 2],
+    /// How many of the sources are also destinations of the block.
+    kept_sources: usize,
+}
+
+impl Origin {
+    /// The origin of the same edges turned round.
+    pub fn reversed(&self) -> Self {
+        let [sources, destinations] = self.nodes.clone();
+        let kept_sources = destinations.1.len();
+        Self { graph: self.graph.clone(), nodes: [destinations, sources], kept_sources }
+    }
+}
+
+/// A graph's degrees stay on the host if they would take more than a sixteenth of a device's
+/// budget, since blocks are for graphs that do not fit.
+const LARGEST_SHARE: usize = 16;
+
+/// Sets the gathered degrees apart from a relation's own in its cache.
+struct Gathered(Tensor);
 
 impl Relation {
+    /// Marks this relation as a block's part of `graph`. `nodes` are the graph's ids of its sources
+    /// and destinations, and the first `kept_sources` sources are destinations of the block too.
+    pub(crate) fn cut_from(self, graph: &Self, nodes: [&Ids; 2], kept_sources: usize) -> Self {
+        let nodes = [(End::Src, nodes[0].clone()), (End::Dst, nodes[1].clone())];
+        let origin = Origin { graph: graph.clone(), nodes, kept_sources };
+        Self { origin: Some(Arc::new(origin)), ..self }
+    }
+
+    /// How many nodes of the source type a layer gives rows for: on a block its destinations of
+    /// that type, and else all.
+    pub(crate) fn kept_sources(&self) -> usize {
+        self.origin.as_ref().map_or(self.num_src(), |origin| origin.kept_sources)
+    }
+
+    /// Like [`degree_power`](Self::degree_power), but on a block with the degrees that its nodes
+    /// have in the whole graph.
+    pub(crate) fn graph_degree_power(
+        &self,
+        end: End,
+        power: f64,
+        dtype: DType,
+        device: &Device,
+    ) -> Result<Tensor> {
+        let Some(origin) = &self.origin else {
+            return self.degree_power(end, power, dtype, device);
+        };
+        let gather = || {
+            let (graph_end, ids) = &origin.nodes[end as usize];
+            let home = origin.graph.home_of_degrees(*graph_end, device)?;
+            let all = origin.graph.degree_power(*graph_end, power, dtype, &home)?;
+            all.gather(ids)?.to(device).map(Gathered)
+        };
+        let key = [device.id(), end as u64, power.to_bits(), dtype as u64];
+        Ok(self.topology.cache.get(&key, gather)?.0.clone())
+    }
+
+    /// Where blocks that run on `device` gather this relation's degrees. It is decided once, because
+    /// asking for the budget asks the system.
+    fn home_of_degrees(&self, end: End, device: &Device) -> Result<Device> {
+        let choose = || {
+            // Degrees are uploaded as `f64` before they are cast.
+            let bytes = self.topology.count(end) * size_of::<f64>();
+            let fits = bytes <= device.memory_stats().budget / LARGEST_SHARE;
+            Ok(if fits { device.clone() } else { Device::cpu() })
+        };
+        Ok(Device::clone(&*self.topology.cache.get(&[device.id(), end as u64], choose)?))
+    }
+
+    /// On a block, how many of the graph's in-edges each drawn one stands for, by destination. It
+    /// is exactly 1 where all were drawn.
+    pub(crate) fn sampling_ratio(&self, dtype: DType, device: &Device) -> Result<Option<Tensor>> {
+        let ratio = |_| {
+            let drawn = self.degree_power(End::Dst, 1.0, dtype, device)?;
+            self.graph_degree_power(End::Dst, 1.0, dtype, device)?.div(&drawn)
+        };
+        self.origin.as_ref().map(ratio).transpose()
+    }
+
     /// The degree of each node at `end`, kept with the relation.
     pub(crate) fn degrees_on(&self, end: End, dtype: DType, device: &Device) -> Result<Tensor> {
         self.of_degrees(end, u64::MAX, |degree| degree, dtype, device)

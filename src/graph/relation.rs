@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::degrees::Origin;
 use super::{EDGES, NODES};
 use crate::tensor::narrow_ids;
 use crate::topology::{End, Topology};
@@ -17,6 +18,8 @@ pub struct Relation {
     pub(crate) topology: Arc<Topology>,
     pub(super) names: Arc<[String; 3]>,
     pub(crate) materialized: bool,
+    /// For a block's relation, where it was cut from.
+    pub(super) origin: Option<Arc<Origin>>,
 }
 
 impl Relation {
@@ -45,7 +48,7 @@ impl Relation {
     }
 
     pub(crate) fn named(names: Arc<[String; 3]>, topology: impl Into<Arc<Topology>>) -> Self {
-        Self { topology: topology.into(), names, materialized: false }
+        Self { topology: topology.into(), names, materialized: false, origin: None }
     }
 
     pub(crate) fn unnamed(topology: impl Into<Arc<Topology>>) -> Self {
@@ -62,7 +65,8 @@ impl Relation {
         src: Vec<u32>,
         dst: Vec<u32>,
     ) -> Result<Self> {
-        Ok(Self { topology: Topology::new(num_src, num_dst, src, dst)?.into(), ..self.clone() })
+        let topology = Topology::new(num_src, num_dst, src, dst)?.into();
+        Ok(Self { topology, origin: None, ..self.clone() })
     }
 
     /// The same edges, on which every operation copies features to the edges first, as frameworks
@@ -74,7 +78,8 @@ impl Relation {
     /// Every edge turned round, keeping its id.
     pub fn reverse(&self) -> Self {
         let names = Arc::new([self.dst_type(), self.name(), self.src_type()].map(String::from));
-        Self { topology: self.topology.reversed().into(), names, ..*self }
+        let origin = self.origin.as_ref().map(|origin| origin.reversed().into());
+        Self { topology: self.topology.reversed().into(), names, origin, ..*self }
     }
 
     /// The relation's own name.

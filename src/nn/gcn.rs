@@ -20,13 +20,29 @@ pub enum Norm {
 }
 
 impl Norm {
-    fn message(self, relation: &Relation, rows: &Tensor) -> Result<Expr> {
-        let factor = |end, power| relation.degree_power(end, power, rows.dtype(), rows.device());
+    /// The scaled message. On a block it uses the graph's degrees, unless `block_degrees` is set.
+    fn message(self, relation: &Relation, rows: &Tensor, block_degrees: bool) -> Result<Expr> {
+        let (dtype, device) = (rows.dtype(), rows.device());
+        let factor = |end, power| match block_degrees {
+            true => relation.degree_power(end, power, dtype, device),
+            false => relation.graph_degree_power(end, power, dtype, device),
+        };
+        let ratio = || match block_degrees {
+            true => Ok(None),
+            false => relation.sampling_ratio(dtype, device),
+        };
         Ok(match self {
             Self::None => u(rows),
-            Self::Both => u(rows) * (u(&factor(End::Src, -0.5)?) * v(&factor(End::Dst, -0.5)?)),
-            Self::Left => u(rows) * u(&factor(End::Src, -1.0)?),
-            Self::Right => u(rows) * v(&factor(End::Dst, -1.0)?),
+            Self::Both => {
+                let into = ratio()?.iter().try_fold(factor(End::Dst, -0.5)?, |a, b| a.mul(b))?;
+                u(rows) * (u(&factor(End::Src, -0.5)?) * v(&into))
+            }
+            Self::Left => {
+                let out_of = u(&factor(End::Src, -1.0)?);
+                u(rows) * ratio()?.iter().fold(out_of, |out_of, ratio| out_of * v(ratio))
+            }
+            // The graph's in-degree cancels against the sampling ratio, which leaves the block's.
+            Self::Right => u(rows) * v(&relation.degree_power(End::Dst, -1.0, dtype, device)?),
         })
     }
 }
@@ -46,6 +62,10 @@ pub(super) fn aggregate_product(
 
 /// The graph convolution (Kipf and Welling), DGL's `GraphConv`. Gives `[num_dst, out_width]`, and
 /// takes optional edge weights.
+///
+/// On a [`Block`](crate::Block) it normalises by the degrees of the whole graph, so a block with
+/// all in-edges gives the whole graph's result. Where only some were drawn, a normalised sum is
+/// scaled up by the graph's in-degree over the block's, so that it is right on average.
 #[derive(Clone, Debug)]
 pub struct GraphConv {
     settings: GraphConvBuilder,
@@ -58,6 +78,8 @@ builder! {
     GraphConv::builder(in_width: usize, out_width: usize) -> GraphConvBuilder {
         /// The scaling by degrees.
         norm: Norm = Norm::Both,
+        /// Whether to normalise by a block's own degrees, as DGL does, and not by its graph's.
+        block_degrees: bool = false,
         /// Whether there is a bias.
         bias: bool = true,
         /// Whether a node without in-edges is an error, as it is by default in DGL.
@@ -87,10 +109,9 @@ impl Conv for GraphConv {
     fn apply(&self, pass: &Pass, relation: &Relation, inputs: Inputs) -> Result<Tensor> {
         check_in_edges("GraphConv", relation, self.settings.require_in_edges)?;
         let aggregate = |rows: &Tensor| {
-            relation.update_all(
-                inputs.weighted("GraphConv", self.settings.norm.message(relation, rows)?)?,
-                Reduce::Sum,
-            )
+            let message =
+                self.settings.norm.message(relation, rows, self.settings.block_degrees)?;
+            relation.update_all(inputs.weighted("GraphConv", message)?, Reduce::Sum)
         };
         add_bias(
             pass,
@@ -143,7 +164,7 @@ impl Conv for Appnp {
         let (normalised, home) = (normalised.transpose()?, inputs.src().mul(self.alpha)?);
         (0..self.steps).try_fold(inputs.src().clone(), |rows, _| {
             let message = normalised.as_ref().map_or_else(
-                || Norm::Both.message(relation, &rows),
+                || Norm::Both.message(relation, &rows, false),
                 |weight| Ok(u(&rows) * e(weight)),
             )?;
             relation
