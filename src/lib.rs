@@ -59,6 +59,8 @@ pub mod sample;
 #[cfg(feature = "mpi")]
 pub mod cluster;
 
+pub mod task;
+
 pub use backend::{CpuBuilder, Device, MemoryLimit, MemoryStats, Replay, Simd};
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};
@@ -87,6 +89,8 @@ mod docs {
     struct Messages;
     #[doc = include_str!("../docs/memory.md")]
     struct Memory;
+    #[doc = include_str!("../docs/commands.md")]
+    struct Commands;
     #[doc = include_str!("../docs/scaling.md")]
     struct Scaling;
 }

@@ -152,6 +152,19 @@ impl BatchNorm {
             batches: scope.buffer("num_batches_tracked", &[], Init::Constant(0.0))?,
         })
     }
+
+    /// Like `forward`, but a batch with too few rows to have a variance is normalised by the
+    /// running statistics, and leaves them as they are.
+    pub(crate) fn forward_any_rows(&self, pass: &Pass, input: &Tensor) -> Result<Tensor> {
+        match input.shape() {
+            [0 | 1, _] => self.by_running_statistics(pass, input),
+            _ => self.forward(pass, input),
+        }
+    }
+
+    fn by_running_statistics(&self, pass: &Pass, input: &Tensor) -> Result<Tensor> {
+        self.affine.scale(pass, &input.sub(pass.get(self.mean)?)?, pass.get(self.variance)?)
+    }
 }
 
 impl Module for BatchNorm {
@@ -159,11 +172,7 @@ impl Module for BatchNorm {
         const MOMENTUM: f64 = 0.1;
         let width = self.affine.width(pass, "BatchNorm", input)?;
         if !pass.is_training() {
-            return self.affine.scale(
-                pass,
-                &input.sub(pass.get(self.mean)?)?,
-                pass.get(self.variance)?,
-            );
+            return self.by_running_statistics(pass, input);
         }
         let rows = match *input.shape() {
             [rows, _] if rows > 1 => rows as f64,

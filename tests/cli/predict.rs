@@ -69,6 +69,7 @@ fn a_graph_that_does_not_fit_is_predicted_layer_by_layer_with_the_same_result() 
     let folder = workspace();
     for (hetero, model, extra) in [
         (false, "gcn --hidden 64", ""),
+        (true, "gcn --hidden 64", ""),
         (false, "gat", " --attention a"),
         (true, "gat", " --attention a"),
     ] {

@@ -168,3 +168,54 @@ fn the_label_is_never_chosen_as_the_input() {
     let output = succeed(folder.path(), "train tu.bin --label node_attr --epochs 1");
     assert!(String::from_utf8_lossy(&output.stderr).contains("the input is `attr`"));
 }
+
+#[test]
+fn a_batch_of_one_node_trains_under_batch_normalisation() {
+    let folder = workspace();
+    // Each graph's class is the sign of its features, and every other graph is a single node.
+    let graph = |index: usize| {
+        let (nodes, sign) = (1 + index % 2 * 3, if index % 4 < 2 { -1.0f32 } else { 1.0 });
+        let mut graph = HeteroGraph::homogeneous(nodes, &[0], &[nodes - 1]).unwrap();
+        let features = (0..nodes).map(|node| sign * (1.0 + node as f32)).collect();
+        graph.nodes_mut("_N").unwrap().insert("feat", host(features, &[nodes, 1])).unwrap();
+        graph
+    };
+    let mut dataset = Dataset::new((0..20).map(graph).collect());
+    let labels = (0..20i64).map(|index| index % 4 / 2).collect();
+    dataset.labels.insert("labels".into(), host(labels, &[20]));
+    _ = io::save_dgl(folder.path().join("atoms.bin"), &dataset).unwrap();
+    for model in ["gin", "gcn"] {
+        let line = format!("train atoms.bin --model {model} --batch-size 1 --layers 1 --dropout 0");
+        let lines = json_lines(folder.path(), &format!("{line} --epochs 20"));
+        let loss = |epoch: usize| lines[epoch]["loss"].as_f64().unwrap();
+        assert!(loss(19) < 0.5 * loss(0), "{model}: {} to {}", loss(0), loss(19));
+    }
+}
+
+#[test]
+fn one_class_is_an_error_that_names_the_way_out() {
+    let (folder, mut graph) = (workspace(), communities(30, false));
+    let column = |value: fn(i64) -> i64| host((0..30).map(value).collect(), &[30]);
+    for (name, tensor) in [
+        ("signs", column(|node| node % 2 * 2 - 1)),
+        ("same", column(|_| 0)),
+        ("first", column(|node| (node % 3 == 0).into())),
+        ("others", column(|node| (node % 3 != 0).into())),
+    ] {
+        graph.nodes_mut("paper").unwrap().insert(name, tensor).unwrap();
+    }
+    _ = io::save_dgl(folder.path().join("one.bin"), &Dataset::new(vec![graph])).unwrap();
+    let mut graphs = io::load(folder.path().join("graphs.bin")).unwrap();
+    let signs = (0..40i64).map(|index| index % 2 * 2 - 1).collect();
+    graphs.labels.insert("labels".into(), host(signs, &[40]));
+    _ = io::save_dgl(folder.path().join("signs.bin"), &graphs).unwrap();
+    for (arguments, cause) in [
+        ("one.bin --label signs", "one.bin: the labels have only one class, 1; 15 rows have a neg"),
+        ("one.bin --label signs --classes 2", "-1 and +1 become 0 and 1"),
+        ("signs.bin", "-1 and +1 become 0 and 1"),
+        ("one.bin --label same", "two classes or more with --label"),
+        ("one.bin --masks first,others,others", "every training example has class 0"),
+    ] {
+        fail(folder.path(), &format!("train {arguments}"), 1, cause);
+    }
+}

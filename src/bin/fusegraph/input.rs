@@ -20,12 +20,10 @@ pub fn open(file: Option<&Path>) -> crate::Result<Dataset> {
     Ok(dataset)
 }
 
-/// Puts the file's name before an error that its content caused.
-pub fn blame(file: Option<&Path>) -> impl Fn(Box<dyn std::error::Error>) -> String + Copy {
-    move |error| match file {
-        Some(file) => format!("{}: {error}", file.display()),
-        None => format!("built-in Cora, as no FILE is given: {error}"),
-    }
+/// Prints what training or predicting has to say about the data.
+pub fn tell(warnings: &[String], notes: &[String]) {
+    warn(warnings);
+    notes.iter().for_each(|note| eprintln!("{note}"));
 }
 
 /// Rows from another file carry no ids, so the user must know which node each one goes to.

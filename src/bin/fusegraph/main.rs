@@ -5,10 +5,9 @@ mod compute;
 mod convert;
 mod info;
 mod input;
-mod model;
 mod predict;
-mod svg;
 mod train;
+mod wording;
 
 use std::process::ExitCode;
 

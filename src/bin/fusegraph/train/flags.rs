@@ -1,10 +1,34 @@
-//! The flags of `train`, and the settings that they make with a recipe or a stored run.
+//! The flags of `train`.
 
 use std::path::PathBuf;
 
+use fusegraph::task::{Architecture, Training, TrainingBuilder};
+
 use crate::Result;
 use crate::compute::{Compute, non_negative, positive};
-use crate::model::{Kind, Settings, Task};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    Gat,
+    Gatv2,
+    Transformer,
+    Gcn,
+    Sage,
+    Gin,
+}
+
+impl From<Kind> for Architecture {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Gat => Self::Gat,
+            Kind::Gatv2 => Self::GatV2,
+            Kind::Transformer => Self::Transformer,
+            Kind::Gcn => Self::Gcn,
+            Kind::Sage => Self::Sage,
+            Kind::Gin => Self::Gin,
+        }
+    }
+}
 
 /// Train a node or graph classifier
 ///
@@ -46,7 +70,7 @@ pub struct Args {
     halve_every: Option<usize>,
     /// Sample this many in-edges a node in each layer, from the input on; -1 for all
     #[arg(long, value_name = "N,N", value_delimiter = ',', allow_hyphen_values = true, value_parser = fanout)]
-    fanout: Option<Vec<i64>>,
+    fanout: Option<Vec<usize>>,
     /// Seed nodes or graphs in a step, over all processes [default: 1024]
     #[arg(long, value_name = "N", value_parser = positive)]
     batch_size: Option<usize>,
@@ -74,10 +98,10 @@ pub struct Args {
     pub out: Option<PathBuf>,
     /// Continue the run in --out, with its settings
     #[arg(long, requires = "out")]
-    pub resume: bool,
+    resume: bool,
     /// Replace the run in --out
     #[arg(long, requires = "out", conflicts_with = "resume")]
-    pub force: bool,
+    force: bool,
     /// Print a JSON line for each epoch, and one with the result
     #[arg(long)]
     pub json: bool,
@@ -85,61 +109,30 @@ pub struct Args {
     pub compute: Compute,
 }
 
-fn fanout(text: &str) -> std::result::Result<i64, String> {
-    if text.trim() == "-1" { Ok(-1) } else { Ok(positive(text)?.try_into().unwrap_or(i64::MAX)) }
+fn fanout(text: &str) -> std::result::Result<usize, String> {
+    if text.trim() == "-1" { Ok(usize::MAX) } else { positive(text) }
 }
 
 impl Args {
-    /// The flags on top of a stored run's settings, or else of the recipe.
-    pub fn settings(&self, task: Task, stored: Option<&Settings>) -> Result<Settings> {
-        let usual = if task == Task::Graph { Kind::Gin } else { Kind::Gat };
-        let mut settings = stored
-            .cloned()
-            .unwrap_or_else(|| Settings::defaults(self.model.unwrap_or(usual), task));
-        settings.layers = self.fanout.as_ref().map_or(settings.layers, Vec::len);
+    /// The flags that were given. The library fills in the others.
+    pub fn settings(&self) -> Result<TrainingBuilder> {
+        let mut settings = Training::builder().resume(self.resume).force(self.force);
         macro_rules! set {
-            ($($plain:ident),*; $($optional:ident),*) => {
-                $(settings.$plain = self.$plain.clone().unwrap_or(settings.$plain);)*
-                $(settings.$optional = self.$optional.clone().or(settings.$optional);)*
+            ($($copied:ident),*; $($borrowed:ident),*) => {
+                $(if let Some(value) = self.$copied {
+                    settings = settings.$copied(value.into());
+                })*
+                $(if let Some(value) = &self.$borrowed {
+                    settings = settings.$borrowed(value);
+                })*
             };
         }
-        set!(model, seed, epochs, layers, hidden, heads, dropout, lr, weight_decay, halve_every, fanout, batch_size, masks;
-            fold, feature, label, node_type, classes);
-        settings.check()?;
-        if task == Task::Graph && !settings.fanout.is_empty() {
-            return Err(
-                "--fanout samples nodes, but the file holds several graphs to classify".into()
-            );
-        }
-        if task != Task::Graph && settings.fanout.is_empty() && self.batch_size.is_some() {
-            return Err(
-                "--batch-size needs --fanout: without it every step uses the whole graph".into()
-            );
-        }
-        if task != Task::Graph
-            && settings.feature.as_deref() == Some(settings.label.as_deref().unwrap_or("label"))
-        {
-            return Err("--feature names the label, which would be both question and answer".into());
-        }
-        let (now, before) =
-            (serde_json::to_value(&settings)?, serde_json::to_value(stored.unwrap_or(&settings))?);
-        match now
-            .as_object()
-            .into_iter()
-            .flatten()
-            .find(|(name, value)| *name != "epochs" && before[name] != **value)
-        {
-            Some((name, _)) if before[name].is_null() => {
-                Err(format!("--resume: the run was started without --{}", name.replace('_', "-"))
-                    .into())
-            }
-            Some((name, _)) => Err(format!(
-                "--resume: the run was started with --{} {}",
-                name.replace('_', "-"),
-                before[name]
-            )
-            .into()),
+        set!(model, seed, epochs, layers, hidden, heads, dropout, lr, weight_decay, halve_every,
+            batch_size, fold, classes; fanout, feature, label, node_type, out);
+        match self.masks.as_deref() {
             None => Ok(settings),
+            Some([train, val, test]) => Ok(settings.masks([train, val, test])),
+            Some(_) => Err("--masks takes three names: training, validation and test".into()),
         }
     }
 }

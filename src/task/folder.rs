@@ -1,45 +1,18 @@
 //! The folder that a run writes. Every file is replaced atomically, and the checkpoint alone is
 //! enough to write the others again, so a kill at any moment loses at most the epoch under way.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use fusegraph::{Device, Error, Tensor, io};
-use serde::Serialize;
-
+use super::ByType;
+use super::description::Description;
 use super::epochs::Learner;
-use crate::Result;
-use crate::model::{ByType, DESCRIPTION, Description, WEIGHTS};
+use super::progress::{Metrics, Progress};
+use crate::nn::Params;
+use crate::{Device, Error, Result, Tensor, io};
 
+const DESCRIPTION: &str = "model.json";
+const WEIGHTS: &str = "model.safetensors";
 const CHECKPOINT: &str = "checkpoint.safetensors";
-
-/// An accuracy is `None` if its part of the split is empty.
-#[derive(Clone, Copy, Serialize)]
-pub struct Metrics {
-    pub epoch: usize,
-    pub loss: f64,
-    pub val_accuracy: Option<f64>,
-    pub test_accuracy: Option<f64>,
-}
-
-/// The epochs so far, and the weights of the best.
-#[derive(Default)]
-pub struct Progress {
-    pub history: Vec<Metrics>,
-    pub best_weights: ByType,
-}
-
-impl Progress {
-    /// The first epoch with the best validation accuracy; without validation, the last.
-    pub fn best(&self) -> Option<&Metrics> {
-        self.history.iter().reduce(|best, next| {
-            if next.val_accuracy.is_none() || next.val_accuracy > best.val_accuracy {
-                next
-            } else {
-                best
-            }
-        })
-    }
-}
 
 pub struct Folder(pub PathBuf);
 
@@ -52,8 +25,23 @@ impl Folder {
         self.0.join(CHECKPOINT).exists()
     }
 
+    /// Whether a run got at least as far as describing itself.
+    pub fn was_started(&self) -> bool {
+        self.has_checkpoint() || self.0.join(DESCRIPTION).exists()
+    }
+
+    pub fn read_description(&self) -> Result<Description> {
+        Description::read(&self.0.join(DESCRIPTION))
+    }
+
+    /// Reads the best epoch's weights into `params`.
+    pub fn load_weights(&self, params: &mut Params) -> Result<()> {
+        let path = &self.0.join(WEIGHTS);
+        params.load(&io::load_tensors(path)?).map_err(|error| Error::format(path, error))
+    }
+
     /// Writes the description. With `afresh`, the results of an earlier run go first.
-    pub fn start(&self, description: &Description, afresh: bool) -> Result {
+    pub fn start(&self, description: &Description, afresh: bool) -> Result<()> {
         std::fs::create_dir_all(&self.0).map_err(|cause| Error::io(&self.0, cause))?;
         for path in [CHECKPOINT, WEIGHTS]
             .map(|name| self.0.join(name))
@@ -62,13 +50,11 @@ impl Folder {
         {
             std::fs::remove_file(path).map_err(|cause| Error::io(path, cause))?;
         }
-        Ok(io::write_atomically(
-            self.0.join(DESCRIPTION),
-            (serde_json::to_string_pretty(description)? + "\n").as_bytes(),
-        )?)
+        let json = serde_json::to_string_pretty(description);
+        self.write(DESCRIPTION, json.map(|json| json + "\n"))
     }
 
-    pub fn save_checkpoint(&self, learner: &mut Learner, progress: &Progress) -> Result {
+    pub fn save_checkpoint(&self, learner: &mut Learner, progress: &Progress) -> Result<()> {
         let row = |metrics: &Metrics| {
             [
                 metrics.loss,
@@ -92,7 +78,7 @@ impl Folder {
                 part.iter().map(|(name, tensor)| (format!("{prefix}/{name}"), tensor.clone())),
             );
         }
-        Ok(io::save_safetensors(self.0.join(CHECKPOINT), &tensors)?)
+        io::save_safetensors(self.0.join(CHECKPOINT), &tensors)
     }
 
     pub fn load_checkpoint(&self, learner: &mut Learner) -> Result<Progress> {
@@ -124,24 +110,21 @@ impl Folder {
             loss: row[0],
             val_accuracy: known(row[1]),
             test_accuracy: known(row[2]),
+            duration: None,
         });
         Ok(Progress { history: history.collect(), best_weights: part("best/") })
     }
 
     /// The best weights, the metrics and the curves.
-    pub fn save_results(&self, progress: &Progress) -> Result {
-        let write = |name: &str, text: String| {
-            io::write_atomically(self.0.join(Path::new(name)), text.as_bytes())
-        };
+    pub fn save_results(&self, progress: &Progress) -> Result<()> {
         io::save_safetensors(self.0.join(WEIGHTS), &progress.best_weights)?;
-        write(
-            "metrics.jsonl",
-            progress
-                .history
-                .iter()
-                .map(|metrics| Ok(serde_json::to_string(metrics)? + "\n"))
-                .collect::<Result<_>>()?,
-        )?;
-        Ok(write("curves.svg", super::curves::draw(progress))?)
+        let line = |metrics| serde_json::to_string(metrics).map(|json| json + "\n");
+        self.write("metrics.jsonl", progress.history.iter().map(line).collect())?;
+        self.write("curves.svg", Ok(super::curves::draw(progress)))
+    }
+
+    fn write(&self, name: &str, text: serde_json::Result<String>) -> Result<()> {
+        let path = &self.0.join(name);
+        io::write_atomically(path, text.map_err(|error| Error::format(path, error))?.as_bytes())
     }
 }

@@ -3,12 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use fusegraph::io::{self, Dataset};
-use fusegraph::{Block, DType, Device, Error, Features, HeteroGraph, Relation, Tensor};
-
-use super::description::Input;
-use super::{ByType, Description, Kind, Settings, Task};
-use crate::{Result, input};
+use super::description::{Description, Input, Settings, Task};
+use super::{Architecture, ByType, bad_data, chosen_by};
+use crate::io::{self, Dataset};
+use crate::{Block, DType, Device, Error, Features, HeteroGraph, Relation, Result, Tensor};
 
 /// The most classes, or categories of a feature. More are taken for a mistake, such as ids.
 const MAX_CLASSES: usize = 1 << 16;
@@ -17,11 +15,11 @@ const MAX_CLASSES: usize = 1 << 16;
 pub struct Data {
     pub graph: HeteroGraph,
     pub features: ByType,
-    /// For a GCN, what turns the mean over a node's in-edges into the symmetric normalisation.
-    /// It comes from the whole graph's degrees, so blocks agree with the whole graph.
-    edge_weights: Option<Tensor>,
     labels: BTreeMap<String, Tensor>,
     pub graph_names: Option<Vec<String>>,
+    /// For the user: what was chosen for them, and what may be a mistake.
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// What one layer runs on: the whole graph, or a block.
@@ -29,15 +27,21 @@ pub struct View {
     pub relations: Vec<Relation>,
     /// The number of destinations of each node type.
     pub counts: BTreeMap<String, usize>,
-    pub edge_weights: Option<Tensor>,
 }
 
 fn is_file(name: &str) -> bool {
     name.ends_with(".npy")
 }
 
+/// Rows from a file of their own carry no ids, so the user must know which node each one goes to.
+fn order_warning(nodes: &Features, name: &str) -> Option<String> {
+    let names = nodes.row_names().filter(|_| is_file(name))?;
+    let first = names[..names.len().min(5)].join(", ");
+    Some(format!("the rows of {name} are taken in the order of the ids {first}..."))
+}
+
 /// A feature by name, or a mapped .npy file.
-pub(super) fn field(nodes: &Features, name: &str) -> fusegraph::Result<Tensor> {
+pub(super) fn field(nodes: &Features, name: &str) -> Result<Tensor> {
     let tensor = if is_file(name) { io::map_npy(name)? } else { nodes.get(name)?.clone() };
     if tensor.shape().first() != Some(&nodes.rows()) {
         return Err(Error::format(
@@ -55,16 +59,18 @@ pub(super) fn field(nodes: &Features, name: &str) -> fusegraph::Result<Tensor> {
 /// Whole numbers, with `None` for a negative one or NaN.
 fn categories(name: &str, tensor: &Tensor) -> Result<Vec<Option<usize>>> {
     if tensor.shape().first() != Some(&tensor.len()) {
-        return Err(
-            format!("`{name}` has shape {:?}, not one class for each row", tensor.shape()).into()
-        );
+        return Err(bad_data(format!(
+            "`{name}` has shape {:?}, not one class for each row",
+            tensor.shape()
+        )));
     }
-    let class = |(row, value): (usize, f64)| {
-        match value {
+    let class = |(row, value): (usize, f64)| match value {
         _ if value.is_nan() || value < 0.0 => Ok(None),
         _ if value.fract() == 0.0 && value < MAX_CLASSES as f64 => Ok(Some(value as usize)),
-        _ => Err(format!("`{name}` is {value} in row {row}, which is out of range: classes are whole numbers below {MAX_CLASSES}").into()),
-    }
+        _ => Err(bad_data(format!(
+            "`{name}` is {value} in row {row}, which is out of range: classes are whole numbers \
+             below {MAX_CLASSES}"
+        ))),
     };
     tensor.cast(DType::F64)?.to_vec()?.into_iter().enumerate().map(class).collect()
 }
@@ -76,7 +82,7 @@ fn class_count(classes: &[Option<usize>]) -> usize {
 impl Task {
     pub fn of(dataset: &Dataset) -> Result<Self> {
         Ok(match &dataset.graphs[..] {
-            [] => return Err("the file holds no graph".into()),
+            [] => return Err(bad_data("the file holds no graph")),
             [graph] if graph.relations().len() == 1 && graph.node_types().len() == 1 => Self::Node,
             [_] => Self::HeteroNode,
             _ => Self::Graph,
@@ -86,7 +92,7 @@ impl Task {
 
 impl Data {
     /// The structure alone. [`load_features`](Self::load_features) completes it.
-    pub fn new(dataset: Dataset, task: Task, model: Kind) -> Result<Self> {
+    pub fn new(dataset: Dataset, task: Task, model: Architecture) -> Result<Self> {
         let mut graphs = dataset.graphs;
         if task == Task::Graph {
             for graph in graphs
@@ -98,34 +104,40 @@ impl Data {
             graphs = vec![HeteroGraph::batch(&graphs)?];
         }
         let [mut graph] = <[_; 1]>::try_from(graphs).map_err(|graphs| {
-            format!("the model classifies the nodes of one graph, not of {}", graphs.len())
+            bad_data(format!(
+                "the model classifies the nodes of one graph, not of {}",
+                graphs.len()
+            ))
         })?;
         let counts = [graph.node_types().len(), graph.relations().len()];
         if let [types, relations] = counts
             && task == Task::Node
             && counts != [1, 1]
         {
-            return Err(format!("the model takes one node type and one relation, and the graph has {types} node types and {relations} relations").into());
+            return Err(bad_data(format!(
+                "the model takes one node type and one relation, and the graph has \
+                 {types} node types and {relations} relations"
+            )));
         }
-        let mut edge_weights = None;
-        if task != Task::HeteroNode && matches!(model, Kind::Gat | Kind::Gatv2 | Kind::Gcn) {
+        if task != Task::HeteroNode
+            && matches!(model, Architecture::Gat | Architecture::GatV2 | Architecture::Gcn)
+        {
             graph = graph.remove_self_loop()?.add_self_loop()?;
         }
-        if task == Task::Node && model == Kind::Gcn {
-            let relation = graph.sole_relation()?;
-            let (out_of, into) = (relation.out_degrees(), relation.in_degrees());
-            let weights =
-                relation.edges().map(|(src, dst)| (into[dst] as f32 / out_of[src] as f32).sqrt());
-            edge_weights =
-                Some(Tensor::from_vec(weights.collect(), &[relation.num_edges()], &Device::cpu())?);
-        }
         let (labels, graph_names) = (dataset.labels, dataset.graph_names);
-        Ok(Self { graph, features: ByType::new(), edge_weights, labels, graph_names })
+        if let Some(names) = graph_names.as_ref().filter(|_| task == Task::Graph)
+            && names.len() != graph.batch_size()
+        {
+            let (names, graphs) = (names.len(), graph.batch_size());
+            return Err(bad_data(format!("there are {names} graph names for {graphs} graphs")));
+        }
+        let (features, notes, warnings) = Default::default();
+        Ok(Self { graph, features, labels, graph_names, notes, warnings })
     }
 
     /// Finds the labelled type, the features and the classes.
     pub fn describe(
-        &self,
+        &mut self,
         task: Task,
         settings: Settings,
     ) -> Result<(Description, Vec<Option<usize>>)> {
@@ -137,7 +149,13 @@ impl Data {
             graph.node_types().iter().filter(|name| has(name, label)).collect();
         let node_type = match (&settings.node_type, graph.node_types(), &labelled[..]) {
             (Some(name), ..) | (None, [name], _) | (None, _, &[name]) => name.clone(),
-            (None, ..) => return Err(format!("{} node types have a feature `{label}`; name one with --node-type, or the feature with --label", labelled.len()).into()),
+            (None, ..) => {
+                return Err(bad_data(format!(
+                    "{} node types have a feature `{label}`; name one with \
+                     `.node_type()`, or the feature with `.label()`",
+                    labelled.len()
+                )));
+            }
         };
         let usual = ["feat", "node_attr", "attr", "node_labels"]
             .into_iter()
@@ -155,9 +173,11 @@ impl Data {
                     continue;
                 }
                 Err(error @ Error::NotFound { .. }) => {
-                    return Err(format!("--feature: {error}; it also takes a .npy file").into());
+                    return Err(bad_data(format!(
+                        "`.feature()`: {error}; it also takes a .npy file"
+                    )));
                 }
-                found => found.map_err(|error| format!("--feature: {error}"))?,
+                found => found.map_err(chosen_by("feature"))?,
             };
             let width = tensor.shape()[1..].iter().product();
             let one_hot = width == 1 && !tensor.dtype().is_float();
@@ -178,20 +198,16 @@ impl Data {
             Task::Graph => self.graph_labels(settings.label.as_deref())?,
             _ => categories(
                 label,
-                &field(graph.nodes(&node_type)?, label)
-                    .map_err(|error| format!("--label: {error}"))?,
+                &field(graph.nodes(&node_type)?, label).map_err(chosen_by("label"))?,
             )?,
         };
-        if is_file(label) {
-            input::warn_of_order(graph.nodes(&node_type)?, label);
-        }
+        self.warnings.extend(order_warning(graph.nodes(&node_type)?, label));
         let classes = settings.classes.unwrap_or(class_count(&labels));
         if let Some(row) = labels.iter().position(|&class| class >= Some(classes)) {
-            return Err(format!(
-                "`{label}` is {} in row {row}, which is out of range for --classes {classes}",
+            return Err(bad_data(format!(
+                "`{label}` is {} in row {row}, which is out of range for `.classes()` {classes}",
                 labels[row].unwrap_or(0)
-            )
-            .into());
+            )));
         }
         let relations = graph
             .relations()
@@ -221,7 +237,7 @@ impl Data {
         let name = name
             .or(["label", "glabel"].into_iter().find(|name| self.labels.contains_key(*name)))
             .unwrap_or("labels");
-        categories(name, self.graph_field(name).map_err(|error| format!("--label: {error}"))?)
+        categories(name, self.graph_field(name).map_err(chosen_by("label"))?)
     }
 
     /// A tensor with a row for each graph.
@@ -229,34 +245,31 @@ impl Data {
         let (graphs, known) = (self.graph.batch_size(), self.labels.keys().cloned());
         let Some(tensor) = self.labels.get(name) else {
             let known = known.collect::<Vec<_>>().join(", ");
-            return Err(format!("the file has no graph label `{name}`; it has: {known}").into());
+            return Err(bad_data(format!("the file has no graph label `{name}`; it has: {known}")));
         };
         match tensor.shape() {
             [rows, ..] if *rows == graphs => Ok(tensor),
-            shape => Err(format!("`{name}` has shape {shape:?}, for {graphs} graphs").into()),
+            shape => Err(bad_data(format!("`{name}` has shape {shape:?}, for {graphs} graphs"))),
         }
     }
 
-    /// Reads the features that `description` names, as `f32` matrices of the widths that it expects.
-    pub fn load_features(&mut self, description: &Description, name: &str) -> Result {
+    /// Reads the features that `description` names, as `f32` matrices of the expected widths.
+    pub fn load_features(&mut self, description: &Description, name: &str) -> Result<()> {
         for (node_type, &Input { width, one_hot }) in &description.inputs {
             let own_type = if description.task == Task::HeteroNode {
                 node_type
             } else {
                 &self.graph.node_types()[0]
             };
-            let mut tensor = field(self.graph.nodes(own_type)?, name)
-                .map_err(|error| format!("--feature: {error}"))?;
-            if is_file(name) {
-                input::warn_of_order(self.graph.nodes(own_type)?, name);
-            }
+            let mut tensor =
+                field(self.graph.nodes(own_type)?, name).map_err(chosen_by("feature"))?;
+            self.warnings.extend(order_warning(self.graph.nodes(own_type)?, name));
             if one_hot {
                 let categories = categories(name, &tensor)?;
                 if let Some(row) = categories.iter().position(|&category| category >= Some(width)) {
-                    return Err(format!(
+                    return Err(bad_data(format!(
                         "`{name}` in row {row} is out of range: the model knows {width} categories"
-                    )
-                    .into());
+                    )));
                 }
                 let numbers: Vec<f32> = categories
                     .iter()
@@ -276,51 +289,31 @@ impl Data {
             }
             let tensor = tensor.flatten()?.cast(DType::F32)?;
             if tensor.shape()[1] != width {
-                return Err(format!(
+                return Err(bad_data(format!(
                     "`{name}` has {} values a node, but the model takes {width}",
                     tensor.shape()[1]
-                )
-                .into());
+                )));
             }
             self.features.insert(own_type.clone(), tensor);
         }
         Ok(())
     }
 
-    pub fn features_on(&self, device: &Device) -> fusegraph::Result<ByType> {
+    pub fn features_on(&self, device: &Device) -> Result<ByType> {
         self.features.iter().map(|(name, rows)| Ok((name.clone(), rows.to(device)?))).collect()
-    }
-
-    pub fn whole_view(&self, device: &Device) -> fusegraph::Result<View> {
-        let mut view = View::of(&self.graph)?;
-        view.edge_weights =
-            self.edge_weights.as_ref().map(|weights| weights.to(device)).transpose()?;
-        Ok(view)
-    }
-
-    pub fn block_view(&self, block: &Block, device: &Device) -> fusegraph::Result<View> {
-        let counts =
-            block.node_types().iter().map(|name| Ok((name.clone(), block.dst_nodes(name)?.len())));
-        let edge_weights = self
-            .edge_weights
-            .as_ref()
-            .map(|weights| weights.gather(block.edge_ids(block.sole_relation()?)?)?.to(device));
-        Ok(View {
-            relations: block.relations().into(),
-            counts: counts.collect::<fusegraph::Result<_>>()?,
-            edge_weights: edge_weights.transpose()?,
-        })
     }
 }
 
 impl View {
-    pub fn of(graph: &HeteroGraph) -> fusegraph::Result<Self> {
+    pub fn of(graph: &HeteroGraph) -> Result<Self> {
         let counts =
             graph.node_types().iter().map(|name| Ok((name.clone(), graph.nodes(name)?.rows())));
-        Ok(Self {
-            relations: graph.relations().into(),
-            counts: counts.collect::<fusegraph::Result<_>>()?,
-            edge_weights: None,
-        })
+        Ok(Self { relations: graph.relations().into(), counts: counts.collect::<Result<_>>()? })
+    }
+
+    pub fn of_block(block: &Block) -> Result<Self> {
+        let counts =
+            block.node_types().iter().map(|name| Ok((name.clone(), block.dst_nodes(name)?.len())));
+        Ok(Self { relations: block.relations().into(), counts: counts.collect::<Result<_>>()? })
     }
 }

@@ -1,12 +1,11 @@
 //! Divides the labelled nodes or graphs into training, validation and test examples.
 
-use fusegraph::{Ids, Relation, Rng};
+use super::data::{Data, field};
+use super::description::{Description, Settings, Task};
+use super::{bad_data, chosen_by};
+use crate::{Ids, Relation, Result, Rng};
 
-use super::data::field;
-use super::{Data, Description, Settings, Task};
-use crate::Result;
-
-const FOLDS: usize = 10;
+pub const FOLDS: usize = 10;
 
 /// A class for each node or graph (0 where there is none), and the three parts of the split.
 pub struct Examples {
@@ -14,20 +13,40 @@ pub struct Examples {
     pub parts: [Ids; 3],
 }
 
+/// The class of `rows`, if they all have the same one.
+fn sole_class(labels: &[Option<usize>], rows: &[usize]) -> Option<usize> {
+    let first = labels[*rows.first()?];
+    first.filter(|_| rows.iter().all(|&row| labels[row] == first))
+}
+
+/// With one class every model is always right. The usual cause is a pair of labels -1 and +1.
+fn check_two_classes(labels: &[Option<usize>], labelled: &[usize]) -> Result<()> {
+    let Some(class) = sole_class(labels, labelled) else { return Ok(()) };
+    let way_out = match labels.len() - labelled.len() {
+        0 => "choose a feature with two classes or more with `.label()`".into(),
+        rest => format!(
+            "{rest} rows have a negative or NaN label, which means unlabelled: if they are a \
+             class, number the classes from 0, so that -1 and +1 become 0 and 1"
+        ),
+    };
+    Err(bad_data(format!("the labels have only one class, {class}; {way_out}")))
+}
+
 impl Data {
-    /// The split: the file's masks, a fold, or a seeded draw, of which `tell` is told.
+    /// The split: the file's masks, a fold, or a seeded draw, which `notes` then mention.
     pub fn examples(
         &self,
         description: &Description,
         labels: &[Option<usize>],
-        tell: impl Fn(&str),
+        notes: &mut Vec<String>,
     ) -> Result<Examples> {
         let (settings, nodes) = (&description.settings, self.graph.nodes(&description.node_type)?);
         let mut rows: Vec<usize> = (0..labels.len()).filter(|&row| labels[row].is_some()).collect();
+        check_two_classes(labels, &rows)?;
         let named = settings.masks != Settings::defaults(settings.model, description.task).masks;
         let mask = |name: &str| match description.task {
             Task::Graph => self.graph_field(name).cloned(),
-            _ => Ok(field(nodes, name)?),
+            _ => field(nodes, name),
         };
         let parts = if let Some(fold) = settings.fold {
             rows.sort_by_key(|&row| labels[row]);
@@ -39,28 +58,27 @@ impl Data {
             };
             [part(false), Vec::new(), part(true)]
         } else if named || mask(&settings.masks[0]).is_ok() {
-            let part = |index: usize| -> Result<Vec<usize>> {
+            let mut part = |index: usize| -> Result<Vec<usize>> {
                 let name = &settings.masks[index];
                 if !named && mask(name).is_err() {
-                    tell(&format!("there is no `{name}`, so that accuracy is not measured"));
+                    notes.push(format!("there is no `{name}`, so that accuracy is not measured"));
                     return Ok(Vec::new());
                 }
                 let rows: Vec<usize> = mask(name)
-                    .and_then(|mask| Ok(Ids::from_mask(&mask)?))
-                    .map_err(|error| format!("--masks: {error}"))?
+                    .and_then(|mask| Ids::from_mask(&mask))
+                    .map_err(chosen_by("masks"))?
                     .iter()
                     .collect();
                 match rows.iter().find(|&&row| labels[row].is_none()) {
-                    Some(row) => Err(format!(
+                    Some(row) => Err(bad_data(format!(
                         "row {row} is in `{name}`, but its label is out of range: negative or NaN"
-                    )
-                    .into()),
+                    ))),
                     None => Ok(rows),
                 }
             };
             [part(0)?, part(1)?, part(2)?]
         } else {
-            tell(&format!(
+            notes.push(format!(
                 "the file has no split: drawing 60% for training and 20% each for validation and test, with seed {}",
                 settings.seed
             ));
@@ -69,7 +87,14 @@ impl Data {
             [rows[2 * fifth..].into(), rows[..fifth].into(), rows[fifth..2 * fifth].into()]
         };
         if parts[0].is_empty() {
-            return Err("there is no labelled example to train on".into());
+            return Err(bad_data("there is no labelled example to train on"));
+        }
+        if let Some(class) = sole_class(labels, &parts[0]) {
+            return Err(bad_data(format!(
+                "every training example has class {class}, so there is nothing to tell apart; \
+                 choose a split that trains on two classes or more, with `.masks()`, `.fold()` or \
+                 `.seed()`"
+            )));
         }
         let [train, validation, test] = parts.map(|rows| Ids::new(&rows));
         Ok(Examples {

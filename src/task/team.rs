@@ -1,15 +1,18 @@
-//! The processes of a job: several under `mpirun`, and else one.
+//! The processes that train together: several under MPI, and else one.
+
+use crate::nn::{ParamGradients, Params};
+use crate::{Ids, Result};
 
 #[cfg(feature = "mpi")]
-use fusegraph::cluster::Cluster;
-use fusegraph::nn::{ParamGradients, Params};
-use fusegraph::{Ids, Result};
+use crate::cluster::Cluster;
 
 /// Stands in where MPI is not built in. There is never a value of it.
 #[cfg(not(feature = "mpi"))]
-enum Cluster {}
+#[derive(Debug)]
+pub enum Cluster {}
 
-pub struct Team(Option<Cluster>);
+#[derive(Debug, Default)]
+pub struct Team(pub Option<Cluster>);
 
 /// Calls the cluster if there is one, and else gives what a single process has.
 macro_rules! or_alone {
@@ -23,22 +26,6 @@ macro_rules! or_alone {
 }
 
 impl Team {
-    pub fn join() -> crate::Result<Self> {
-        let size = |name| std::env::var(name).ok()?.parse::<usize>().ok();
-        if ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"]
-            .into_iter()
-            .filter_map(size)
-            .all(|size| size < 2)
-        {
-            return Ok(Self(None));
-        }
-        #[cfg(feature = "mpi")]
-        return Ok(Self(Some(Cluster::join()?)));
-        #[cfg(not(feature = "mpi"))]
-        Err("this is one of several processes, but fusegraph was built without `--features mpi`"
-            .into())
-    }
-
     pub fn is_alone(&self) -> bool {
         self.0.is_none()
     }
@@ -46,10 +33,6 @@ impl Team {
     /// Whether this process prints and saves.
     pub fn leads(&self) -> bool {
         or_alone!(&self.0, |cluster| cluster.rank() == 0, true)
-    }
-
-    pub fn local_rank(&self) -> usize {
-        or_alone!(&self.0, |cluster| cluster.local_rank(), 0)
     }
 
     pub fn separate_dropout(&self, mut params: Params) -> Params {

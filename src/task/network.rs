@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use fusegraph::nn::*;
-use fusegraph::{Cross, Error, HeteroGraph, Reduce, Relation, Result, Tensor, multi_update_all, u};
-
-use super::{ByType, Description, Kind, Task, View};
+use super::data::View;
+use super::description::{Description, Task};
+use super::{Architecture, ByType};
+use crate::nn::*;
+use crate::{Cross, Error, HeteroGraph, Reduce, Relation, Result, Tensor, multi_update_all, u};
 
 /// A stage's new rows, and if they were asked for, each relation's attention weights.
 pub type Staged = (ByType, Vec<Option<Tensor>>);
@@ -38,29 +39,29 @@ fn layer(
     let dropout = if task == Task::Graph { 0.0 } else { description.settings.dropout };
     let dst_width = (task == Task::HeteroNode).then_some(from);
     Ok(match description.settings.model {
-        Kind::Gat => Box::new(
+        Architecture::Gat => Box::new(
             GatConv::builder(from, to)
                 .heads(heads)
                 .dst_width(dst_width)
                 .dropout(dropout)
                 .build(scope)?,
         ),
-        Kind::Gatv2 => {
+        Architecture::GatV2 => {
             Box::new(GatV2Conv::builder(from, to).heads(heads).dropout(dropout).build(scope)?)
         }
-        Kind::Transformer => Box::new(
+        Architecture::Transformer => Box::new(
             TransformerConv::builder(from, to)
                 .heads(heads)
                 .attention_dropout(dropout)
                 .build(scope)?,
         ),
-        Kind::Gcn => Box::new(
+        Architecture::Gcn => Box::new(
             GraphConv::builder(from, to)
-                .norm(if task == Task::Graph { Norm::Both } else { Norm::Right })
+                .norm(if task == Task::HeteroNode { Norm::Right } else { Norm::Both })
                 .build(scope)?,
         ),
-        Kind::Sage => Box::new(SageConv::builder(from, to).build(scope)?),
-        Kind::Gin => {
+        Architecture::Sage => Box::new(SageConv::builder(from, to).build(scope)?),
+        Architecture::Gin => {
             let (mut inner, width, normalised) =
                 (scope.scope("apply_func"), description.settings.hidden, task == Task::Graph);
             let first =
@@ -71,7 +72,7 @@ fn layer(
                 normalised.then(|| BatchNorm::new(width, inner.scope("batch_norm"))).transpose()?;
             let function = move |pass: &Pass, rows: &Tensor| {
                 let hidden = norm.iter().try_fold(first.forward(pass, rows)?, |hidden, norm| {
-                    norm.forward(pass, &hidden)
+                    norm.forward_any_rows(pass, &hidden)
                 })?;
                 second.forward(pass, &hidden.relu()?)
             };
@@ -88,7 +89,7 @@ fn convolve(
     rows: &Tensor,
     attention: bool,
 ) -> Result<(Tensor, Option<Tensor>)> {
-    let inputs = view.edge_weights.iter().fold(Inputs::from(rows), Inputs::with_edges);
+    let inputs = Inputs::from(rows);
     let (out, weights) = match attention {
         true => layer
             .apply_with_attention(pass, &view.relations[0], inputs)
@@ -99,12 +100,8 @@ fn convolve(
 }
 
 impl Network {
-    /// `relations` are those of the graph, which for several must be the description's.
-    pub fn new(
-        description: &Description,
-        relations: &[Relation],
-        params: &mut Params,
-    ) -> Result<Self> {
+    /// Adds the parameters of the described model to `params`.
+    pub fn new(description: &Description, params: &mut Params) -> Result<Self> {
         let (settings, classes) = (&description.settings, description.classes);
         let (width, count) = (settings.hidden * settings.heads, settings.layers);
         let from = |index| {
@@ -135,10 +132,15 @@ impl Network {
                     ))
                 });
                 let inputs = inputs.collect::<Result<_>>()?;
+                // The layers need only the relations' names.
+                let edgeless = Relation::new::<u32>(0, 0, &[], &[])?.topology;
+                let named =
+                    |names: &[String; 3]| Relation::named(names.clone().into(), edgeless.clone());
+                let relations: Vec<Relation> = description.relations.iter().map(named).collect();
                 let each = |_: &Relation, scope: Scope| layer(description, hidden(width), scope);
                 let layers = (0..count).map(|i| {
                     HeteroGraphConv::new(
-                        relations,
+                        &relations,
                         Cross::Sum,
                         params.scope(&format!("layers.{i}")),
                         each,
@@ -183,8 +185,10 @@ impl Network {
         let (settings, last) = (&self.description.settings, index + 1 == self.stages());
         // GAT layers have their own feature dropout, and the others' recipes keep the input whole.
         let dropped = |rows: &Tensor| match settings.model {
-            Kind::Gat | Kind::Gatv2 => Ok(rows.clone()),
-            Kind::Gcn | Kind::Sage | Kind::Gin if index == 0 => Ok(rows.clone()),
+            Architecture::Gat | Architecture::GatV2 => Ok(rows.clone()),
+            Architecture::Gcn | Architecture::Sage | Architecture::Gin if index == 0 => {
+                Ok(rows.clone())
+            }
             _ => pass.dropout(rows, settings.dropout),
         };
         match &self.layers {
@@ -301,7 +305,7 @@ impl Network {
             (View::of(batch)?, features.clone(), vote(&outputs[0], features)?, Vec::new());
         for ((layer, norm), output) in layers.iter().zip(&outputs[1..]) {
             let (out, weights) = convolve(&**layer, pass, &view, &rows, attention)?;
-            rows = norm.forward(pass, &out)?.relu()?;
+            rows = norm.forward_any_rows(pass, &out)?.relu()?;
             logits = logits.add(&vote(output, &rows)?)?;
             all.extend(weights);
         }

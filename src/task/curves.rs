@@ -1,7 +1,7 @@
 //! Draws the loss and the accuracies against the epoch.
 
-use super::folder::{Metrics, Progress};
-use crate::svg::{COLORS, FAINT, INK, Svg};
+use super::progress::{Metrics, Progress};
+use super::svg::{COLORS, FAINT, INK, Svg};
 
 const TOP: f64 = 50.0;
 const HEIGHT: f64 = 250.0;

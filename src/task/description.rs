@@ -3,27 +3,35 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use fusegraph::Error;
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
+use super::examples::FOLDS;
+use crate::{Error, Result};
 
 const FORMAT_VERSION: u64 = 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+/// The kind of layer that a model is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+#[non_exhaustive]
+pub enum Architecture {
+    /// [`GatConv`](crate::nn::GatConv).
     Gat,
-    Gatv2,
+    /// [`GatV2Conv`](crate::nn::GatV2Conv).
+    GatV2,
+    /// [`TransformerConv`](crate::nn::TransformerConv).
     Transformer,
+    /// [`GraphConv`](crate::nn::GraphConv).
     Gcn,
+    /// [`SageConv`](crate::nn::SageConv).
     Sage,
+    /// [`GinConv`](crate::nn::GinConv).
     Gin,
 }
 
-impl Kind {
-    pub fn attends(self) -> bool {
-        matches!(self, Self::Gat | Self::Gatv2 | Self::Transformer)
+impl Architecture {
+    pub(super) fn attends(self) -> bool {
+        matches!(self, Self::Gat | Self::GatV2 | Self::Transformer)
     }
 }
 
@@ -37,10 +45,10 @@ pub enum Task {
     Graph,
 }
 
-/// What the flags of `train` set. Field names are the flags'.
+/// A run's settings, with the recipe's values filled in. The names are the builder's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
-    pub model: Kind,
+    pub model: Architecture,
     pub layers: usize,
     pub hidden: usize,
     pub heads: usize,
@@ -84,15 +92,14 @@ pub struct Description {
     pub classes: usize,
     /// The nodes and edges of the training data.
     pub data_size: [usize; 2],
-    /// Of the training data, for `--resume`; without it only the sizes are compared.
+    /// Of the training data, for resuming; without it only the sizes are compared.
     pub data_digest: Option<String>,
 }
 
 impl Description {
     pub const CURRENT_VERSION: u64 = FORMAT_VERSION;
 
-    pub fn read(folder: &Path) -> Result<Self> {
-        let path = &folder.join(super::DESCRIPTION);
+    pub fn read(path: &Path) -> Result<Self> {
         let bytes = std::fs::read(path).map_err(|cause| Error::io(path, cause))?;
         let malformed = |error: serde_json::Error| {
             Error::format(path, format!("not a model description: {error}"))
@@ -103,21 +110,31 @@ impl Description {
         if let Some(version) =
             json["format_version"].as_u64().filter(|&version| version != FORMAT_VERSION)
         {
-            return Err(Error::format(path, format!("it has format version {version}, and this fusegraph reads version {FORMAT_VERSION}")).into());
+            return Err(Error::format(
+                path,
+                format!(
+                    "it has format version {version}, and this fusegraph reads version {FORMAT_VERSION}"
+                ),
+            ));
         }
         let description: Self = serde_json::from_value(json).map_err(malformed)?;
         description.settings.check().map_err(|problem| Error::format(path, problem))?;
+        if description.inputs.is_empty() || description.classes == 0 {
+            return Err(Error::format(path, "the model it describes has no input or no class"));
+        }
         Ok(description)
     }
 }
 
 impl Settings {
     /// The recipes of docs/commands.md.
-    pub fn defaults(model: Kind, task: Task) -> Self {
+    pub fn defaults(model: Architecture, task: Task) -> Self {
         let (hidden, heads, dropout, lr) = match model {
-            Kind::Gat | Kind::Gatv2 | Kind::Transformer => (8, 8, 0.6, 0.005),
-            Kind::Gcn => (16, 1, 0.5, 0.01),
-            Kind::Sage | Kind::Gin => (64, 1, 0.5, 0.01),
+            Architecture::Gat | Architecture::GatV2 | Architecture::Transformer => {
+                (8, 8, 0.6, 0.005)
+            }
+            Architecture::Gcn => (16, 1, 0.5, 0.01),
+            Architecture::Sage | Architecture::Gin => (64, 1, 0.5, 0.01),
         };
         let masks = ["train_mask", "val_mask", "test_mask"].map(String::from).into();
         let node = Self {
@@ -160,25 +177,37 @@ impl Settings {
     pub fn check(&self) -> std::result::Result<(), String> {
         let width = self.hidden.saturating_mul(self.heads);
         let problem = match self {
-            _ if !(1..=1000).contains(&self.layers) => "--layers must be between 1 and 1000".into(),
+            _ if !(1..=1000).contains(&self.layers) => {
+                "`.layers()` must be between 1 and 1000".into()
+            }
             _ if !(1..1 << 24).contains(&width) => {
-                "--hidden times --heads must be between 1 and 2^24".into()
+                "`.hidden()` times `.heads()` must be between 1 and 2^24".into()
             }
             _ if self.heads > 1 && !self.model.attends() => {
-                "--heads needs an attention model".into()
+                "`.heads()` needs an attention model".into()
             }
             _ if !(0.0..1.0).contains(&self.dropout) => {
-                "--dropout must be at least 0 and below 1".into()
+                "`.dropout()` must be at least 0 and below 1".into()
             }
+            _ if ![self.lr, self.weight_decay]
+                .iter()
+                .all(|rate| (0.0..f64::INFINITY).contains(rate)) =>
+            {
+                "`.lr()` and `.weight_decay()` must be finite and at least 0".into()
+            }
+            _ if self.epochs == 0 => "`.epochs()` must be at least 1".into(),
+            _ if self.batch_size == 0 => "`.batch_size()` must be at least 1".into(),
+            _ if self.classes == Some(0) => "`.classes()` must be at least 1".into(),
+            _ if self.fold >= Some(FOLDS) => format!("`.fold()` must be below {FOLDS}"),
             _ if self.masks.len() != 3 => {
-                "--masks takes three names: training, validation and test".into()
+                "`.masks()` takes three names: training, validation and test".into()
             }
             _ if self.fanout.iter().any(|&count| count < 1 && count != -1) => {
-                "--fanout takes positive numbers, or -1 for all edges".into()
+                "`.fanout()` must draw at least one edge in each layer".into()
             }
             _ if ![0, self.layers].contains(&self.fanout.len()) => {
                 format!(
-                    "--fanout has {} values, but the model has {} layers",
+                    "`.fanout()` has {} values, but the model has {} layers",
                     self.fanout.len(),
                     self.layers
                 )

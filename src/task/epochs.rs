@@ -1,62 +1,61 @@
 //! One epoch of training and evaluation: on the whole graph, on sampled blocks, or on graphs.
 
-use fusegraph::nn::{Params, Pass};
-use fusegraph::optim::Optimizer;
-use fusegraph::sample::{GraphLoader, NeighborSampler, overlap, shuffled_batches};
-use fusegraph::{HeteroGraph, Ids, Replay, Result, Rng, Tensor};
-
+use super::ByType;
+use super::data::{Data, View};
+use super::description::{Description, Task};
+use super::examples::Examples;
+use super::network::Network;
 use super::team::Team;
-use crate::model::{ByType, Data, Description, Examples, Network, Task, View};
+use crate::nn::{Params, Pass};
+use crate::optim::Optimizer;
+use crate::sample::{GraphLoader, NeighborSampler, overlap, shuffled_batches};
+use crate::{HeteroGraph, Ids, Replay, Result, Rng, Tensor};
+
+/// What training leaves as it is.
+pub struct Problem {
+    pub description: Description,
+    pub data: Data,
+    pub examples: Examples,
+}
 
 /// What training changes.
-pub struct Learner<'a> {
+pub struct Learner {
     pub network: Network,
     pub params: Params,
     pub optimizer: Optimizer,
-    pub team: &'a Team,
+    pub team: Team,
 }
 
 /// The summed training loss, and how many validation and test examples were right, in this process.
 pub type Tally = (f64, [usize; 2]);
 
 pub trait Epochs {
-    fn run(&mut self, learner: &mut Learner, epoch: usize) -> Result<Tally>;
+    fn run(&mut self, problem: &Problem, learner: &mut Learner, epoch: usize) -> Result<Tally>;
 }
 
-pub fn new<'a>(
-    description: &'a Description,
-    data: &'a Data,
-    examples: &'a Examples,
-    learner: &Learner,
-) -> Result<Box<dyn Epochs + 'a>> {
+pub fn new(problem: &Problem, learner: &Learner) -> Result<Box<dyn Epochs>> {
+    let Problem { description, data, examples } = problem;
     let (settings, device) = (&description.settings, learner.params.device());
     Ok(if description.task == Task::Graph {
-        Box::new(Graphs::new(description, data, examples, learner)?)
+        Box::new(Graphs::new(problem, learner)?)
     } else if settings.fanout.is_empty() {
         let parts = examples.parts.each_ref().map(|part| learner.team.shard(part));
         let (labels, view, features) = (
             examples.labels.gather(&parts[0])?,
-            [data.whole_view(device)?],
+            [View::of(&data.graph)?],
             data.features_on(device)?,
         );
-        Box::new(WholeGraph {
-            examples,
-            parts,
-            labels,
-            view,
-            features,
-            replay: Replay::new(device),
-        })
+        Box::new(WholeGraph { parts, labels, view, features, replay: Replay::new(device) })
     } else {
         let most = |&count: &i64| count.try_into().unwrap_or(u32::MAX as usize);
         let fanout: Vec<usize> = settings.fanout.iter().map(most).collect();
         let extra = learner.network.stages() - fanout.len();
         let sampler = NeighborSampler::new(&data.graph, &[&fanout[..extra], &fanout].concat());
-        Box::new(Sampled { description, data, examples, sampler })
+        Box::new(Sampled { sampler })
     })
 }
 
-impl Learner<'_> {
+impl Learner {
     /// One update from this process's examples. Returns their mean loss, if there are any.
     fn step(
         &mut self,
@@ -94,8 +93,7 @@ fn epoch_rng(description: &Description, epoch: usize) -> Rng {
     Rng::new(Rng::new(description.settings.seed).bits().wrapping_add(epoch as u64))
 }
 
-struct WholeGraph<'a> {
-    examples: &'a Examples,
+struct WholeGraph {
     parts: [Ids; 3],
     labels: Ids,
     view: [View; 1],
@@ -103,8 +101,8 @@ struct WholeGraph<'a> {
     replay: Replay<(Option<Tensor>, Tensor)>,
 }
 
-impl Epochs for WholeGraph<'_> {
-    fn run(&mut self, learner: &mut Learner, _: usize) -> Result<Tally> {
+impl Epochs for WholeGraph {
+    fn run(&mut self, problem: &Problem, learner: &mut Learner, _: usize) -> Result<Tally> {
         let alone = learner.team.is_alone();
         let mut epoch = || {
             let loss = learner.step(&self.labels, |network, pass| {
@@ -122,39 +120,37 @@ impl Epochs for WholeGraph<'_> {
         let (loss, classes) = if alone { self.replay.run(epoch)?.clone() } else { epoch()? };
         let classes = Ids::from_tensor(&classes)?;
         let right = |part| {
-            Ok::<_, fusegraph::Error>(matches(
+            Ok::<_, crate::Error>(matches(
                 &classes.gather(part)?,
-                &self.examples.labels.gather(part)?,
+                &problem.examples.labels.gather(part)?,
             ))
         };
         Ok((summed(&loss, &self.labels)?, [right(&self.parts[1])?, right(&self.parts[2])?]))
     }
 }
 
-struct Sampled<'a> {
-    description: &'a Description,
-    data: &'a Data,
-    examples: &'a Examples,
+struct Sampled {
     sampler: NeighborSampler,
 }
 
-impl Epochs for Sampled<'_> {
-    fn run(&mut self, learner: &mut Learner, epoch: usize) -> Result<Tally> {
-        let (mut rng, device, mut tally) =
-            (epoch_rng(self.description, epoch), learner.params.device().clone(), Tally::default());
+impl Epochs for Sampled {
+    fn run(&mut self, problem: &Problem, learner: &mut Learner, epoch: usize) -> Result<Tally> {
+        let (mut rng, device, mut tally) = (
+            epoch_rng(&problem.description, epoch),
+            learner.params.device().clone(),
+            Tally::default(),
+        );
         let prepare = |(seeds, seed): (Ids, u64)| {
-            let blocks = self.sampler.sample(&[(&self.description.node_type, &seeds)], seed)?;
-            let views = blocks
-                .iter()
-                .map(|block| self.data.block_view(block, &device))
-                .collect::<Result<Vec<_>>>()?;
-            let rows = self.data.features.iter().map(|(name, rows)| {
+            let blocks = self.sampler.sample(&[(&problem.description.node_type, &seeds)], seed)?;
+            let views = blocks.iter().map(View::of_block).collect::<Result<Vec<_>>>()?;
+            let rows = problem.data.features.iter().map(|(name, rows)| {
                 Ok((name.clone(), rows.gather(blocks[0].src_nodes(name)?)?.to(&device)?))
             });
-            Ok((views, rows.collect::<Result<ByType>>()?, self.examples.labels.gather(&seeds)?))
+            Ok((views, rows.collect::<Result<ByType>>()?, problem.examples.labels.gather(&seeds)?))
         };
-        for (index, part) in self.examples.parts.iter().enumerate() {
-            let size = self.description.settings.batch_size.max(if index == 0 { 0 } else { 1024 });
+        for (index, part) in problem.examples.parts.iter().enumerate() {
+            let size =
+                problem.description.settings.batch_size.max(if index == 0 { 0 } else { 1024 });
             let batches: Vec<_> = shuffled_batches(part, size, rng.bits())?
                 .iter()
                 .map(|batch| (learner.team.shard(batch), rng.bits()))
@@ -180,21 +176,15 @@ impl Epochs for Sampled<'_> {
 /// The name under which each graph carries the model's input.
 const INPUT: &str = "input";
 
-struct Graphs<'a> {
-    description: &'a Description,
-    examples: &'a Examples,
+struct Graphs {
     graphs: Vec<HeteroGraph>,
     /// This process's validation and test graphs, with their labels.
     held_out: Vec<(GraphLoader, Ids)>,
 }
 
-impl<'a> Graphs<'a> {
-    fn new(
-        description: &'a Description,
-        data: &Data,
-        examples: &'a Examples,
-        learner: &Learner,
-    ) -> Result<Self> {
+impl Graphs {
+    fn new(problem: &Problem, learner: &Learner) -> Result<Self> {
+        let Problem { description, data, examples } = problem;
         let (relation, node_type) = (data.graph.sole_relation()?, &data.graph.node_types()[0]);
         let (src, dst): (Vec<_>, Vec<_>) = relation.edges().unzip();
         let mut all = HeteroGraph::homogeneous(relation.num_dst(), &src, &dst)?
@@ -211,12 +201,12 @@ impl<'a> Graphs<'a> {
                 examples.labels.gather(&own)?,
             ))
         });
-        Ok(Self { description, examples, held_out: held_out.collect::<Result<_>>()?, graphs })
+        Ok(Self { held_out: held_out.collect::<Result<_>>()?, graphs })
     }
 }
 
-impl Epochs for Graphs<'_> {
-    fn run(&mut self, learner: &mut Learner, epoch: usize) -> Result<Tally> {
+impl Epochs for Graphs {
+    fn run(&mut self, problem: &Problem, learner: &mut Learner, epoch: usize) -> Result<Tally> {
         let (device, mut tally) = (learner.params.device().clone(), Tally::default());
         let logits = |network: &Network, pass: &Pass, batch: &HeteroGraph| {
             Ok(network
@@ -224,13 +214,15 @@ impl Epochs for Graphs<'_> {
                 .0)
         };
         for batch in shuffled_batches(
-            &self.examples.parts[0],
-            self.description.settings.batch_size,
-            epoch_rng(self.description, epoch).bits(),
+            &problem.examples.parts[0],
+            problem.description.settings.batch_size,
+            epoch_rng(&problem.description, epoch).bits(),
         )? {
             let own = learner.team.shard(&batch);
-            let (labels, members) =
-                (self.examples.labels.gather(&own)?, own.iter().map(|index| &self.graphs[index]));
+            let (labels, members) = (
+                problem.examples.labels.gather(&own)?,
+                own.iter().map(|index| &self.graphs[index]),
+            );
             tally.0 += summed(
                 &learner.step(&labels, |network, pass| {
                     logits(network, pass, &HeteroGraph::batch(members)?)

@@ -2,22 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use fusegraph::{Block, HeteroGraph, Tensor};
+use super::bad_settings;
+use super::svg::{COLORS, INK, Svg};
+use super::table::{Table, cell};
+use crate::{Block, Features, HeteroGraph, Result, Tensor};
 
-use super::name;
-use crate::Result;
-use crate::svg::{COLORS, INK, Svg};
+/// A row's id in the user's file.
+fn name(nodes: &Features, row: usize) -> String {
+    nodes.row_names().map_or_else(|| row.to_string(), |names| names[row].clone())
+}
 
-pub struct Attention<'a> {
-    graph: &'a HeteroGraph,
-    pub wanted: bool,
+pub struct Attention {
+    graph: HeteroGraph,
+    /// The type whose nodes can be drawn.
+    node_type: String,
     /// By stage and relation: the number of heads, and `[edges, heads]` weights.
     weights: BTreeMap<(usize, usize), (usize, Vec<f32>)>,
 }
 
-impl<'a> Attention<'a> {
-    pub fn new(graph: &'a HeteroGraph, wanted: bool) -> Self {
-        Self { graph, wanted, weights: BTreeMap::new() }
+impl Attention {
+    pub fn new(graph: &HeteroGraph, node_type: &str) -> Self {
+        Self { graph: graph.clone(), node_type: node_type.into(), weights: BTreeMap::new() }
     }
 
     /// Takes each relation's weights, for the edges of `block` or else for all.
@@ -26,7 +31,7 @@ impl<'a> Attention<'a> {
         stage: usize,
         block: Option<&Block>,
         weights: &[Option<Tensor>],
-    ) -> fusegraph::Result<()> {
+    ) -> Result<()> {
         for (index, (relation, weights)) in self.graph.relations().iter().zip(weights).enumerate() {
             let Some(weights) = weights else { continue };
             let (heads, values) = (weights.shape()[1], weights.to_vec::<f32>()?);
@@ -46,10 +51,9 @@ impl<'a> Attention<'a> {
         Ok(())
     }
 
-    pub fn table(&self) -> Result<Vec<u8>> {
+    pub fn table(&self) -> Result<String> {
         let first_stage = self.weights.keys().next().map_or(0, |key| key.0);
-        let mut table = csv::Writer::from_writer(Vec::new());
-        table.write_record([
+        let mut table = Table::new(&[
             "layer", "src_type", "relation", "dst_type", "src_id", "dst_id", "head", "weight",
         ])?;
         for (&(stage, index), (heads, weights)) in &self.weights {
@@ -66,20 +70,21 @@ impl<'a> Attention<'a> {
                     &name(sources, src),
                     &name(destinations, dst),
                 ]
-                .map(super::cell);
+                .map(cell);
                 for (head, weight) in weights.iter().enumerate() {
-                    table.write_record(
-                        edge.iter().chain([&head.to_string(), &weight.to_string()]),
-                    )?;
+                    table.row(edge.iter().chain([&head.to_string(), &weight.to_string()]))?;
                 }
             }
         }
-        Ok(table.into_inner()?)
+        table.finish()
     }
 
-    /// The heaviest edges into `node` in the last layer, with the mean of the heads as their width.
-    pub fn picture(&self, node_type: &str, node: usize) -> Result<String> {
+    /// The last layer's heaviest edges into node `id`, with the mean of the heads as their width.
+    pub fn picture(&self, id: &str) -> Result<String> {
         const SHOWN: usize = 20;
+        let (node_type, nodes) = (self.node_type.as_str(), self.graph.nodes(&self.node_type)?);
+        let node = (0..nodes.rows()).find(|&row| name(nodes, row) == id);
+        let node = node.ok_or_else(|| bad_settings(format!("there is no node `{id}`")))?;
         let short = |text: &str| {
             if text.chars().count() > 36 {
                 text.chars().take(35).chain(['…']).collect()
@@ -114,8 +119,7 @@ impl<'a> Attention<'a> {
             _ => "; each relation's weights sum to 1",
         };
         edges.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let (rows, title) =
-            (edges.len().clamp(2, SHOWN) as f64, short(&name(self.graph.nodes(node_type)?, node)));
+        let (rows, title) = (edges.len().clamp(2, SHOWN) as f64, short(id));
         let (mut svg, target) = (Svg::new(860.0, 100.0 + 28.0 * rows), (780.0, 62.0 + 14.0 * rows));
         svg.text(
             (20.0, 22.0),

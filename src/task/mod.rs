@@ -1,0 +1,75 @@
+//! Ready-made node and graph classifiers: what the `train` and `predict` commands run.
+//!
+//! A [`Training`] writes a run folder, and a [`Model`] loads one, whether this library or the
+//! command wrote it.
+//!
+//! ```
+//! use fusegraph::task::{Architecture, Model, Training};
+//! use fusegraph::{Device, io};
+//!
+//! # let scratch = tempfile::tempdir().unwrap();
+//! # let folder = scratch.path();
+//! let device = Device::auto()?;
+//! let settings = Training::builder().model(Architecture::Gcn).epochs(3).out(folder);
+//! let mut training = settings.start(io::cora()?, &device)?;
+//! while let Some(metrics) = training.next_epoch()? {
+//!     println!("epoch {}: loss {:.3}", metrics.epoch(), metrics.loss());
+//! }
+//! training.finish()?;
+//!
+//! let prediction = Model::load(folder, &device)?.predict(io::cora()?)?;
+//! assert_eq!(prediction.logits().shape(), [2708, 7]);
+//! # Ok::<(), fusegraph::Error>(())
+//! ```
+//!
+//! An [`Error::Invalid`] from this module has the `op` `"settings"` if the settings or the run
+//! folder are at fault, and `"data"` if the data set is. Its text names a setting by its method,
+//! as in `` `.fanout()` ``.
+
+mod attention;
+mod builder;
+mod curves;
+mod data;
+mod description;
+mod epochs;
+mod examples;
+mod folder;
+mod model;
+mod network;
+mod prediction;
+mod progress;
+mod svg;
+mod table;
+mod team;
+mod training;
+
+pub use builder::TrainingBuilder;
+pub use description::Architecture;
+pub use model::Model;
+pub use prediction::Prediction;
+pub use progress::Metrics;
+pub use training::Training;
+
+use std::fmt::Display;
+
+use crate::{Error, Tensor};
+
+/// Tensors by node type, or by parameter name.
+type ByType = std::collections::BTreeMap<String, Tensor>;
+
+fn bad_settings(problem: impl Display) -> Error {
+    Error::invalid("settings", problem)
+}
+
+fn bad_data(problem: impl Display) -> Error {
+    Error::invalid("data", problem)
+}
+
+/// For `map_err`: puts the setting that chose a part of the data before an error about that part.
+fn chosen_by(setting: &'static str) -> impl Fn(Error) -> Error {
+    move |error| match error {
+        Error::OutOfMemory { .. } => error,
+        Error::Invalid { op: "data", problem } => bad_data(format!("`.{setting}()`: {problem}")),
+        _ => bad_data(format!("`.{setting}()`: {error}")),
+    }
+}

@@ -1,0 +1,86 @@
+//! Training and predicting from Rust, without the command.
+
+use std::path::{Path, PathBuf};
+
+use fusegraph::io::{self, Dataset};
+use fusegraph::task::{Architecture, Model, Training, TrainingBuilder};
+use fusegraph::{Error, Result};
+
+use crate::common::*;
+
+fn fixture() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/run-v1")
+}
+
+fn dataset() -> Dataset {
+    io::load(fixture().join("graph.bin")).unwrap()
+}
+
+#[test]
+fn a_run_that_the_command_wrote_predicts_from_several_threads() -> Result<()> {
+    let model = Model::load(fixture(), &device())?;
+    let table = std::fs::read_to_string(fixture().join("predictions.csv")).unwrap();
+    let column = |index: usize| -> Vec<f32> {
+        let cells = table.lines().skip(1).map(|line| line.split(',').nth(index).unwrap());
+        cells.map(|cell| cell.parse().unwrap()).collect()
+    };
+    in_parallel(2, |_| {
+        let prediction = model.predict(dataset()).unwrap();
+        assert!(prediction.classes().iter().map(|class| class as f32).eq(column(1)));
+        let probabilities = prediction.logits().softmax().unwrap().max(1).unwrap();
+        assert_close(&probabilities, &tensor(&column(2), &[20]), 1e-5, "probabilities");
+        assert_fails(prediction.attention_csv(), "with_attention");
+    });
+    assert!(matches!(model.predict(io::cora()?), Err(Error::NotFound { kind: "relation", .. })));
+    assert_fails(model.with_feature("x").predict(dataset()), "no feature named `x`");
+    assert!(matches!(Model::load(fixture().join("none"), &device()), Err(Error::Io { .. })));
+    Ok(())
+}
+
+#[test]
+fn a_run_that_is_finished_early_holds_a_model_and_resumes() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let start = |name: &str| {
+        let settings = Training::builder().model(Architecture::Sage).hidden(4).epochs(4);
+        settings.out(folder.path().join(name)).resume(true).start(dataset(), &device())
+    };
+    let mut early = start("parts")?;
+    early.next_epoch()?;
+    assert_eq!(early.finish()?.epoch(), 1);
+    assert_fails(Model::load(folder.path().join("parts"), &device())?.with_attention(), "gat");
+
+    let run = |name| -> Result<_> {
+        let mut training = start(name)?;
+        while training.next_epoch()?.is_some() {}
+        let losses: Vec<f64> = training.history().iter().map(|metrics| metrics.loss()).collect();
+        let model = Model::load(folder.path().join(name), &device())?;
+        Ok((losses, values(model.predict(dataset())?.logits())))
+    };
+    let whole = run("whole")?;
+    assert_eq!(whole.0.len(), 4);
+    assert_eq!(run("parts")?, whole);
+    Ok(())
+}
+
+#[test]
+fn settings_out_of_range_are_errors_that_name_them() {
+    let new = Training::builder;
+    let cases: [(TrainingBuilder, &str); 10] = [
+        (new().epochs(0), "`.epochs()`"),
+        (new().layers(0), "`.layers()`"),
+        (new().hidden(usize::MAX), "`.hidden()`"),
+        (new().lr(f64::NAN), "`.lr()`"),
+        (new().classes(0), "`.classes()`"),
+        (new().fold(10), "`.fold()`"),
+        (new().fold(0).masks(["a", "b", "c"]), "both choose the split"),
+        (new().fanout(&[0]), "`.fanout()`"),
+        (new().fanout(&[2]).batch_size(0), "`.batch_size()`"),
+        (new().resume(true), "`.out()`"),
+    ];
+    for (settings, cause) in cases {
+        let result = settings.start(dataset(), &device());
+        assert!(matches!(result, Err(Error::Invalid { op: "settings", .. })), "{cause}");
+        assert_fails(result, cause);
+    }
+    assert_fails(new().start(Dataset::new(Vec::new()), &device()), "no graph");
+}
