@@ -55,14 +55,14 @@ impl Device {
     }
 
     pub(crate) fn zero(&self, view: View) -> Result<()> {
-        self.check("zero").writes(view, view.dtype, &[])?;
+        self.check("zero").writes(view, view.dtype, &[0])?;
         if view.len == 0 { Ok(()) } else { self.backend().zero(view.ptr, view.bytes()) }
     }
 
     /// Copies whole views one after another.
     pub(crate) fn join(&self, parts: &[View], out: View) -> Result<()> {
         let (check, parts) = (self.check("join"), parts.iter().filter(|part| part.len > 0));
-        parts.clone().try_for_each(|&part| check.reads(part, out.dtype, &[]))?;
+        parts.clone().try_for_each(|&part| check.reads(part, out.dtype, &[0]))?;
         let total = parts.clone().map(|part| part.len).fold(0, usize::saturating_add);
         check.writes(out, out.dtype, &[total])?;
         let ranges: SmallVec<[_; 4]> = parts.map(|part| (part.ptr, part.bytes())).collect();

@@ -26,10 +26,6 @@ impl HostIds {
         self.bound
     }
 
-    pub fn shared(&self) -> &Arc<Vec<u32>> {
-        &self.values
-    }
-
     /// The list on `device`, which shares the memory if it is a CPU.
     pub fn on(&self, device: &Device, op: &'static str) -> Result<IdList> {
         let buffer = Buffer::share(device, op, self.values.clone())?.into();

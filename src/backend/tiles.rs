@@ -162,7 +162,7 @@ impl Device {
     pub(crate) fn tile_forward(&self, call: &TileAttention) -> Result<()> {
         let check = Check { device: self, kernel: OP };
         call.check(check)?;
-        call.outputs.iter().try_for_each(|&out| check.writes(out, DType::F32, &[]))?;
+        call.outputs.iter().try_for_each(|&out| check.writes(out, DType::F32, &[0]))?;
         self.backend().tile_forward(self, call)
     }
 

@@ -226,8 +226,9 @@ fn random_expressions_match_the_reference_on_tiles() {
         let mut rng = Rng::new(seed as u64);
         let sizes = [0; 3].map(|_| 14 + rng.below(30));
         let dense = blocks(&sizes, 0.5 + rng.uniform() / 2.0, seed % 2 == 1, seed as u64);
-        let (src, dst): (Vec<_>, Vec<_>) =
-            dense.edges().filter(|(src, dst)| src % 7 != 3 && dst % 9 != 4).unzip();
+        let stays =
+            |&(src, dst): &(usize, usize)| src.max(dst) > 600 || (src % 7 != 3 && dst % 9 != 4);
+        let (src, dst): (Vec<_>, Vec<_>) = dense.edges().filter(stays).unzip();
         let relations = [Relation::new(dense.num_src(), dense.num_dst(), &src, &dst).unwrap()];
         let sizes = [1 + rng.below(3), 16 + rng.below(25)];
         let case = Case::new(3 * seed + 1, rng, &relations[0], sizes);
