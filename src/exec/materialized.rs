@@ -4,7 +4,7 @@ use super::call::{Call, Values};
 use super::evaluate::{Context, Evaluator};
 use crate::ir::{Form, Op, Read, Side};
 use crate::planner::{Goal, Task};
-use crate::tensor::Argument;
+use crate::tensor::{Argument, Gate};
 use crate::{Reduce, Relation, Result, Tensor};
 
 pub(super) fn run(call: &Call, goal: &Goal, relation: &Relation) -> Result<Tensor> {
@@ -14,6 +14,9 @@ pub(super) fn run(call: &Call, goal: &Goal, relation: &Relation) -> Result<Tenso
     let mut evaluator =
         Evaluator::new(Context::of(call), &goal.roots(), |_| false, Values::default())
             .on_edges(relation.num_edges(), None);
+    if relation.num_edges() == 0 {
+        evaluator.gate(Side::Shared, || Ok(Gate::Nonzero))?;
+    }
     for id in 0..plan.terms.len() {
         if let Form::Read(Read { side: Side::Node(end), slot, .. }) = plan.terms[id].form
             && evaluator.needs(id)
