@@ -196,6 +196,7 @@ KERNEL merge(Merge call) {
   u64 index = divide(cell, call.heads), head = cell - index * call.heads;
   if (index >= call.num_splits) return;
   Split split = call.splits[index];
+  if (!split.count) return;
   u64 first = split.first_slot * call.heads + head, to = split.row * call.heads + head;
   auto part = [&](u32 i) { return (first + i * call.heads) * width + column; };
   T result = call.adding ? call.out[to * width + column] : T(0);

@@ -75,8 +75,10 @@ KERNEL __launch_bounds__(128) sweep(const Sweep call) {
   // Only a program with totals has more than one round: it keeps them in registers meanwhile.
   u64 round = 0;
   do {
-    bool active = employed && round + first < call.num_items;
-    Item item = active ? call.items[round + first] : Item{0, 0, 0, 0};  // a slot, so that it reads no output
+    Item item = employed && round + first < call.num_items ? call.items[round + first] : Item{NONE, 0, 0, 0};
+    // An item without a row has no edges, and has a slot so that it reads no output.
+    bool active = item.row != NONE;
+    if (!active) item.row = 0;
     u32 longest = warp_max(item.len);
     // Positions past the item's end repeat an edge that exists, and are not added.
     auto position = [&](u32 i) { return item.len ? item.start + min(i, item.len - 1) : 0; };

@@ -86,16 +86,22 @@ impl Buffer {
     /// request if it is refused.
     pub fn new(device: &Device, op: &'static str, shape: &[usize], size: usize) -> Result<Self> {
         let bytes = crate::shape::elements(shape).saturating_mul(size);
+        let mut found = Self::allocate(device, bytes)?;
+        if found.is_none() && device.shelf().give_back() {
+            found = Self::allocate(device, bytes)?;
+        }
+        let (ptr, origin) = found.ok_or_else(|| device.out_of_memory(op, shape, bytes))?;
+        Ok(Self { ptr, bytes, origin, device: device.clone() })
+    }
+
+    fn allocate(device: &Device, bytes: usize) -> Result<Option<(Ptr, Origin)>> {
         #[cfg(feature = "interop")]
         if let Some(source) = device.foreign_allocator() {
             let region = super::foreign::allocate(source, device, bytes);
-            let region = region.ok_or_else(|| device.out_of_memory(op, shape, bytes))?;
-            let origin = Origin::Foreign(region.owner);
-            return Ok(Self { ptr: region.ptr, bytes, origin, device: device.clone() });
+            return Ok(region.map(|region| (region.ptr, Origin::Foreign(region.owner))));
         }
         let block = device.allocator().allocate(device.backend(), bytes)?;
-        let (ptr, capacity) = block.ok_or_else(|| device.out_of_memory(op, shape, bytes))?;
-        Ok(Self { ptr, bytes, origin: Origin::Allocator(capacity), device: device.clone() })
+        Ok(block.map(|(ptr, capacity)| (ptr, Origin::Allocator(capacity))))
     }
 
     /// `values` on `device`: shared if that is the CPU, and copied otherwise.

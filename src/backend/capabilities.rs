@@ -9,6 +9,8 @@ use crate::ir::{Place, Program, Step};
 pub(crate) struct Capabilities {
     /// Whether its memory is the host's, so that nothing needs an upload.
     pub host_memory: bool,
+    /// Whether it sorts, schedules and tiles edges itself. If not, the host does.
+    pub builds_structure: bool,
     /// Whether it converts the 16-bit float types.
     pub converts_half: bool,
     /// Whether it has kernels for dense tiles.

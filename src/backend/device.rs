@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::allocator::Allocator;
 use super::cpu::Cpu;
 use super::cuda::Cuda;
+use super::structure::Shelf;
 use super::{Backend, Capabilities, MemoryLimit, MemoryStats, Simd};
 use crate::{Error, Result};
 
@@ -15,6 +16,7 @@ struct Inner {
     backend: Box<dyn Backend>,
     capabilities: Capabilities,
     allocator: Allocator,
+    shelf: Shelf,
     /// Serves all requests in the place of `allocator`.
     #[cfg(feature = "interop")]
     foreign: Option<Box<dyn super::foreign::Allocate>>,
@@ -28,6 +30,7 @@ impl Inner {
             capabilities: backend.capabilities(),
             backend: Box::new(backend),
             allocator: Allocator::default(),
+            shelf: Shelf::default(),
             #[cfg(feature = "interop")]
             foreign: None,
         }
@@ -112,8 +115,9 @@ impl Device {
         self.allocator().reset_peak();
     }
 
-    /// Gives pooled memory back to the system.
+    /// Gives pooled memory back to the system, and what the members of batches keep on the device.
     pub fn release_cached(&self) {
+        self.shelf().give_back();
         self.allocator().release(self.backend());
     }
 
@@ -140,6 +144,10 @@ impl Device {
 
     pub(super) fn backend(&self) -> &dyn Backend {
         &*self.0.backend
+    }
+
+    pub(super) fn shelf(&self) -> &Shelf {
+        &self.0.shelf
     }
 
     pub(super) fn allocator(&self) -> &Allocator {

@@ -51,6 +51,24 @@ pub(crate) struct IdList {
 }
 
 impl IdList {
+    /// The bound of a list of bits, whose words can be anything.
+    pub const ANY_WORD: usize = 1 << 32;
+
+    /// The first `len` words of `buffer`, which the work queued so far fills with ids below `bound`.
+    pub(super) fn assume(buffer: Buffer, len: usize, bound: usize) -> Self {
+        Self { buffer: buffer.into(), len, bound }
+    }
+
+    pub fn device(&self) -> &Device {
+        self.buffer.device()
+    }
+
+    /// Waits for the ids, and copies them to the host.
+    pub fn download(&self) -> Result<Vec<u32>> {
+        let mut ids = vec![0; self.len];
+        self.device().download(self.view(), bytemuck::cast_slice_mut(&mut ids)).map(|()| ids)
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }

@@ -17,6 +17,7 @@ mod ids;
 mod limit;
 mod replay;
 mod shared;
+mod structure;
 mod sweep;
 mod tiles;
 mod view;
@@ -33,6 +34,7 @@ pub use device::{CpuBuilder, Device};
 pub(crate) use ids::{HostIds, IdList};
 pub use limit::MemoryLimit;
 pub use replay::Replay;
+pub(crate) use structure::{Degrees, Other, Place, Sorted, Survey};
 pub(crate) use sweep::Sweep;
 pub(crate) use tiles::{Tile, TileAttention, TileGradients, Tiles};
 pub(crate) use view::{View, reach};
@@ -89,6 +91,18 @@ trait Backend: Send + Sync {
         call: &TileAttention,
         gradients: &TileGradients,
     ) -> Result<()>;
+
+    /// Runs a kernel of `structure`, whose parameter is `arguments`.
+    fn structure_kernel(
+        &self,
+        _module: &structure::Module,
+        _name: &'static std::ffi::CStr,
+        _grid: [usize; 2],
+        _block: u32,
+        _arguments: &dyn Any,
+    ) -> Result<()> {
+        Err(Error::invalid("graph", "this device builds no structure"))
+    }
 
     /// Records instead of running the work that `step` submits; `None` where that gains nothing.
     fn capture(&self, _step: &mut dyn FnMut() -> Result<()>) -> Result<Option<Recording>> {

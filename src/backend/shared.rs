@@ -1,9 +1,12 @@
 //! Structs and enums that CUDA source uses too. Each is defined once, in Rust, and its CUDA
 //! definition is written from that.
 
+use std::fmt::Debug;
 use std::marker::PhantomData;
 
 use super::buffer::Address;
+use crate::DType;
+use crate::ir::{Op, Reduce};
 
 /// A type that has a CUDA twin of the same layout.
 pub(crate) trait Twin {
@@ -91,6 +94,14 @@ impl<E: Twin, const N: usize> Twin for [E; N] {
 #[repr(transparent)]
 pub(crate) struct Pointer<E>(usize, PhantomData<E>);
 
+pub(super) type In<E> = Pointer<Const<E>>;
+pub(super) type Out<E> = Pointer<E>;
+
+// SAFETY: it is a `usize`, for which every bit pattern is valid.
+unsafe impl<E> bytemuck::Zeroable for Pointer<E> {}
+// SAFETY: as above.
+unsafe impl<E: Copy + 'static> bytemuck::Pod for Pointer<E> {}
+
 pub(super) fn pointer<E>(to: impl Address) -> Pointer<E> {
     Pointer(to.ptr().0, PhantomData)
 }
@@ -115,3 +126,41 @@ pub(super) fn padded<E: Copy + Default, const N: usize>(
     array.iter_mut().zip(items).for_each(|(place, item)| *place = item);
     array
 }
+
+/// An enum that CUDA has under the same name, with the same variants.
+pub(super) trait Listed: Copy + Debug + PartialEq + 'static {
+    const NAME: &str;
+    const VARIANTS: &[Self];
+}
+
+/// A variant, as its position in the list.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Code<E>(usize, PhantomData<E>);
+
+pub(super) fn code<E: Listed>(variant: E) -> Code<E> {
+    Code(E::VARIANTS.iter().take_while(|&&other| other != variant).count(), PhantomData)
+}
+
+impl<E: Listed> Twin for Code<E> {
+    fn declare(name: &str) -> String {
+        format!("{} {name}", E::NAME)
+    }
+}
+
+pub(super) fn enumeration<E: Listed>() -> String {
+    let variants: Vec<String> = E::VARIANTS.iter().map(|variant| format!("{variant:?}")).collect();
+    format!("enum class {} : u64 {{ {} }};\n", E::NAME, variants.join(", "))
+}
+
+macro_rules! listed {
+    ($($enum:ident = $variants:expr),*) => {$(
+        impl $crate::backend::shared::Listed for $enum {
+            const NAME: &str = stringify!($enum);
+            const VARIANTS: &[Self] = $variants;
+        }
+    )*};
+}
+pub(super) use listed;
+
+listed!(Op = Op::ALL, Reduce = &Reduce::ALL, DType = &DType::ALL);

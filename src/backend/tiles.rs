@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::buffer::Buffer;
 use super::device::Device;
+use super::ids::IdList;
 use super::shared::shared;
 use super::view::{Check, View};
 use crate::{DType, End, Result};
@@ -44,6 +45,10 @@ shared! {
 impl Tile {
     /// The longest side.
     pub const MAX_SIDE: u32 = 512;
+    /// A tile pays off when at least one cell in this many holds an edge.
+    pub const CELLS_PER_EDGE: usize = 5;
+    /// With fewer cells, or edges in a relation, a tile costs more to set up than it saves.
+    pub const MIN_EDGES: usize = 48;
 
     /// Whole mask bytes, and rows aligned for vector loads.
     pub fn pitch(&self) -> usize {
@@ -64,7 +69,7 @@ pub(crate) struct Tiles {
     pub(super) cells: usize,
     relations: usize,
     /// A bit for each cell, relation after relation.
-    pub(super) masks: Buffer,
+    pub(super) masks: IdList,
     /// The lists of `Backend::tile_pieces` one after another, and where each ends.
     pub(super) pieces: Buffer,
     pub(super) piece_ends: Vec<usize>,
@@ -76,7 +81,7 @@ impl Tiles {
         counts: [usize; 2],
         list: Vec<Tile>,
         relations: usize,
-        masks: Buffer,
+        masks: IdList,
     ) -> Result<Self> {
         let check = Check { device: masks.device(), kernel: OP };
         let (mut row, mut column, mut cells) = (0, 0, 0);
@@ -91,7 +96,7 @@ impl Tiles {
             (column, cells) = (tile.column as usize + tile.columns as usize, cells + tile.cells());
         }
         check.that(column <= counts[0] && row <= counts[1], "a tile leaves its relation")?;
-        check.reads(masks.view(0, DType::U8, usize::MAX), DType::U8, &[relations, cells / 8])?;
+        check.reads(masks.view(), DType::U32, &[relations, cells / 32])?;
         let (pieces, piece_ends) = check.device.backend().tile_pieces(&list);
         let pieces = Buffer::share(check.device, OP, pieces.into())?;
         Ok(Self { counts, list, cells, relations, masks, pieces, piece_ends })

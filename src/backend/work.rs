@@ -68,12 +68,13 @@ impl Item {
     }
 }
 
-/// Items and splits that stay within `sizes`, and the neighbour at each position.
+/// Items and splits that stay within `sizes`, and the neighbour at each position. Work that a GPU
+/// has built is padded with items without a row and splits without pieces.
 pub(crate) struct Work {
     pub(super) sizes: Sizes,
     pub(super) items: Buffer,
     pub(super) num_items: usize,
-    pub(super) splits: Buffer,
+    pub(super) splits: Option<Buffer>,
     pub(super) num_splits: usize,
     pub(super) slots: usize,
     /// Boundaries of runs of items with about equal work.
@@ -123,7 +124,7 @@ impl Work {
             num_items: items.len(),
             num_splits: splits.len(),
             items: Buffer::share(device, OP, items.into())?,
-            splits: Buffer::share(device, OP, splits.into())?,
+            splits: (slots > 0).then(|| Buffer::share(device, OP, splits.into())).transpose()?,
             slots,
             tasks,
             block_tasks,

@@ -47,11 +47,7 @@ impl Chunked {
     /// destinations of chunk `i` down by `i` rows.
     fn chunks(&self) -> Result<impl ExactSizeIterator<Item = Chunk>> {
         let (src, dst) = self.relation.ends(self.plan.terms.op)?;
-        let order = self
-            .relation
-            .topology
-            .adjacency(End::Dst)
-            .map_or(&[][..], |adjacency| &adjacency.edges);
+        let order = &self.relation.topology.adjacency(End::Dst)?.edges;
         Ok(order.chunks(self.len).enumerate().map(move |(index, edges)| {
             let list = |ids: &[u32], shift| {
                 Ids::trusted(

@@ -54,8 +54,8 @@ impl Bound {
         let blocks =
             device.capabilities().neighbor_blocks(program, sizes, heads, widths, self.dtype);
         let work = topology.work(device, *end, blocks)?;
-        let edges = program.needs_edge_ids().then(|| topology.edge_order(device, *end, blocks));
-        let edges = edges.transpose()?.flatten();
+        let needs_edges = program.needs_edge_ids() && !sizes.complete;
+        let edges = needs_edges.then(|| topology.edge_order(device, *end, blocks)).transpose()?;
 
         let (mut adding, mut results) = (0, SmallVec::<[Tensor; 2]>::new());
         for (index, (&Output { width, target, .. }, fills)) in

@@ -87,8 +87,10 @@ impl Call<'_> {
             return Ok(Gate::Nonzero);
         }
         let Side::Node(end) = side else { return Ok(Gate::Open) };
-        if self.relations.iter().any(|relation| relation.topology.reaches_all(end)) {
-            return Ok(Gate::Open);
+        for relation in self.relations {
+            if relation.topology.degree_facts(end)?.reaches_all {
+                return Ok(Gate::Open);
+            }
         }
         let mut degrees = None;
         for relation in self.relations {

@@ -1,34 +1,38 @@
 //! Many small graphs as one, and back.
 
+use std::sync::Arc;
+
 use super::{Features, HeteroGraph, Relation, RelationKey};
-use crate::topology::Topology;
+use crate::topology::{Batch, Topology};
 use crate::{Error, Ids, Result};
 
 impl HeteroGraph {
     /// The disjoint union of graphs with the same types and features. A batch among them
-    /// contributes its members. Graphs that have been used are not sorted again.
+    /// contributes its members.
+    ///
+    /// No edge is copied: each member is sorted once, keeps that on the device, and every batch
+    /// that has it uses it again. So a new batch on each step costs little more than a fixed one.
     pub fn batch<'a>(graphs: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
         let graphs: Vec<&Self> = graphs.into_iter().collect();
         let first =
             *graphs.first().ok_or_else(|| Error::invalid("batch", "there are no graphs"))?;
-        let tables = |graph: &'a Self| graph.nodes.iter().chain(&graph.edges);
+        let mut batches: Vec<_> =
+            first.relations.iter().map(|_| Batch::with_capacity(graphs.len())).collect();
+        let mut counts: Vec<_> =
+            first.nodes.iter().map(|_| Vec::with_capacity(graphs.len())).collect();
         for (index, &graph) in graphs.iter().enumerate() {
-            let same_types = graph.type_names == first.type_names
-                && graph
-                    .relations
-                    .iter()
-                    .map(|r| &r.names)
-                    .eq(first.relations.iter().map(|r| &r.names));
-            if !same_types
-                || !tables(graph)
-                    .zip(tables(first))
-                    .all(|(a, b)| a.tensors.keys().eq(b.tensors.keys()))
-            {
-                let what = if same_types { "feature names" } else { "node types or relations" };
-                return Err(Error::invalid(
-                    "batch",
-                    format!("graph {index} has other {what} than graph 0"),
-                ));
+            if let Some(what) = graph.unlike(first) {
+                let problem = format!("graph {index} has other {what} than graph 0");
+                return Err(Error::invalid("batch", problem));
+            }
+            for (batch, relation) in batches.iter_mut().zip(&graph.relations) {
+                batch.push(&relation.topology)?;
+            }
+            for (index, counts) in counts.iter_mut().enumerate() {
+                match &graph.batch {
+                    Some(members) => counts.extend(&members[index]),
+                    None => counts.push(graph.nodes[index].rows()),
+                }
             }
         }
         let join = |table: &dyn Fn(&'a Self) -> &'a Features| {
@@ -37,23 +41,41 @@ impl HeteroGraph {
                 |_, _| true,
             )
         };
-        let mut batch = first.map_relations(|index, relation| {
-            let parts: Vec<&Topology> =
-                graphs.iter().map(|graph| &*graph.relations[index].topology).collect();
-            Ok((
-                Relation::named(relation.names.clone(), Topology::batch(&parts)?),
-                join(&|graph| &graph.edges[index])?,
-            ))
-        })?;
-        let types = 0..first.nodes.len();
-        batch.nodes =
-            types.clone().map(|index| join(&|graph| &graph.nodes[index])).collect::<Result<_>>()?;
-        batch.batch = Some(
-            types
-                .map(|index| graphs.iter().flat_map(|graph| graph.node_counts(index)).collect())
-                .collect(),
-        );
-        Ok(batch)
+        let relations =
+            first.relations.iter().zip(batches).map(|(relation, batch)| {
+                Ok(Relation::named(relation.names.clone(), batch.finish()?))
+            });
+        let nodes = (0..first.nodes.len()).map(|index| join(&|graph| &graph.nodes[index]));
+        let edges = (0..first.edges.len()).map(|index| join(&|graph| &graph.edges[index]));
+        Ok(Self {
+            type_names: first.type_names.clone(),
+            relations: relations.collect::<Result<_>>()?,
+            nodes: nodes.collect::<Result<_>>()?,
+            edges: edges.collect::<Result<_>>()?,
+            batch: Some(counts),
+        })
+    }
+
+    /// What keeps two graphs from being batched.
+    fn unlike(&self, other: &Self) -> Option<&'static str> {
+        // Graphs that were built one after another share their names, which saves reading them.
+        fn same<T: PartialEq + ?Sized>(a: &Arc<T>, b: &Arc<T>) -> bool {
+            Arc::ptr_eq(a, b) || a == b
+        }
+        let mut relations = self.relations.iter().zip(&other.relations);
+        if !same(&self.type_names, &other.type_names)
+            || self.relations.len() != other.relations.len()
+            || !relations.all(|(a, b)| same(&a.names, &b.names))
+        {
+            return Some("node types or relations");
+        }
+        let mut tables =
+            self.nodes.iter().zip(&other.nodes).chain(self.edges.iter().zip(&other.edges));
+        let same_keys = |(a, b): (&Features, &Features)| {
+            a.tensors.len() == b.tensors.len()
+                && (a.tensors.is_empty() || a.tensors.keys().eq(b.tensors.keys()))
+        };
+        (!tables.all(same_keys)).then_some("feature names")
     }
 
     /// The members of a batch, with their features.
@@ -69,10 +91,8 @@ impl HeteroGraph {
         let member = |member: usize| {
             let span = |index: usize| starts[index][member]..starts[index][member + 1];
             let mut graph = self.map_relations(|index, relation| {
-                let groups = self.edge_membership(index)?.topology.adjacency(crate::End::Dst);
-                let edges = Ids::trusted(
-                    groups.map_or(vec![], |groups| groups.edges[groups.row(member)].into()),
-                );
+                let groups = self.edge_membership(index)?.topology.adjacency(crate::End::Dst)?;
+                let edges = Ids::trusted(groups.edges[groups.row(member)].to_vec());
                 let ([from, to], (src, dst)) =
                     (self.end_types(relation)?.map(span), relation.ends("unbatch")?);
                 let local = edges.iter().map(|edge| (src[edge] - from.start, dst[edge] - to.start));
@@ -111,8 +131,8 @@ impl HeteroGraph {
             .chain(&mut self.edges)
             .for_each(|table| drop(table.membership.take()));
         for relation in &self.relations {
-            let [from, to] = self.end_types(relation)?.map(|index| self.node_members(index));
-            if let Some(edge) = relation.edges().position(|(src, dst)| from[src] != to[dst]) {
+            let members = self.end_types(relation)?.map(|index| self.node_members(index));
+            if let Some(edge) = relation.first_across(members)? {
                 return Err(Error::invalid(
                     "into_batch",
                     format!("edge {edge} of {relation} joins two members"),
@@ -134,7 +154,13 @@ impl HeteroGraph {
 
     /// The edges of one relation in each member.
     pub fn batch_num_edges(&self, key: impl RelationKey) -> Result<Vec<usize>> {
-        Ok(self.edge_membership(key.position(&self.relations)?)?.in_degrees())
+        let membership = self.edge_membership(key.position(&self.relations)?)?;
+        Ok(membership
+            .topology
+            .degrees(crate::End::Dst)?
+            .into_iter()
+            .map(|count| count as usize)
+            .collect())
     }
 
     fn node_counts(&self, index: usize) -> Vec<usize> {
@@ -152,32 +178,30 @@ impl HeteroGraph {
 
     /// The relation whose edge `i` goes from node `i` to its member.
     pub(crate) fn node_membership(&self, index: usize) -> Result<&Relation> {
-        self.membership(&self.nodes[index], || Ok(self.node_members(index)))
+        let (table, members) = (&self.nodes[index], self.batch_size());
+        let rows = table.rows();
+        table.membership(|| {
+            Topology::new(rows, members, (0..rows as u32).collect(), self.node_members(index))
+        })
     }
 
     /// Likewise for edges. An edge is in its source's member, so transforms may reorder edges.
     pub(crate) fn edge_membership(&self, index: usize) -> Result<&Relation> {
         let relation = &self.relations[index];
-        self.membership(&self.edges[index], || {
+        self.edges[index].membership(|| {
             let members = self.node_members(self.type_index(relation.src_type())?);
-            Ok(relation.edges().map(|(src, _)| members[src]).collect())
+            relation.topology.grouped(members, self.batch_size())
         })
     }
+}
 
-    fn membership<'a>(
-        &self,
-        table: &'a Features,
-        members: impl FnOnce() -> Result<Vec<u32>>,
-    ) -> Result<&'a Relation> {
-        if let Some(known) = table.membership.get() {
-            return Ok(known);
+impl Features {
+    fn membership(&self, build: impl FnOnce() -> Result<Topology>) -> Result<&Relation> {
+        match self.membership.get() {
+            Some(known) => Ok(known),
+            None => {
+                build().map(|topology| self.membership.get_or_init(|| Relation::unnamed(topology)))
+            }
         }
-        let topology = Topology::new(
-            table.rows(),
-            self.batch_size(),
-            (0..table.rows() as u32).collect(),
-            members()?,
-        )?;
-        Ok(table.membership.get_or_init(|| Relation::unnamed(topology)))
     }
 }

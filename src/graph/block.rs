@@ -14,7 +14,7 @@ use crate::{Ids, Result};
 /// normalises by that graph's degrees. `in_degrees` and `out_degrees` count the block's own edges.
 #[derive(Clone, Debug)]
 pub struct Block {
-    type_names: Vec<String>,
+    type_names: Arc<[String]>,
     src_nodes: Vec<Ids>,
     dst_nodes: Vec<Ids>,
     relations: Vec<Relation>,

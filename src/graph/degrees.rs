@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Relation;
+use super::relation::Relation;
 use crate::{DType, Device, End, Ids, Result, Tensor};
 
 /// Ties a block's relation to the graph's. It holds only references, so it costs nothing until a
@@ -92,7 +92,7 @@ impl Relation {
 
     /// The degree of each node at `end`, kept with the relation.
     pub(crate) fn degrees_on(&self, end: End, dtype: DType, device: &Device) -> Result<Tensor> {
-        self.of_degrees(end, u64::MAX, |degree| degree, dtype, device)
+        self.of_degrees(end, [0.0, 1.0], dtype, device)
     }
 
     /// `max(degree, 1) ^ power`, likewise.
@@ -103,24 +103,41 @@ impl Relation {
         dtype: DType,
         device: &Device,
     ) -> Result<Tensor> {
-        self.of_degrees(end, power.to_bits(), |degree| degree.max(1.0).powf(power), dtype, device)
+        self.of_degrees(end, [1.0, power], dtype, device)
     }
 
+    /// `max(degree, least) ^ power`, computed by the device if it has the edges.
     fn of_degrees(
         &self,
         end: End,
-        key: u64,
-        function: impl Fn(f64) -> f64,
+        [least, power]: [f64; 2],
         dtype: DType,
         device: &Device,
     ) -> Result<Tensor> {
+        let (topology, shape) = (&self.topology, [self.topology.count(end)]);
         let build = || {
-            let values: Vec<f64> =
-                self.topology.degrees(end).iter().map(|&degree| function(degree.into())).collect();
-            Tensor::from_vec(values, &[self.topology.count(end)], device)?.cast(dtype)
+            if topology.is_built_on(device) {
+                let (sorted, out) = (
+                    topology.sorted(device, end)?,
+                    Tensor::empty("degrees", &shape, dtype, device)?,
+                );
+                return device
+                    .degree_powers(&sorted.offsets, [least, power], out.view())
+                    .map(|()| out);
+            }
+            let degrees = topology.degrees(end)?.into_iter();
+            let values = degrees.map(|degree| f64::from(degree).max(least).powf(power));
+            Tensor::from_vec(values.collect::<Vec<f64>>(), &shape, device)?.cast(dtype)
         };
-        Ok(Tensor::clone(
-            &*self.topology.cache.get(&[device.id(), end as u64, key, dtype as u64], build)?,
-        ))
+        let key = [device.id(), end as u64, least.to_bits(), power.to_bits(), dtype as u64];
+        Ok(Tensor::clone(&*topology.cache.get(&key, build)?))
+    }
+
+    /// The first node at `end` without an edge. Edges on a GPU are read only if there may be one.
+    pub(crate) fn first_unreached(&self, end: End) -> Result<Option<usize>> {
+        if self.topology.degree_facts(end)?.reaches_all {
+            return Ok(None);
+        }
+        Ok(self.topology.degrees(end)?.iter().position(|&degree| degree == 0))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use super::Relation;
+use super::relation::Relation;
 use crate::{Device, Error, Ids, Result, Tensor};
 
 /// Named tensors that all have one row for each node of a type, or each edge of a relation.
@@ -73,10 +73,10 @@ impl Features {
         Ok(Self { tensors: tensors.collect::<Result<_>>()?, row_names, ..Self::new(ids.len()) })
     }
 
-    /// The given rows, with their former numbers as the feature `_ID`.
+    /// The given rows, with their former numbers as the feature `_ID`, which is where `ids` are.
     pub(super) fn subset(&self, ids: &Ids) -> Result<Self> {
         let mut subset = self.gather(ids)?;
-        subset.insert("_ID", ids.to_tensor(&Device::cpu())?)?;
+        subset.insert("_ID", ids.to_tensor(ids.home().unwrap_or(&Device::cpu()))?)?;
         Ok(subset)
     }
 

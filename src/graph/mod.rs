@@ -8,7 +8,9 @@ mod features;
 mod petgraph;
 mod relation;
 mod renumbering;
+mod selection;
 mod subgraph;
+mod tensors;
 mod transform;
 
 pub use self::petgraph::{EdgeWeight, NodeWeight};
@@ -19,6 +21,8 @@ pub use features::{Features, FeaturesMut};
 pub use relation::{Relation, RelationKey};
 pub(crate) use renumbering::Renumbering;
 
+use std::sync::Arc;
+
 use crate::{Device, Error, Id, Result};
 
 /// The name of the one node type of a homogeneous graph, and of its one relation, as in DGL.
@@ -27,7 +31,8 @@ pub(crate) const EDGES: &str = "_E";
 
 /// Typed nodes, relations between them, and named features on both.
 ///
-/// The structure belongs to no device: an operation runs where its tensors are. Clones are cheap.
+/// An operation runs where its tensors are, and takes the structure there on first use. Clones are
+/// cheap.
 ///
 /// ```
 /// use fusegraph::{Device, HeteroGraph, Tensor};
@@ -43,7 +48,7 @@ pub(crate) const EDGES: &str = "_E";
 /// ```
 #[derive(Clone, Debug)]
 pub struct HeteroGraph {
-    type_names: Vec<String>,
+    type_names: Arc<[String]>,
     nodes: Vec<Features>,
     relations: Vec<Relation>,
     edges: Vec<Features>,

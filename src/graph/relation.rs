@@ -65,8 +65,11 @@ impl Relation {
         src: Vec<u32>,
         dst: Vec<u32>,
     ) -> Result<Self> {
-        let topology = Topology::new(num_src, num_dst, src, dst)?.into();
-        Ok(Self { topology, origin: None, ..self.clone() })
+        Topology::new(num_src, num_dst, src, dst).map(|topology| self.with_topology(topology))
+    }
+
+    pub(crate) fn with_topology(&self, topology: Topology) -> Self {
+        Self { materialized: self.materialized, ..Self::named(self.names.clone(), topology) }
     }
 
     /// The same edges, on which every operation copies features to the edges first, as frameworks
@@ -79,7 +82,7 @@ impl Relation {
     pub fn reverse(&self) -> Self {
         let names = Arc::new([self.dst_type(), self.name(), self.src_type()].map(String::from));
         let origin = self.origin.as_ref().map(|origin| origin.reversed().into());
-        Self { topology: self.topology.reversed().into(), names, origin, ..*self }
+        Self { topology: self.topology.reversed(), names, origin, ..*self }
     }
 
     /// The relation's own name.
@@ -113,22 +116,31 @@ impl Relation {
     }
 
     /// (source, destination) of each edge, in edge order.
+    ///
+    /// Edges that are on a GPU are copied to the host on the first call. If that fails, as it does
+    /// while a step is recorded, there are none; [`to_tensors`](Self::to_tensors) gives the error.
     pub fn edges(&self) -> impl ExactSizeIterator<Item = (usize, usize)> + Clone + '_ {
         let (stored, num_src) = (self.ends("edges").ok(), self.num_src());
-        (0..self.num_edges()).map(move |edge| match stored {
+        let known = stored.is_some() || self.topology.is_complete();
+        (0..if known { self.num_edges() } else { 0 }).map(move |edge| match stored {
             Some((src, dst)) => (src[edge] as usize, dst[edge] as usize),
             None => (edge % num_src, edge / num_src),
         })
     }
 
-    /// The number of edges into each destination.
+    /// The number of edges into each destination. [`degrees`](Self::degrees) gives them as a tensor.
     pub fn in_degrees(&self) -> Vec<usize> {
-        self.topology.degrees(End::Dst).into_iter().map(|degree| degree as usize).collect()
+        self.degree_list(End::Dst)
     }
 
     /// The number of edges out of each source.
     pub fn out_degrees(&self) -> Vec<usize> {
-        self.topology.degrees(End::Src).into_iter().map(|degree| degree as usize).collect()
+        self.degree_list(End::Src)
+    }
+
+    /// Empty if a GPU's edges cannot be read, like [`edges`](Self::edges).
+    fn degree_list(&self, end: End) -> Vec<usize> {
+        self.topology.degrees(end).into_iter().flatten().map(|degree| degree as usize).collect()
     }
 
     /// The sources and the destinations.
@@ -138,9 +150,10 @@ impl Relation {
 
     /// One end of every edge, ready for gathers.
     pub(crate) fn end_ids(&self, op: &'static str, end: End) -> Result<Arc<Ids>> {
-        self.topology
-            .cache
-            .get(&[end as u64], || Ok(Ids::trusted(self.topology.endpoints(op, end)?.clone())))
+        self.topology.cache.get(&[end as u64], || match self.topology.home() {
+            Some(device) => Ok(Ids::resident(self.topology.end_on(device, end)?)),
+            None => Ok(Ids::trusted(self.topology.endpoints(op, end)?.clone())),
+        })
     }
 
     pub(crate) fn end_type(&self, end: End) -> &str {

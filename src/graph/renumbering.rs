@@ -1,7 +1,6 @@
 //! New numbers for some of a graph's nodes.
 
 use super::HeteroGraph;
-use super::subgraph::by_position;
 use crate::{Error, Ids, Result, pages};
 
 /// Numbers the nodes of one type in order of first appearance.
@@ -33,7 +32,7 @@ impl Renumbering {
         }
         if let Some(first) = first {
             first.require_below(op, "node", self.new.len())?;
-            let mut numbers = first.values().to_vec();
+            let mut numbers = first.fetch()?.to_vec();
             self.add(&mut numbers);
             if let Some(rank) = (0..numbers.len()).find(|&rank| numbers[rank] as usize != rank) {
                 let problem = format!("node {} is given twice", first.values()[rank]);
@@ -95,6 +94,22 @@ impl HeteroGraph {
         let given = by_position(op, self.nodes.len(), nodes, |name| self.type_index(name))?;
         numberings.iter_mut().zip(given).try_for_each(|(numbering, ids)| numbering.restart(op, ids))
     }
+}
+
+/// Sorts named lists into `count` places.
+pub(super) fn by_position<'a, K>(
+    op: &'static str,
+    count: usize,
+    lists: &[(K, &'a Ids)],
+    position: impl Fn(&K) -> Result<usize>,
+) -> Result<Vec<Option<&'a Ids>>> {
+    let mut places = vec![None; count];
+    for (key, ids) in lists {
+        if places[position(key)?].replace(*ids).is_some() {
+            return Err(Error::invalid(op, "a node type or relation is named twice"));
+        }
+    }
+    Ok(places)
 }
 
 #[cfg(test)]

@@ -1,30 +1,17 @@
 //! Subgraphs, in DGL's order. The feature `_ID` holds the former number of what was selected.
 
-use super::{HeteroGraph, Relation, RelationKey, Renumbering};
-use crate::{End, Error, Ids, Result};
-
-impl Relation {
-    /// The edges with one of `nodes` at `end`, by that node's position and then by id.
-    fn incident(&self, end: End, nodes: &[u32]) -> Vec<u32> {
-        let Some(adjacency) = self.topology.adjacency(end) else { return Vec::new() };
-        nodes
-            .iter()
-            .flat_map(|&node| &adjacency.edges[adjacency.row(node as usize)])
-            .copied()
-            .collect()
-    }
-}
+use super::renumbering::{Renumbering, by_position};
+use super::{HeteroGraph, Relation, RelationKey};
+use crate::{End, Ids, Result};
 
 impl HeteroGraph {
     /// The given nodes of each named type, in that order, and the edges between them.
     pub fn node_subgraph(&self, nodes: &[(&str, &Ids)]) -> Result<Self> {
         let numberings = self.numberings("node_subgraph", nodes)?;
         let edges = self.select_edges(|_, relation| {
-            let ([from, to], (_, dst)) =
-                (self.end_types(relation)?, relation.ends("node_subgraph")?);
-            let mut edges = relation.incident(End::Src, &numberings[from].old);
-            edges.retain(|&edge| numberings[to].get(dst[edge as usize]).is_some());
-            Ok(Ids::trusted(edges))
+            let [from, to] = self.end_types(relation)?;
+            relation
+                .leading_into(&relation.incident(End::Src, &numberings[from].old)?, &numberings[to])
         })?;
         edges.renumber(numberings)
     }
@@ -33,9 +20,7 @@ impl HeteroGraph {
     pub fn in_subgraph(&self, nodes: &[(&str, &Ids)]) -> Result<Self> {
         let numberings = self.numberings("in_subgraph", nodes)?;
         self.select_edges(|_, relation| {
-            Ok(Ids::trusted(
-                relation.incident(End::Dst, &numberings[self.end_types(relation)?[1]].old),
-            ))
+            relation.incident(End::Dst, &numberings[self.end_types(relation)?[1]].old)
         })
     }
 
@@ -73,15 +58,10 @@ impl HeteroGraph {
     /// Keeps the numbered nodes, which include every endpoint. The result is no batch.
     fn renumber(&self, numberings: Vec<Renumbering>) -> Result<Self> {
         let graph = self.map_relations(|index, relation| {
-            let ([from, to], (src, dst)) = (
-                self.end_types(relation)?.map(|index| &numberings[index]),
-                relation.ends("subgraph")?,
-            );
-            let [src, dst] = [(from, src), (to, dst)]
-                .map(|(new, ids)| ids.iter().filter_map(|&id| new.get(id)).collect());
+            let ends = self.end_types(relation)?.map(|index| &numberings[index]);
             let mut features = self.edges[index].clone();
             features.membership.take();
-            Ok((relation.with_edges(from.old.len(), to.old.len(), src, dst)?, features))
+            Ok((relation.renumbered(ends)?, features))
         })?;
         let nodes = self
             .nodes
@@ -90,20 +70,4 @@ impl HeteroGraph {
             .map(|(table, numbering)| table.subset(&Ids::trusted(numbering.old)));
         Ok(Self { nodes: nodes.collect::<Result<_>>()?, batch: None, ..graph })
     }
-}
-
-/// Sorts named lists into `count` places.
-pub(super) fn by_position<'a, K>(
-    op: &'static str,
-    count: usize,
-    lists: &[(K, &'a Ids)],
-    position: impl Fn(&K) -> Result<usize>,
-) -> Result<Vec<Option<&'a Ids>>> {
-    let mut places = vec![None; count];
-    for (key, ids) in lists {
-        if places[position(key)?].replace(*ids).is_some() {
-            return Err(Error::invalid(op, "a node type or relation is named twice"));
-        }
-    }
-    Ok(places)
 }

@@ -27,8 +27,7 @@ impl HeteroGraph {
     /// type. As in DGL, the new edges' features are 1.
     pub fn add_self_loop(&self) -> Result<Self> {
         self.map_square_relations("add_self_loop", |relation, features| {
-            let (count, (src, dst)) = (relation.num_dst(), relation.ends("add_self_loop")?);
-            let extended = |ids: &[u32]| ids.iter().copied().chain(0..count as u32).collect();
+            let count = relation.num_dst();
             let mut loops = Features::new(count);
             for (name, tensor) in features.iter() {
                 loops.insert(
@@ -42,7 +41,7 @@ impl HeteroGraph {
                 )?;
             }
             Ok((
-                relation.with_edges(count, count, extended(src), extended(dst))?,
+                relation.with_topology(relation.topology.looped()?),
                 Features::concat(&[features, &loops], |_, _| true)?,
             ))
         })
@@ -51,8 +50,7 @@ impl HeteroGraph {
     /// Removes the edges from a node to itself.
     pub fn remove_self_loop(&self) -> Result<Self> {
         self.map_square_relations("remove_self_loop", |relation, features| {
-            let kept = (0..).zip(relation.edges()).filter(|(_, (src, dst))| src != dst);
-            let kept = Ids::trusted(kept.map(|(edge, _)| edge).collect::<Vec<u32>>());
+            let kept = relation.non_loops()?;
             Ok((relation.select(&kept)?, features.gather(&kept)?))
         })
     }
@@ -144,14 +142,6 @@ fn pair(src: usize, dst: usize) -> u64 {
 impl Relation {
     fn with_pairs(&self, pairs: &[u64]) -> Result<Self> {
         let (src, dst) = pairs.iter().map(|&pair| ((pair >> 32) as u32, pair as u32)).unzip();
-        self.with_edges(self.num_src(), self.num_dst(), src, dst)
-    }
-
-    /// The given edges, between the same nodes.
-    pub(crate) fn select(&self, edges: &Ids) -> Result<Self> {
-        edges.require_below("subgraph", "edge", self.num_edges())?;
-        let (src, dst) = self.ends("subgraph")?;
-        let (src, dst) = edges.iter().map(|edge| (src[edge], dst[edge])).unzip();
         self.with_edges(self.num_src(), self.num_dst(), src, dst)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::expr::{Expr, Kind};
+use crate::backend::Degrees;
 use crate::ir::Side;
 use crate::topology::{Topology, check_count};
 use crate::{End, Error, Relation, Result, Tensor};
@@ -42,14 +43,39 @@ pub(super) fn merge_edges(
         let spread = if rows == Targets::Nodes { 1 } else { relations.len() };
         let count = relations[0].topology.count(end) * spread;
         check_count("nodes", count.max(others))?;
-        let (mut near, mut far) = (Vec::new(), Vec::new());
-        for (index, (relation, &first)) in relations.iter().zip(firsts).enumerate() {
-            let ids = |end| relation.topology.endpoints("multi_update_all", end);
-            near.extend(ids(end)?.iter().map(|&id| id * spread as u32 + (index % spread) as u32));
-            far.extend(ids(end.other())?.iter().map(|&id| id + first as u32));
+        let by_destination = |merged: Topology| {
+            let merged = Arc::new(merged);
+            Ok(if end == End::Dst { merged } else { merged.reversed() })
+        };
+        let shifts =
+            |index: usize| [[1, firsts[index] as u32], [spread as u32, (index % spread) as u32]];
+        if let Some(device) = relations.iter().find_map(|relation| relation.topology.home()) {
+            let [far, near] =
+                [(end.other(), 0, others), (end, 1, count)].map(|(end, which, bound)| {
+                    let lists =
+                        relations.iter().map(|relation| relation.topology.end_on(device, end));
+                    let (lists, mut joined) =
+                        (lists.collect::<Result<Vec<_>>>()?, device.splice(relations.len()));
+                    lists
+                        .iter()
+                        .enumerate()
+                        .for_each(|(index, list)| joined.list(list, shifts(index)[which]));
+                    joined.finish(bound)
+                });
+            let ends = [far?, near?];
+            let degrees = [Degrees::at_most(ends[0].len()); 2];
+            return by_destination(Topology::resident([others, count], ends, degrees, None));
         }
-        let by_destination = Topology::new(others, count, far, near)?;
-        Ok(Arc::new(if end == End::Dst { by_destination } else { by_destination.reversed() }))
+        let (mut near, mut far) = (Vec::new(), Vec::new());
+        for (index, relation) in relations.iter().enumerate() {
+            for ((ids, end), [scale, shift]) in
+                [(&mut far, end.other()), (&mut near, end)].into_iter().zip(shifts(index))
+            {
+                let own = relation.topology.endpoints("multi_update_all", end)?;
+                ids.extend(own.iter().map(|&id| id * scale + shift));
+            }
+        }
+        by_destination(Topology::new(others, count, far, near)?)
     })?;
     let merged = Relation::unnamed(Arc::clone(&*topology));
     Ok(if relations.iter().any(|relation| relation.materialized) {

@@ -147,7 +147,7 @@ pub(super) fn attend_with_edges(
 
 /// An error if `required` and some destination has no in-edge.
 pub(super) fn check_in_edges(op: &'static str, relation: &Relation, required: bool) -> Result<()> {
-    match required.then(|| relation.in_degrees().iter().position(|&degree| degree == 0)).flatten() {
+    match required.then(|| relation.first_unreached(End::Dst)).transpose()?.flatten() {
         Some(node) => Err(Error::invalid(
             op,
             format!(

@@ -9,7 +9,7 @@ pub fn shuffled_batches(ids: &Ids, batch_size: usize, seed: u64) -> Result<Vec<I
     if batch_size == 0 {
         return Err(Error::invalid("batches", "the batch size must be at least 1"));
     }
-    let mut order = ids.values().to_vec();
+    let mut order = ids.fetch()?.to_vec();
     Rng::new(seed).shuffle(&mut order);
     Ok(order.chunks(batch_size).map(|batch| Ids::trusted(batch.to_vec())).collect())
 }
@@ -52,13 +52,8 @@ pub struct GraphLoader {
 }
 
 impl GraphLoader {
-    /// Sorts each graph's edges once, so that its batches need no sorting.
+    /// Batches of at most `batch_size` of `graphs`.
     pub fn new(graphs: Vec<HeteroGraph>, batch_size: usize) -> Self {
-        for relation in graphs.iter().flat_map(HeteroGraph::relations) {
-            [crate::End::Src, crate::End::Dst]
-                .into_iter()
-                .for_each(|end| _ = relation.topology.adjacency(end));
-        }
         Self { graphs, batch_size }
     }
 

@@ -132,7 +132,7 @@ impl NeighborSampler {
         }
         let turned =
             (other.src_type(), other.dst_type()) == (relation.dst_type(), relation.src_type());
-        if let Some(adjacency) = turned.then(|| other.topology.adjacency(End::Dst)).flatten() {
+        if let Some(adjacency) = turned.then(|| other.topology.adjacency(End::Dst).ok()).flatten() {
             for (src, dst) in targets.edges() {
                 let reverses = adjacency
                     .row(src)
@@ -169,7 +169,7 @@ impl NeighborSampler {
         for (layer, fanouts) in self.fanouts.iter().enumerate().rev() {
             blocks.push(Block::new(&self.graph, numberings, |index, nodes, sources| {
                 let topology = &self.graph.relations()[index].topology;
-                let Some(adjacency) = topology.adjacency(End::Dst) else {
+                let Ok(adjacency) = topology.adjacency(End::Dst) else {
                     return BlockEdges::default();
                 };
                 let draw = Draw {

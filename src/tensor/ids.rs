@@ -1,12 +1,12 @@
 //! Lists of row numbers, and the gathers and scatters that they drive.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{Tensor, record_one};
-use crate::backend::calls::{Gather, Scatter};
+use crate::backend::calls::{Convert, Gather, Scatter};
 use crate::backend::{HostIds, IdList};
-use crate::shape::{elements, with_rows};
+use crate::shape::{Walk, elements, with_rows};
 use crate::topology::{Cache, Groups, MAX_COUNT};
 use crate::{DType, Device, Error, Reduce, Result};
 
@@ -42,7 +42,12 @@ pub(crate) fn narrow_ids(op: &'static str, what: &str, ids: &[impl Id]) -> Resul
 }
 
 struct Inner {
-    values: HostIds,
+    len: usize,
+    /// All ids are below this. It is the least such number if they were made on the host.
+    bound: usize,
+    /// The list, if a GPU made it. The host then gets a copy only when something reads it there.
+    resident: Option<IdList>,
+    host: OnceLock<HostIds>,
     cache: Cache,
 }
 
@@ -58,7 +63,29 @@ impl Ids {
     }
 
     pub(crate) fn trusted(values: impl Into<Arc<Vec<u32>>>) -> Self {
-        Self(Arc::new(Inner { values: HostIds::new(values), cache: Cache::default() }))
+        let values = HostIds::new(values);
+        let (len, bound, cache) = (values.len(), values.bound(), Cache::default());
+        Self(Arc::new(Inner { len, bound, resident: None, host: values.into(), cache }))
+    }
+
+    /// Ids that stay on their device.
+    pub(crate) fn resident(list: IdList) -> Self {
+        let (len, bound, cache) = (list.len(), list.bound(), Cache::default());
+        Self(Arc::new(Inner { len, bound, resident: Some(list), host: OnceLock::new(), cache }))
+    }
+
+    /// The device that made the ids, unless the host did.
+    pub(crate) fn home(&self) -> Option<&Device> {
+        self.0.resident.as_ref().map(IdList::device)
+    }
+
+    /// The ids on the host. The first call waits for those of a GPU.
+    pub(crate) fn fetch(&self) -> Result<&HostIds> {
+        if let Some(known) = self.0.host.get() {
+            return Ok(known);
+        }
+        let values = self.0.resident.as_ref().map(IdList::download).transpose()?;
+        Ok(self.0.host.get_or_init(|| HostIds::new(values.unwrap_or_default())))
     }
 
     /// From a tensor of integers with one in each row, such as a `label` feature. `bool` and
@@ -89,39 +116,53 @@ impl Ids {
 
     /// How many there are.
     pub fn len(&self) -> usize {
-        self.0.values.len()
+        self.0.len
     }
 
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
-        self.0.values.is_empty()
+        self.0.len == 0
     }
 
     /// The id at `position`, if there are so many.
     pub fn get(&self, position: usize) -> Option<usize> {
-        self.0.values.get(position).map(|&id| id as usize)
+        self.values().get(position).map(|&id| id as usize)
     }
 
-    /// The ids in order.
+    /// The ids in order. Those that a GPU made are copied to the host on the first call, which a
+    /// recorded step cannot do: there, and after a failure of the GPU, there are none.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> + Clone + '_ {
-        self.0.values.iter().map(|&id| id as usize)
+        self.values().iter().map(|&id| id as usize)
     }
 
     /// The ids at `positions`, such as the labels of the training nodes.
     pub fn gather(&self, positions: &Self) -> Result<Self> {
         positions.require_below("gather", "position", self.len())?;
-        Ok(Self::trusted(
-            positions.iter().map(|position| self.0.values[position]).collect::<Vec<_>>(),
-        ))
+        if let Some(device) = positions.home().filter(|own| own.capabilities().builds_structure) {
+            let (table, positions) = (self.on(device)?, positions.below(self.len(), device)?);
+            return Ok(Self::resident(device.take(&table, &positions, table.bound())?));
+        }
+        let (values, positions) = (self.fetch()?, positions.fetch()?);
+        Ok(Self::trusted(positions.iter().map(|&at| values[at as usize]).collect::<Vec<_>>()))
     }
 
     /// As an `i64` vector.
     pub fn to_tensor(&self, device: &Device) -> Result<Tensor> {
-        Tensor::from_vec(self.iter().map(|id| id as i64).collect(), &[self.len()], device)
+        let Some(list) = self.0.resident.as_ref().filter(|list| list.device() == device) else {
+            let values = self.fetch()?.iter().map(|&id| i64::from(id)).collect();
+            return Tensor::from_vec(values, &[self.len()], device);
+        };
+        let out = Tensor::empty("to_tensor", &[self.len()], DType::I64, device)?;
+        if !out.is_empty() {
+            let walk = Walk::new(&[self.len()], [&[1], &[1]]);
+            device.convert(&Convert { walk, from: list.view(), to: out.view() })?;
+        }
+        Ok(out)
     }
 
+    /// [`fetch`](Self::fetch) for callers that cannot fail.
     pub(crate) fn values(&self) -> &[u32] {
-        &self.0.values
+        self.fetch().map_or(&[], |values| values)
     }
 
     pub(crate) fn cache(&self) -> &Cache {
@@ -145,27 +186,44 @@ impl Ids {
     }
 
     pub(crate) fn require_below(&self, op: &'static str, what: &str, count: usize) -> Result<()> {
-        if self.0.values.bound() <= count {
+        if self.0.bound <= count {
             return Ok(());
         }
-        Err(Error::invalid(
-            op,
-            format!(
-                "{what} {} is out of range: it must be below {count}",
-                self.0.values.bound() - 1
-            ),
-        ))
+        let bound = self.fetch()?.bound();
+        if bound <= count {
+            return Ok(());
+        }
+        let problem = format!("{what} {} is out of range: it must be below {count}", bound - 1);
+        Err(Error::invalid(op, problem))
     }
 
     pub(crate) fn on(&self, device: &Device) -> Result<Arc<IdList>> {
-        self.0.cache.get(&[device.id()], || self.0.values.on(device, "ids"))
+        self.0.cache.get(&[device.id()], || match &self.0.resident {
+            Some(list) if list.device() == device => Ok(list.clone()),
+            _ => self.fetch()?.on(device, "ids"),
+        })
+    }
+
+    /// Like [`on`](Self::on), for ids that are known to be below `count`, with a bound that says so.
+    pub(crate) fn below(&self, count: usize, device: &Device) -> Result<Arc<IdList>> {
+        if self.0.bound <= count {
+            self.on(device)
+        } else {
+            self.fetch()?.on(device, "ids").map(Arc::new)
+        }
     }
 
     /// The three lists of a [`Groups`] on a device.
     fn groups(&self, device: &Device) -> Result<Arc<[IdList; 3]>> {
         self.0.cache.get(&[device.id()], || {
-            let Groups { ids, offsets, positions } =
-                Groups::new(&self.0.values, self.0.values.bound());
+            if self.home() == Some(device) && self.0.host.get().is_none() {
+                let (list, mut ids) = (self.on(device)?, device.splice(1));
+                let (sorted, positions) = device.sort_edges(list.bound(), &list, &list)?;
+                ids.count_up(list.bound());
+                return Ok([ids.finish(list.bound())?, sorted.offsets, positions]);
+            }
+            let values = self.fetch()?;
+            let Groups { ids, offsets, positions } = Groups::new(values, values.bound());
             let place = |list: Vec<u32>| HostIds::new(list).on(device, "ids");
             Ok([place(ids)?, place(offsets)?, place(positions)?])
         })
@@ -184,7 +242,7 @@ fn column(tensor: &Tensor) -> Result<Tensor> {
 
 impl PartialEq for Ids {
     fn eq(&self, other: &Self) -> bool {
-        self.0.values == other.0.values
+        self.values() == other.values()
     }
 }
 
@@ -212,7 +270,7 @@ impl Tensor {
             self.device().gather(&Gather {
                 rows: ids.len(),
                 width: elements(row),
-                ids: Some(&*ids.on(self.device())?),
+                ids: Some(&*ids.below(self.shape[0], self.device())?),
                 repeat: 1,
                 winners: winners.map(Self::view),
                 input: input.view(),

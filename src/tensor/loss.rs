@@ -9,10 +9,13 @@ impl Tensor {
     pub fn cross_entropy(&self, labels: &Ids) -> Result<Self> {
         const OP: &str = "cross_entropy";
         self.dtype.require_arithmetic(OP)?;
-        let [rows, _] = labels.require_labels(OP, self)?;
+        let [rows, classes] = labels.require_labels(OP, self)?;
         let (losses, slopes) = (self.empty_like(OP, &[rows])?, self.empty_like(OP, &self.shape)?);
         self.row_kernel(
-            RowOp::CrossEntropy { labels: &*labels.on(self.device())?, losses: losses.view() },
+            RowOp::CrossEntropy {
+                labels: &*labels.below(classes, self.device())?,
+                losses: losses.view(),
+            },
             &slopes,
         )?;
         record_one(self, losses.mean_all()?, move |grad| slopes.mul(&grad.div(rows as f64)?))

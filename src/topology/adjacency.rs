@@ -61,7 +61,9 @@ impl Adjacency {
 
     /// The disjoint union of parts, each given with its number of possible neighbours.
     pub fn join(parts: &[(&Self, usize)]) -> Self {
-        let (mut offsets, mut neighbors, mut edges) = (vec![0], Vec::new(), Vec::new());
+        let len = parts.iter().map(|part| part.0.edges.len()).sum();
+        let (mut offsets, mut neighbors, mut edges) =
+            (vec![0], Vec::with_capacity(len), Vec::with_capacity(len));
         let mut first_neighbor = 0;
         for (part, count) in parts {
             let first_edge = edges.len() as u32;

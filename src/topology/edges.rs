@@ -1,144 +1,249 @@
-//! A relation's checked edges, and their sorted forms on the host.
+//! A relation's checked edges: where they come from, and their forms on the host.
 
 use std::sync::{Arc, OnceLock};
 
 use super::adjacency::Adjacency;
 use super::cache::Cache;
-use crate::backend::Sizes;
-use crate::{End, Error, Result};
+use crate::backend::{Degrees, HostIds, IdList, Place, Sizes, Survey};
+use crate::{Device, End, Error, Result};
 
 /// The most nodes of one type, and the most edges of one relation.
 pub(crate) const MAX_COUNT: usize = u32::MAX as usize - 1;
 
+/// Where a relation's edges come from. All but the first two make a list only when it is asked for,
+/// on the device that asks.
+pub(super) enum Source {
+    /// All pairs, of which none is stored.
+    Complete,
+    Host,
+    Device(Box<Resident>),
+    /// The disjoint union of relations that are neither batches nor on a device.
+    Batch(Vec<Member>),
+    Reversed(Arc<Topology>),
+    /// The edges of a relation within one set of nodes, and then a loop at each node.
+    Looped(Arc<Topology>),
+    /// From each edge of a relation to the entry that its source has in a list.
+    Grouped(Arc<Topology>, HostIds),
+}
+
+/// Edges in a GPU's memory.
+pub(super) struct Resident {
+    pub ends: [IdList; 2],
+    pub degrees: [Degrees; 2],
+    /// Where each destination's edges start, if they are in that order already.
+    pub offsets: Option<IdList>,
+    /// The survey that checked them, and their place in it.
+    pub survey: Option<(Arc<Survey>, usize)>,
+}
+
+/// A part of a batch. Its sizes are repeated here so that adding them up reads no other memory.
+#[derive(Clone)]
+pub(super) struct Member {
+    pub topology: Arc<Topology>,
+    pub counts: [u32; 2],
+    pub edges: u32,
+}
+
+/// Where a member of batches has its lists on a device. Pairs are by end.
+#[derive(Default)]
+pub(super) struct Places {
+    pub ends: [Place; 2],
+    pub offsets: [Place; 2],
+    pub neighbors: [Place; 2],
+    pub order: [Place; 2],
+}
+
 /// Edges between two node sets, in the user's order.
-#[derive(Debug)]
+// What a batch reads of each of its thousands of members comes first, to share cache lines.
+#[repr(C)]
 pub(crate) struct Topology {
     counts: [usize; 2],
-    /// `None` for a complete relation, which stores nothing.
-    endpoints: Option<[Arc<Vec<u32>>; 2]>,
+    edges: usize,
+    pub(super) source: Source,
+    /// A bit for each pair of nodes; `None` if an edge is repeated.
+    pub(super) mask: OnceLock<Option<Box<[u32]>>>,
+    pub(super) mask_place: Place,
+    pub(super) places: Places,
+    degree_facts: [OnceLock<Degrees>; 2],
+    endpoints: [OnceLock<Arc<Vec<u32>>>; 2],
     adjacency: [OnceLock<Arc<Adjacency>>; 2],
     pub cache: Cache,
 }
 
+/// The value of `slot`. It is built outside the lock, because building may use rayon, whose threads
+/// may come back here.
+pub(super) fn once<T>(slot: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match slot.get() {
+        Some(known) => Ok(known),
+        None => build().map(|value| slot.get_or_init(|| value)),
+    }
+}
+
 impl Topology {
     pub fn new(num_src: usize, num_dst: usize, src: Vec<u32>, dst: Vec<u32>) -> Result<Self> {
-        if src.len() != dst.len() {
-            let problem = format!("{} sources but {} destinations", src.len(), dst.len());
-            return Err(Error::shape("graph", problem));
-        }
-        check_count("edges", src.len())?;
-        for (name, ids, count) in [("source", &src, num_src), ("destination", &dst, num_dst)] {
+        check_lengths(src.len(), dst.len())?;
+        for (end, ids, count) in [(End::Src, &src, num_src), (End::Dst, &dst, num_dst)] {
             check_count("nodes", count)?;
             if ids.iter().copied().max().is_some_and(|largest| largest as usize >= count) {
                 let edge = ids.iter().position(|&id| id as usize >= count).unwrap_or(0);
-                let problem =
-                    format!("edge {edge} has {name} {}, but there are {count} nodes", ids[edge]);
+                let (name, id) = (end.name(), ids[edge]);
+                let problem = format!("edge {edge} has {name} {id}, but there are {count} nodes");
                 return Err(Error::invalid("graph", problem));
             }
         }
-        Ok(Self::assemble([num_src, num_dst], Some([src.into(), dst.into()])))
+        let empty = Self::assemble([num_src, num_dst], src.len(), Source::Host);
+        Ok(Self { endpoints: [src, dst].map(|ids| Arc::new(ids).into()), ..empty })
     }
 
     pub fn complete(num_src: usize, num_dst: usize) -> Result<Self> {
         check_count("nodes", num_src.max(num_dst))?;
-        Ok(Self::assemble([num_src, num_dst], None))
+        Ok(Self::assemble([num_src, num_dst], num_src * num_dst, Source::Complete))
     }
 
-    fn assemble(counts: [usize; 2], endpoints: Option<[Arc<Vec<u32>>; 2]>) -> Self {
-        Self { counts, endpoints, adjacency: Default::default(), cache: Cache::default() }
+    pub(super) fn assemble(counts: [usize; 2], edges: usize, source: Source) -> Self {
+        Self {
+            counts,
+            edges,
+            source,
+            mask: OnceLock::new(),
+            mask_place: Place::default(),
+            places: Places::default(),
+            degree_facts: Default::default(),
+            endpoints: Default::default(),
+            adjacency: Default::default(),
+            cache: Cache::default(),
+        }
     }
 
     pub fn count(&self, end: End) -> usize {
         self.counts[end as usize]
     }
 
+    pub fn counts(&self) -> [usize; 2] {
+        self.counts
+    }
+
     pub fn num_edges(&self) -> usize {
-        self.endpoints.as_ref().map_or(self.counts[0] * self.counts[1], |ends| ends[0].len())
+        self.edges
     }
 
     pub fn is_complete(&self) -> bool {
-        self.endpoints.is_none()
+        matches!(self.source, Source::Complete)
     }
 
     pub fn sizes(&self, end: End) -> Sizes {
         let (rows, others) = (self.count(end), self.count(end.other()));
-        Sizes { rows, others, edges: self.num_edges(), complete: self.is_complete() }
+        Sizes { rows, others, edges: self.edges, complete: self.is_complete() }
     }
 
     /// The number of edges; an error for a complete relation.
     pub fn stored_edges(&self, op: &'static str) -> Result<usize> {
-        self.endpoints(op, End::Src).map(|ids| ids.len())
-    }
-
-    /// Whether every node at `end` is known to have an edge.
-    pub fn reaches_all(&self, end: End) -> bool {
-        struct ReachesAll(bool);
-        let find = || Ok(ReachesAll(!self.degrees(end).contains(&0)));
-        self.cache.get(&[end as u64], find).is_ok_and(|found| found.0)
-    }
-
-    /// One end of every edge; an error for a complete relation.
-    pub fn endpoints(&self, op: &'static str, end: End) -> Result<&Arc<Vec<u32>>> {
         let problem = "a complete relation stores no edges, so it has no edge ids or edge data";
-        let ends = self.endpoints.as_ref().ok_or_else(|| Error::invalid(op, problem))?;
-        Ok(&ends[end as usize])
+        if self.is_complete() { Err(Error::invalid(op, problem)) } else { Ok(self.edges) }
     }
 
-    /// The edges grouped by `end`; `None` for a complete relation.
-    pub fn adjacency(&self, end: End) -> Option<&Arc<Adjacency>> {
-        let ends = self.endpoints.as_ref()?;
-        let slot = &self.adjacency[end as usize];
-        if slot.get().is_none() {
-            // Built outside the lock: the sort uses rayon, whose threads may come back here.
-            let (rows, neighbors) = (&ends[end as usize], &ends[end.other() as usize]);
-            let _ = slot.set(Adjacency::sort(self.count(end), rows, neighbors).into());
+    /// The GPU that has the edges, if the host does not.
+    #[inline]
+    pub fn home(&self) -> Option<&Device> {
+        match &self.source {
+            Source::Complete | Source::Host | Source::Batch(_) => None,
+            Source::Device(resident) => Some(resident.ends[0].device()),
+            Source::Reversed(from) | Source::Looped(from) | Source::Grouped(from, _) => from.home(),
         }
-        slot.get()
     }
 
-    pub fn degrees(&self, end: End) -> Vec<u32> {
-        let Some(ends) = &self.endpoints else {
-            return vec![self.count(end.other()) as u32; self.count(end)];
-        };
+    /// One end of every edge on the host; an error for a complete relation.
+    pub fn endpoints(&self, op: &'static str, end: End) -> Result<&Arc<Vec<u32>>> {
+        let edges = self.stored_edges(op)?;
+        once(&self.endpoints[end as usize], || {
+            let mut ids = Vec::new();
+            match (&self.source, end) {
+                (Source::Complete | Source::Host, _) => {}
+                (Source::Device(resident), _) => ids = resident.ends[end as usize].download()?,
+                (Source::Reversed(from), _) => return from.endpoints(op, end.other()).cloned(),
+                (Source::Batch(members), _) => {
+                    ids.reserve_exact(edges);
+                    let mut first = 0;
+                    for Member { topology, counts, .. } in members {
+                        ids.extend(topology.endpoints(op, end)?.iter().map(|id| id + first));
+                        first += counts[end as usize];
+                    }
+                }
+                (Source::Looped(from), _) => ids.extend(
+                    from.endpoints(op, end)?.iter().copied().chain(0..self.counts[0] as u32),
+                ),
+                (Source::Grouped(..), End::Src) => ids.extend(0..edges as u32),
+                (Source::Grouped(from, groups), End::Dst) => {
+                    ids.extend(from.endpoints(op, End::Src)?.iter().map(|&id| groups[id as usize]))
+                }
+            }
+            Ok(ids.into())
+        })
+    }
+
+    /// The edges grouped by `end`, on the host; an error for a complete relation.
+    pub fn adjacency(&self, end: End) -> Result<&Arc<Adjacency>> {
+        once(&self.adjacency[end as usize], || match &self.source {
+            Source::Reversed(from) => from.adjacency(end.other()).cloned(),
+            Source::Batch(members) => {
+                let parts = members.iter().map(|Member { topology, .. }| {
+                    Ok((&**topology.adjacency(end)?, topology.count(end.other())))
+                });
+                Ok(Adjacency::join(&parts.collect::<Result<Vec<_>>>()?).into())
+            }
+            Source::Complete | Source::Host | Source::Device(_) => self.sort(end),
+            Source::Looped(_) | Source::Grouped(..) => self.sort(end),
+        })
+    }
+
+    fn sort(&self, end: End) -> Result<Arc<Adjacency>> {
+        let [rows, neighbors] = [end, end.other()].map(|end| self.endpoints("graph", end));
+        Ok(Adjacency::sort(self.count(end), rows?, neighbors?).into())
+    }
+
+    /// The degree of each node at `end`, on the host.
+    pub fn degrees(&self, end: End) -> Result<Vec<u32>> {
+        let lengths = |offsets: &[u32]| offsets.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        if let Some(adjacency) = self.adjacency[end as usize].get() {
+            return Ok(lengths(&adjacency.offsets));
+        }
+        if let Some(device) = self.home() {
+            return Ok(lengths(&self.sorted(device, end)?.offsets.download()?));
+        }
+        if self.is_complete() {
+            return Ok(vec![self.count(end.other()) as u32; self.count(end)]);
+        }
+        if let Source::Batch(members) = &self.source {
+            let parts = members.iter().map(|member| member.topology.degrees(end));
+            return Ok(parts.collect::<Result<Vec<_>>>()?.concat());
+        }
         let mut degrees = vec![0; self.count(end)];
-        ends[end as usize].iter().for_each(|&node| degrees[node as usize] += 1);
-        degrees
+        self.endpoints("graph", end)?.iter().for_each(|&node| degrees[node as usize] += 1);
+        Ok(degrees)
     }
 
-    /// The same edges turned round, sharing all that has been built.
-    pub fn reversed(&self) -> Self {
-        fn swap<T>([a, b]: [T; 2]) -> [T; 2] {
-            [b, a]
-        }
-        let turned = Self::assemble(swap(self.counts), self.endpoints.clone().map(swap));
-        Self { adjacency: swap(self.adjacency.clone()), ..turned }
-    }
-
-    /// The disjoint union. Where every part is already sorted, the result is too, by copying.
-    pub fn batch(parts: &[&Self]) -> Result<Self> {
-        let total = |end| parts.iter().map(|part| part.count(end)).sum::<usize>();
-        let counts = [total(End::Src), total(End::Dst)];
-        let edges = parts.iter().map(|part| part.num_edges()).sum();
-        check_count("nodes", counts[0].max(counts[1]))?;
-        check_count("edges", edges)?;
-        let shifted = |end| {
-            let (mut ids, mut first) = (Vec::with_capacity(edges), 0);
-            for part in parts {
-                ids.extend(part.endpoints("batch", end)?.iter().map(|id| id + first));
-                first += part.count(end) as u32;
+    /// What can be said of the degrees at `end` without waiting for a device.
+    pub fn degree_facts(&self, end: End) -> Result<Degrees> {
+        let facts = once(&self.degree_facts[end as usize], || match &self.source {
+            Source::Complete | Source::Host => {
+                let degrees = self.degrees(end)?;
+                let most = degrees.iter().copied().max().unwrap_or(0) as usize;
+                Ok(Degrees { most, reaches_all: !degrees.contains(&0) })
             }
-            Ok::<_, Error>(Arc::new(ids))
-        };
-        let joined = Self::assemble(counts, Some([shifted(End::Src)?, shifted(End::Dst)?]));
-        for end in [End::Src, End::Dst] {
-            let sorted = parts.iter().map(|part| {
-                Some((&**part.adjacency[end as usize].get()?, part.count(end.other())))
-            });
-            if let Some(sorted) = sorted.collect::<Option<Vec<_>>>() {
-                joined.adjacency[end as usize].get_or_init(|| Adjacency::join(&sorted).into());
+            Source::Device(resident) => Ok(resident.degrees[end as usize]),
+            Source::Batch(members) => {
+                members.iter().try_fold(Degrees::OF_NO_NODES, |all, member| {
+                    Ok(all.beside(member.topology.degree_facts(end)?))
+                })
             }
-        }
-        Ok(joined)
+            Source::Reversed(from) => from.degree_facts(end.other()),
+            Source::Looped(from) => {
+                Ok(Degrees { most: from.degree_facts(end)?.most + 1, reaches_all: true })
+            }
+            Source::Grouped(..) if end == End::Src => Ok(Degrees { most: 1, reaches_all: true }),
+            Source::Grouped(..) => Ok(Degrees::at_most(self.edges)),
+        });
+        facts.copied()
     }
 }
 
@@ -149,19 +254,10 @@ pub(crate) fn check_count(what: &str, count: usize) -> Result<()> {
     Err(Error::invalid("graph", format!("{count} {what} are more than the limit of {MAX_COUNT}")))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_batch_of_sorted_parts_is_sorted_without_sorting() {
-        let a = Topology::new(3, 2, vec![2, 0, 1], vec![1, 1, 0]).unwrap();
-        let b = Topology::new(2, 4, vec![1, 0], vec![3, 0]).unwrap();
-        a.adjacency(End::Dst);
-        b.adjacency(End::Dst);
-        let joined = Topology::batch(&[&a, &b]).unwrap();
-        let ends = joined.endpoints.as_ref().unwrap();
-        assert_eq!(**joined.adjacency[1].get().unwrap(), Adjacency::sort(6, &ends[1], &ends[0]));
-        assert!(joined.adjacency[0].get().is_none());
+pub(crate) fn check_lengths(sources: usize, destinations: usize) -> Result<()> {
+    if sources != destinations {
+        let problem = format!("{sources} sources but {destinations} destinations");
+        return Err(Error::shape("graph", problem));
     }
+    check_count("edges", sources)
 }

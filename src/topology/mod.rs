@@ -3,6 +3,7 @@
 mod adjacency;
 mod blocks;
 mod cache;
+mod derived;
 mod edges;
 mod groups;
 mod schedule;
@@ -12,6 +13,7 @@ mod walks;
 
 pub(crate) use adjacency::Adjacency;
 pub(crate) use cache::Cache;
-pub(crate) use edges::{MAX_COUNT, Topology, check_count};
+pub(crate) use derived::Batch;
+pub(crate) use edges::{MAX_COUNT, Topology, check_count, check_lengths};
 pub(crate) use groups::Groups;
 pub(crate) use tiling::Tiling;

@@ -4,11 +4,6 @@ use rayon::prelude::*;
 
 use crate::backend::Tile;
 
-/// A tile pays off when at least one cell in this many holds an edge.
-const CELLS_PER_EDGE: u64 = 5;
-/// Below this many edges in a relation, a tile costs more to set up than it saves.
-const MIN_EDGES: u64 = 48;
-
 /// The sources and the destinations of some edges.
 pub(super) type Edges = (Vec<u32>, Vec<u32>);
 
@@ -16,7 +11,7 @@ pub(super) type Edges = (Vec<u32>, Vec<u32>);
 pub(super) struct Found {
     pub tiles: Vec<Tile>,
     /// A bit for each cell, relation after relation.
-    pub masks: Vec<u8>,
+    pub masks: Vec<u32>,
     /// For each relation, the edges of the destinations that no tile serves.
     pub rest: Vec<Edges>,
 }
@@ -63,9 +58,13 @@ impl Found {
                     spans[row].is_narrow().then(|| first.wrapping_sub(tile.column as usize));
             }
         }
-        let mut masks = vec![0; lists.len() * cells / 8];
+        let mut masks = vec![0; lists.len() * cells / 32];
         let fill = |(mask, &(src, dst))| fill_mask(mask, &origins, src, dst);
-        let rest: Vec<Edges> = masks.par_chunks_mut(cells / 8).zip(lists).map(fill).collect();
+        let rest: Vec<Edges> = bytemuck::cast_slice_mut(&mut masks)
+            .par_chunks_mut(cells / 8)
+            .zip(lists)
+            .map(fill)
+            .collect();
         let left: u64 = rest.iter().map(|(src, _)| src.len() as u64).sum();
         (2 * left <= total).then_some(Self { tiles, masks, rest })
     }
@@ -99,10 +98,10 @@ fn group_rows(spans: &[Span], relations: u64) -> (Vec<Tile>, u64) {
     for (first, last, span) in runs {
         let (rows, columns) = (last - first + 1, span.high - span.low + 1);
         let tile = Tile { row: first, rows, column: span.low, columns, first_cell };
-        let edges = u64::from(span.edges);
+        let (edges, cells) = (u64::from(span.edges), u64::from(rows) * u64::from(columns));
         if rows.max(columns) <= Tile::MAX_SIDE
-            && edges >= MIN_EDGES * relations
-            && edges * CELLS_PER_EDGE >= u64::from(rows * columns) * relations
+            && edges.min(cells * relations) >= Tile::MIN_EDGES as u64 * relations
+            && edges * Tile::CELLS_PER_EDGE as u64 >= cells * relations
         {
             first_cell += tile.cells() as u64;
             served += edges;

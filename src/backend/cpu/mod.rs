@@ -85,6 +85,7 @@ impl Backend for Cpu {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
             host_memory: true,
+            builds_structure: false,
             converts_half: true,
             tiles: true,
             stores_score_gradients: true,

@@ -1,11 +1,10 @@
 //! The parameter of each kernel, and the CUDA text that defines them all. `backend/calls.rs` says
 //! what the members mean.
 
-use std::fmt::Debug;
-use std::marker::PhantomData;
-
 use crate::backend::calls;
-use crate::backend::shared::{Const, Pointer, Real, Shared, Twin, padded, pointer, shared};
+use crate::backend::shared::{
+    Code, In, Out, Real, Shared, enumeration, listed, padded, pointer, shared,
+};
 use crate::backend::tiles::Piece;
 use crate::backend::{Item, Split};
 use crate::dtype::Precision;
@@ -13,39 +12,10 @@ use crate::ir::{MAX_CONSTANTS, MAX_INPUTS, MAX_OUTPUTS, MAX_WIDTHS, Op, Reduce};
 use crate::shape::MAX_RANK;
 use crate::{DType, shape};
 
-pub(super) type In<E> = Pointer<Const<E>>;
-pub(super) type Out<E> = Pointer<E>;
-
 /// Ranges that one launch joins.
 pub(super) const JOINED: usize = 128;
 /// Tensors in one launch of a tile kernel.
 pub(super) const TERMS: usize = 8;
-
-/// An enum that CUDA has under the same name, with the same variants.
-pub(super) trait Listed: Copy + Debug + PartialEq + 'static {
-    const NAME: &str;
-    const VARIANTS: &[Self];
-}
-
-/// A variant, as its position in the list.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub(super) struct Code<E>(usize, PhantomData<E>);
-
-pub(super) fn code<E: Listed>(variant: E) -> Code<E> {
-    Code(E::VARIANTS.iter().take_while(|&&other| other != variant).count(), PhantomData)
-}
-
-impl<E: Listed> Twin for Code<E> {
-    fn declare(name: &str) -> String {
-        format!("{} {name}", E::NAME)
-    }
-}
-
-fn enumeration<E: Listed>() -> String {
-    let variants: Vec<String> = E::VARIANTS.iter().map(|variant| format!("{variant:?}")).collect();
-    format!("enum class {} : u64 {{ {} }};\n", E::NAME, variants.join(", "))
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum RowOp {
@@ -55,17 +25,14 @@ pub(super) enum RowOp {
     Dot,
 }
 
-/// Defines the enums and structs, and `definitions`, which leaves none of them out.
+listed!(RowOp = &[RowOp::Softmax, RowOp::SoftmaxGrad, RowOp::CrossEntropy, RowOp::Dot]);
+
+/// Defines the structs, and `definitions`, which leaves none of them out.
 macro_rules! arguments {
-    (enums { $($enum:ident = $variants:expr;)* }
+    (enums { $($enum:ident),* }
      imported { $($imported:ident),* }
      $($(#[$meta:meta])* struct $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty),* $(,)? })*
     ) => {
-        $(impl Listed for $enum {
-            const NAME: &str = stringify!($enum);
-            const VARIANTS: &[Self] = $variants;
-        })*
-
         shared! {
             $($(#[$meta])* pub(super) struct $name { $($(#[$doc])* pub $field: $type,)* })*
         }
@@ -77,12 +44,7 @@ macro_rules! arguments {
 }
 
 arguments! {
-    enums {
-        Op = Op::ALL;
-        Reduce = &Reduce::ALL;
-        DType = &DType::ALL;
-        RowOp = &[RowOp::Softmax, RowOp::SoftmaxGrad, RowOp::CrossEntropy, RowOp::Dot];
-    }
+    enums { Op, Reduce, DType, RowOp }
     imported { Item, Split, Piece }
 
     /// A shape that up to three tensors walk together.

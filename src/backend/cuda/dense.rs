@@ -1,11 +1,11 @@
 //! Launches the kernels of `cuda/dense.cu` and `cuda/moves.cu`.
 
-use super::arguments::{self as args, JOINED, code};
+use super::arguments::{self as args, JOINED};
 use super::files::File;
 use super::{Cuda, common_alignment};
 use crate::Result;
 use crate::backend::calls::{self, RowOp, Source};
-use crate::backend::shared::{padded, pointer};
+use crate::backend::shared::{code, padded, pointer};
 use crate::backend::{Address, Ptr, View};
 
 /// The dense kernels in the type of `out`.

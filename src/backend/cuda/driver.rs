@@ -1,5 +1,6 @@
 //! The CUDA context and stream, and the lock that orders the threads that use them.
 
+use std::any::Any;
 use std::ffi::{CStr, c_void};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
@@ -9,7 +10,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use super::blas::Blas;
 use super::closing::{Capturing, between_captures};
 use super::kernels::Kernels;
-use crate::backend::shared::Shared;
+use super::staging::Staging;
 use crate::backend::{Ptr, Recording};
 use crate::{Error, Result};
 
@@ -33,6 +34,7 @@ pub(super) struct Queue {
     pub stream: sys::CUstream,
     pub kernels: Kernels,
     pub blas: Option<Blas>,
+    pub staging: Staging,
     capturer: Option<ThreadId>,
 }
 
@@ -127,7 +129,13 @@ impl Context {
             Ok(Self {
                 device,
                 context,
-                queue: Mutex::new(Queue { stream, kernels, blas: None, capturer: None }),
+                queue: Mutex::new(Queue {
+                    stream,
+                    kernels,
+                    blas: None,
+                    staging: Staging::default(),
+                    capturer: None,
+                }),
                 capture_ended: Condvar::new(),
                 owns_stream: borrowed.is_none(),
                 name: format!("cuda:{ordinal} ({name})"),
@@ -236,6 +244,7 @@ impl Drop for Context {
             own_stream: self.owns_stream.then_some(queue.stream),
             kernels: std::mem::take(&mut queue.kernels),
             blas: queue.blas.take(),
+            staging: std::mem::take(&mut queue.staging),
         };
         between_captures(|| handles.close());
     }
@@ -248,6 +257,7 @@ struct Handles {
     own_stream: Option<sys::CUstream>,
     kernels: Kernels,
     blas: Option<Blas>,
+    staging: Staging,
 }
 
 // SAFETY: the handles have one owner, and `close` makes their context current.
@@ -259,6 +269,7 @@ impl Handles {
         unsafe {
             sys::cuCtxSetCurrent(self.context);
             self.blas = None;
+            self.staging = Staging::default();
             self.kernels.unload();
             if let Some(stream) = self.own_stream {
                 sys::cuStreamDestroy_v2(stream);
@@ -269,13 +280,13 @@ impl Handles {
 }
 
 impl Queue {
-    /// Launches a kernel whose one parameter is an `A`.
-    pub fn launch<A: Shared>(
+    /// Launches a kernel whose one parameter is `arguments`.
+    pub fn launch(
         &self,
         function: sys::CUfunction,
         grid: [usize; 2],
         block: u32,
-        arguments: &A,
+        arguments: &dyn Any,
     ) -> Result<()> {
         if grid[0] > i32::MAX as usize || grid[1] > usize::from(u16::MAX) {
             return Err(Error::invalid(
@@ -285,7 +296,7 @@ impl Queue {
         }
         let mut parameter = std::ptr::from_ref(arguments).cast_mut().cast::<c_void>();
         let [x, y] = grid.map(|blocks| blocks as u32);
-        // SAFETY: the kernel's struct was defined from `A`, and the driver copies it. The
+        // SAFETY: the kernel's struct was defined from the type of `arguments`, and the driver copies it. The
         // addresses in it satisfy the back end's contract.
         unsafe {
             cu!(cuLaunchKernel(

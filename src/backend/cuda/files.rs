@@ -28,7 +28,7 @@ impl File {
 
 impl Cuda {
     /// Runs kernel `name`, whose parameter is an `A`, on a grid of blocks.
-    pub(super) fn launch_grid<A: Shared>(
+    pub(super) fn launch_grid<A: Shared + 'static>(
         &self,
         file: File,
         name: &'static CStr,
@@ -43,7 +43,7 @@ impl Cuda {
     }
 
     /// Like [`launch_grid`](Self::launch_grid), with at least so many threads.
-    pub(super) fn launch<A: Shared>(
+    pub(super) fn launch<A: Shared + 'static>(
         &self,
         file: File,
         name: &'static CStr,

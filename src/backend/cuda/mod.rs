@@ -8,17 +8,23 @@ mod dense;
 mod driver;
 mod files;
 mod kernels;
+mod staging;
 mod sweep;
 #[cfg(test)]
 mod tests;
 mod tiles;
 
+use std::any::Any;
+use std::ffi::CStr;
+
+use super::structure::Module;
 use super::sweep::{Launch, Merge};
 use super::tiles::Piece;
 use super::{
     Backend, Capabilities, Device, Ptr, Recording, Tile, TileAttention, TileGradients, Work, calls,
 };
 use crate::Result;
+use crate::dtype::Precision;
 pub(super) use driver::count;
 use driver::{Context, cu};
 
@@ -54,6 +60,7 @@ impl Backend for Cuda {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
             host_memory: false,
+            builds_structure: true,
             converts_half: false,
             tiles: self.context.compute_capability >= 80,
             stores_score_gradients: false,
@@ -85,7 +92,11 @@ impl Backend for Cuda {
     }
 
     fn upload(&self, to: Ptr, bytes: &[u8]) -> Result<()> {
-        let queue = self.context.host_queue()?;
+        let mut queue = self.context.host_queue()?;
+        if let (stream, true) = (queue.stream, bytes.len() <= staging::Staging::MOST_BYTES) {
+            // SAFETY: the contract covers `to`, and the queue has made the context current.
+            return unsafe { queue.staging.upload(stream, to, bytes) };
+        }
         // SAFETY: the contract covers `to`. The driver has read pageable memory when it returns.
         unsafe {
             cu!(cuMemcpyHtoDAsync_v2(to.0 as u64, bytes.as_ptr().cast(), bytes.len(), queue.stream))
@@ -170,6 +181,19 @@ impl Backend for Cuda {
         gradients: &TileGradients,
     ) -> Result<()> {
         tiles::backward(self, device, call, gradients)
+    }
+
+    fn structure_kernel(
+        &self,
+        module: &Module,
+        name: &'static CStr,
+        grid: [usize; 2],
+        block: u32,
+        arguments: &dyn Any,
+    ) -> Result<()> {
+        let mut queue = self.context.queue()?;
+        let function = queue.kernels.get(module.name, Precision::F32, module.source, name)?;
+        queue.launch(function, grid, block, arguments)
     }
 
     fn capture(&self, step: &mut dyn FnMut() -> Result<()>) -> Result<Option<Recording>> {

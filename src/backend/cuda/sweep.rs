@@ -1,13 +1,13 @@
 //! Chooses how a fused program is laid over the GPU's lanes, and launches it.
 
 use super::Cuda;
-use super::arguments::{self as args, code};
+use super::arguments as args;
 use super::codegen::{self, Layout};
 use super::driver::Context;
 use super::files::File;
 use crate::Result;
 use crate::backend::Work;
-use crate::backend::shared::{padded, pointer};
+use crate::backend::shared::{code, padded, pointer};
 use crate::backend::sweep::{Launch, Merge};
 use crate::ir::{End, MAX_WIDTHS, Mode, Place, Reduce, Step, Target};
 

@@ -1,10 +1,10 @@
 //! Launches the tile kernels of `cuda/tiles.cu`.
 
-use super::arguments::{self as args, In, TERMS};
+use super::arguments::{self as args, TERMS};
 use super::files::File;
 use super::{Cuda, common_alignment};
 use crate::Result;
-use crate::backend::shared::{padded, pointer};
+use crate::backend::shared::{In, padded, pointer};
 use crate::backend::tiles::Piece;
 use crate::backend::{Address, Buffer, Device, Ptr, Tile, TileAttention, TileGradients, View};
 
@@ -22,17 +22,22 @@ enum List {
 }
 
 /// `0..len` in about equal spans of whole `unit`s, none above `most`.
+#[inline(always)]
 fn spans(len: u32, unit: u32, most: u32) -> impl Iterator<Item = (u32, u32)> {
     let (units, count) = (len.div_ceil(unit), len.div_ceil(most));
-    let bound = move |index: u32| ((index * units).div_ceil(count) * unit).min(len);
+    // Most sides are one span, for which a new batch should not pay for divisions.
+    let bound = move |index: u32| match count {
+        1 => index * len,
+        _ => ((index * units).div_ceil(count) * unit).min(len),
+    };
     (0..count).map(move |index| (bound(index), bound(index + 1) - bound(index)))
 }
 
 pub(super) fn pieces(tiles: &[Tile]) -> (Vec<Piece>, Vec<usize>) {
-    let mut lists = vec![Vec::new(); 4];
+    let mut lists = [(); 4].map(|()| Vec::with_capacity(tiles.len()));
     // The largest first, so that the last warps to start are short ones.
     let mut tiles = tiles.to_vec();
-    tiles.sort_by_key(|tile| std::cmp::Reverse(tile.rows * tile.columns));
+    tiles.sort_by_key(|tile| std::cmp::Reverse(tile.rows.div_ceil(16) * tile.columns.div_ceil(8)));
     for tile in tiles {
         let pitch = tile.pitch() as u32;
         let piece = |(row, rows), (column, columns)| Piece {
