@@ -15,7 +15,9 @@ use crate::error::{detached, note_refusal};
 /// A callable from a number of bytes to a new storage that has a `data_ptr()`.
 struct Storages(Py<PyAny>);
 
-impl Allocate for Storages {
+// SAFETY: each block is a new storage on the context's device, which Python sees only once it is a
+// result. It is made under the context's stream, so it is reused only in that stream's order.
+unsafe impl Allocate for Storages {
     /// Takes the GIL for the call. Freeing never does: pyo3 defers it until the GIL is next held.
     fn allocate(&self, bytes: usize) -> Option<Region> {
         Python::attach(|py| {

@@ -33,8 +33,17 @@ impl Region {
 }
 
 /// Another framework's allocator. No lock of the device is held during a call.
-pub trait Allocate: Send + Sync + 'static {
-    /// A block that nothing else uses, aligned to 16 bytes; `None` if there is no room.
+///
+/// # Safety
+/// Kernels write to the blocks, which a [`Region`] alone does not permit. So each block must be
+/// writable memory of the device that the allocator is given to, and must overlap no other region
+/// whose owner lives. Nothing else may read, write, move or free it until its owner is dropped or
+/// is handed back by `export`; from then on, whoever changes the block must not use a tensor or a
+/// tape that still reads it. On a GPU, work that was queued for the block's earlier user must be
+/// ordered before whatever the device's stream is given next.
+pub unsafe trait Allocate: Send + Sync + 'static {
+    /// A block of at least `bytes`, aligned to 16; `None` if there is no room. A shorter or
+    /// misaligned block counts as `None`.
     fn allocate(&self, bytes: usize) -> Option<Region>;
 }
 

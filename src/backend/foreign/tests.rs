@@ -15,7 +15,9 @@ fn region(tensor: Tensor, skip: usize) -> Region {
     unsafe { Region::new(address + skip, bytes - skip, Arc::new(tensor)) }
 }
 
-impl Allocate for Blocks {
+// SAFETY: each block is a new tensor that only its region holds, on the lender, which is the same
+// processor as the borrowing device. The lender has no pool, and freeing waits for the GPU.
+unsafe impl Allocate for Blocks {
     fn allocate(&self, bytes: usize) -> Option<Region> {
         Tensor::empty("block", &[bytes], DType::U8, &self.0).ok().map(|block| region(block, 0))
     }
