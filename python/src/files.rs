@@ -8,13 +8,14 @@ use fusegraph::io::{self, Dataset};
 use fusegraph::{DType, FeaturesMut, HeteroGraph, Result, Tensor};
 use pyo3::prelude::*;
 
-use crate::context::{Context, Output};
-use crate::dlpack::borrow_host;
+use crate::context::Context;
 use crate::error::{detached, exception};
 use crate::graph::Structure;
+use crate::input::borrow_host;
+use crate::output::Output;
 
 type Table<T> = BTreeMap<String, T>;
-type Capsules<'py> = Table<Bound<'py, PyAny>>;
+type Given<'py> = Table<Bound<'py, PyAny>>;
 /// The graphs, the labels and the reader's warnings.
 type Loaded = (Vec<(Structure, Vec<Table<Output>>)>, Table<Output>, Vec<String>);
 
@@ -77,11 +78,11 @@ pub fn load(
 pub fn save<'py>(
     py: Python<'py>,
     path: PathBuf,
-    graphs: Vec<(Py<Structure>, Vec<Capsules<'py>>)>,
-    labels: Capsules<'py>,
+    graphs: Vec<(Py<Structure>, Vec<Given<'py>>)>,
+    labels: Given<'py>,
 ) -> PyResult<Vec<String>> {
-    let borrow = |table: Capsules| -> PyResult<Table<Tensor>> {
-        table.into_iter().map(|(name, capsule)| Ok((name, borrow_host(&capsule)?))).collect()
+    let borrow = |table: Given| -> PyResult<Table<Tensor>> {
+        table.into_iter().map(|(name, tensor)| Ok((name, borrow_host(&tensor)?))).collect()
     };
     let mut dataset = Dataset::default();
     dataset.labels = borrow(labels)?;

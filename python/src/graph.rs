@@ -4,9 +4,10 @@ use fusegraph::{DType, HeteroGraph, Relation, Tensor};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 
-use crate::context::{Context, Output};
-use crate::dlpack::borrow_host;
+use crate::context::Context;
 use crate::error::{detached, exception};
+use crate::input::borrow_host;
+use crate::output::Output;
 
 type Triple = (String, String, String);
 

@@ -1,11 +1,15 @@
-//! The native half of the Python package. It knows DLPack and an allocation callback, not PyTorch.
+//! The native half of the Python package. It reaches PyTorch only through Python objects, so it
+//! does not link to libtorch.
 
+mod call;
 mod context;
-mod dlpack;
 mod error;
 mod files;
 mod graph;
+mod input;
+mod output;
 mod program;
+mod torch;
 
 use pyo3::prelude::*;
 
@@ -22,9 +26,10 @@ mod _native {
     #[pymodule_export]
     use super::{
         after_fork,
+        call::{Recording, run},
         context::Context,
         files::{load, save},
         graph::Structure,
-        program::{Recording, run},
+        program::Program,
     };
 }

@@ -1,135 +1,169 @@
-//! Runs an expression that Python has flattened into steps, forward and backward.
+//! An operation and its expressions without their tensors: parsed once, and run many times.
 
 use fusegraph::nn::BiaffineAttention;
-use fusegraph::{End, Error, Expr, Reduce, Relation, Tape, Tensor, attend_each, interop};
+use fusegraph::{End, Error, Expr, Reduce, Relation, Result, Tensor, attend_each};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 
-use crate::context::{Context, Output};
-use crate::error::detached;
-use crate::graph::Structure;
-
 /// An operation's name, the earlier steps and the tensors that it reads, and its setting.
-type Step<'py> = (PyBackedStr, Vec<usize>, Vec<usize>, Bound<'py, PyAny>);
+type Written<'py> = (PyBackedStr, Vec<usize>, Vec<usize>, Bound<'py, PyAny>);
 
-fn pick<T: Clone>(items: &[T], indices: &[usize]) -> PyResult<Vec<T>> {
-    let picked = indices.iter().map(|&index| items.get(index).cloned()).collect::<Option<_>>();
-    picked.ok_or_else(|| PyValueError::new_err("a step refers to something that is not there"))
+/// The number of a tensor, how many of its last axes to replace, and the sizes to put there.
+type View = (usize, usize, Vec<usize>);
+
+/// Its numbers are those of earlier steps, unless their names say otherwise.
+enum Step {
+    Read { side: fn(&Tensor) -> Expr, tensor: usize },
+    Number(f64),
+    Biaffine { tensors: [usize; 3] },
+    Unary(fn(Expr) -> Expr, usize),
+    Binary(fn(Expr, Expr) -> Expr, usize, usize),
+    LeakyRelu(usize, f64),
+    Reshape(usize, Vec<usize>),
+    Dropout { value: usize, probability: f64, seed: usize },
+    Matmul { value: usize, tensor: usize },
+    Concat(Vec<usize>),
 }
 
-fn build(py: Python, step: &Step, earlier: &[Expr], tensors: &[Tensor]) -> PyResult<Expr> {
-    let (name, children, reads, setting) = step;
-    let (children, reads) = (pick(earlier, children)?, pick(tensors, reads)?);
-    let child = |index: usize| children[index].clone();
-    Ok(match (&**name, children.len(), &reads[..]) {
-        ("u", 0, [tensor]) => fusegraph::u(tensor),
-        ("v", 0, [tensor]) => fusegraph::v(tensor),
-        ("e", 0, [tensor]) => fusegraph::e(tensor),
-        ("shared", 0, [tensor]) => fusegraph::shared(tensor),
-        ("number", 0, []) => setting.extract::<f64>()?.into(),
-        ("biaffine", 0, [src, dst, a]) => detached(py, || BiaffineAttention::score(src, dst, a))?,
-        ("neg", 1, []) => -child(0),
-        ("exp", 1, []) => child(0).exp(),
-        ("log", 1, []) => child(0).log(),
-        ("sqrt", 1, []) => child(0).sqrt(),
-        ("abs", 1, []) => child(0).abs(),
-        ("relu", 1, []) => child(0).relu(),
-        ("elu", 1, []) => child(0).elu(),
-        ("sigmoid", 1, []) => child(0).sigmoid(),
-        ("tanh", 1, []) => child(0).tanh(),
-        ("sum", 1, []) => child(0).sum(),
-        ("leaky_relu", 1, []) => child(0).leaky_relu(setting.extract()?),
-        ("reshape", 1, []) => child(0).reshape(&setting.extract::<Vec<usize>>()?),
-        ("dropout", 1, []) => {
-            let (probability, seed) = setting.extract()?;
-            child(0).dropout(probability, seed)
+#[derive(Clone, Copy)]
+enum Task {
+    Attend { score: usize, message: usize },
+    Edges(usize),
+    Reduce(usize, Reduce),
+    Softmax(usize, End),
+}
+
+#[pyclass(frozen, module = "fusegraph._native")]
+pub struct Program {
+    task: Task,
+    steps: Vec<Step>,
+    views: Vec<View>,
+    /// How many of each a call must bring.
+    tensors: usize,
+    seeds: usize,
+}
+
+/// Each dropout takes the next seed.
+fn parse((name, children, reads, setting): &Written, seeds: &mut usize) -> PyResult<Step> {
+    Ok(match (&**name, &children[..], &reads[..]) {
+        ("u", [], &[tensor]) => Step::Read { side: fusegraph::u, tensor },
+        ("v", [], &[tensor]) => Step::Read { side: fusegraph::v, tensor },
+        ("e", [], &[tensor]) => Step::Read { side: fusegraph::e, tensor },
+        ("shared", [], &[tensor]) => Step::Read { side: fusegraph::shared, tensor },
+        ("number", [], []) => Step::Number(setting.extract()?),
+        ("biaffine", [], &[src, dst, a]) => Step::Biaffine { tensors: [src, dst, a] },
+        ("neg", &[x], []) => Step::Unary(|x| -x, x),
+        ("exp", &[x], []) => Step::Unary(Expr::exp, x),
+        ("log", &[x], []) => Step::Unary(Expr::log, x),
+        ("sqrt", &[x], []) => Step::Unary(Expr::sqrt, x),
+        ("abs", &[x], []) => Step::Unary(Expr::abs, x),
+        ("relu", &[x], []) => Step::Unary(Expr::relu, x),
+        ("elu", &[x], []) => Step::Unary(Expr::elu, x),
+        ("sigmoid", &[x], []) => Step::Unary(Expr::sigmoid, x),
+        ("tanh", &[x], []) => Step::Unary(Expr::tanh, x),
+        ("sum", &[x], []) => Step::Unary(Expr::sum, x),
+        ("leaky_relu", &[x], []) => Step::LeakyRelu(x, setting.extract()?),
+        ("reshape", &[x], []) => Step::Reshape(x, setting.extract()?),
+        ("dropout", &[value], []) => {
+            *seeds += 1;
+            Step::Dropout { value, probability: setting.extract()?, seed: *seeds - 1 }
         }
-        ("matmul", 1, [weight]) => child(0).matmul(weight),
-        ("add", 2, []) => child(0) + child(1),
-        ("sub", 2, []) => child(0) - child(1),
-        ("mul", 2, []) => child(0) * child(1),
-        ("div", 2, []) => child(0) / child(1),
-        ("dot", 2, []) => child(0).dot(child(1)),
-        ("mask", 2, []) => child(0).mask(child(1)),
-        ("concat", _, []) => fusegraph::concat(children),
+        ("matmul", &[value], &[tensor]) => Step::Matmul { value, tensor },
+        ("add", &[x, y], []) => Step::Binary(|x, y| x + y, x, y),
+        ("sub", &[x, y], []) => Step::Binary(|x, y| x - y, x, y),
+        ("mul", &[x, y], []) => Step::Binary(|x, y| x * y, x, y),
+        ("div", &[x, y], []) => Step::Binary(|x, y| x / y, x, y),
+        ("dot", &[x, y], []) => Step::Binary(Expr::dot, x, y),
+        ("mask", &[x, y], []) => Step::Binary(Expr::mask, x, y),
+        ("concat", parts, []) => Step::Concat(parts.into()),
         _ => return Err(PyValueError::new_err(format!("no step `{name}` has these operands"))),
     })
 }
 
-fn execute(task: &str, relations: &[Relation], roots: &[Expr]) -> fusegraph::Result<Vec<Tensor>> {
-    if let ("attend", [score, message]) = (task, roots) {
-        return attend_each(relations, score.clone(), message.clone());
-    }
-    let run = |relation: &Relation| match (task, roots) {
-        ("edges", [value]) => relation.apply_edges(value.clone()),
-        ("sum", [value]) => relation.update_all(value.clone(), Reduce::Sum),
-        ("mean", [value]) => relation.update_all(value.clone(), Reduce::Mean),
-        ("max", [value]) => relation.update_all(value.clone(), Reduce::Max),
-        ("min", [value]) => relation.update_all(value.clone(), Reduce::Min),
-        ("src", [score]) => relation.edge_softmax(score.clone(), End::Src),
-        ("dst", [score]) => relation.edge_softmax(score.clone(), End::Dst),
-        _ => Err(Error::invalid("run", format!("no task `{task}` has these expressions"))),
-    };
-    relations.iter().map(run).collect()
-}
-
-/// The task, the numbers of the relations, the steps, and which steps are the task's arguments.
-type Program<'py> = (String, Vec<usize>, Vec<Step<'py>>, Vec<usize>);
-
-/// The result on each relation, and what gives the gradients of the tensors that are `wanted`.
-#[pyfunction]
-pub fn run<'py>(
-    context: &Bound<'py, Context>,
-    structure: &Structure,
-    program: Program<'py>,
-    capsules: Vec<Bound<'py, PyAny>>,
-    wanted: Vec<bool>,
-) -> PyResult<(Vec<Output>, Recording)> {
-    let (py, (task, relations, steps, roots)) = (context.py(), program);
-    let (tape, mut tensors, mut watched) = (Tape::new(), Vec::new(), Vec::new());
-    for (capsule, wanted) in capsules.iter().zip(wanted) {
-        let mut tensor = context.get().borrow(capsule)?;
-        if wanted {
-            tensor = tape.watch(&tensor);
-            watched.push(tensor.clone());
-        }
-        tensors.push(tensor);
-    }
-    let mut exprs = Vec::with_capacity(steps.len());
-    for step in &steps {
-        exprs.push(build(py, step, &exprs, &tensors)?);
-    }
-    let (relations, roots) = (pick(structure.0.relations(), &relations)?, pick(&exprs, &roots)?);
-    let (results, outputs) = detached(py, || {
-        let outputs = execute(&task, &relations, &roots)?;
-        Ok((outputs.iter().map(Output::new).collect::<fusegraph::Result<_>>()?, outputs))
-    })?;
-    Ok((results, Recording { context: context.clone().unbind(), tape, watched, outputs }))
-}
-
-/// One forward call's tape.
-#[pyclass(frozen, module = "fusegraph._native")]
-pub struct Recording {
-    #[pyo3(get)]
-    context: Py<Context>,
-    tape: Tape,
-    watched: Vec<Tensor>,
-    outputs: Vec<Tensor>,
-}
-
 #[pymethods]
-impl Recording {
-    /// The gradient of each wanted tensor, from that of each output that has one.
-    fn backward(&self, py: Python, upstream: Vec<Option<Bound<PyAny>>>) -> PyResult<Vec<Output>> {
-        let borrow = |capsule: &Option<_>| {
-            capsule.as_ref().map(|own| self.context.get().borrow(own)).transpose()
+impl Program {
+    /// `roots` are the steps that the task takes. `views` reshape tensors before any step reads
+    /// them, which spares PyTorch an operation and its derivative.
+    #[new]
+    fn new(task: &str, steps: Vec<Written>, roots: Vec<usize>, views: Vec<View>) -> PyResult<Self> {
+        let in_order = |(index, step): (usize, &Written)| step.1.iter().all(|&own| own < index);
+        if !steps.iter().enumerate().all(in_order) || roots.iter().any(|&own| own >= steps.len()) {
+            return Err(PyValueError::new_err("a step refers to something that is not there"));
+        }
+        let task = match (task, &roots[..]) {
+            ("attend", &[score, message]) => Task::Attend { score, message },
+            ("edges", &[value]) => Task::Edges(value),
+            ("sum", &[value]) => Task::Reduce(value, Reduce::Sum),
+            ("mean", &[value]) => Task::Reduce(value, Reduce::Mean),
+            ("max", &[value]) => Task::Reduce(value, Reduce::Max),
+            ("min", &[value]) => Task::Reduce(value, Reduce::Min),
+            ("src", &[score]) => Task::Softmax(score, End::Src),
+            ("dst", &[score]) => Task::Softmax(score, End::Dst),
+            _ => return Err(PyValueError::new_err(format!("no task `{task}` has these roots"))),
         };
-        let upstream = upstream.iter().map(borrow).collect::<PyResult<Vec<_>>>()?;
-        let pairs = self.outputs.iter().zip(&upstream);
-        let seeds: Vec<_> = pairs.filter_map(|(out, grad)| Some((out, grad.as_ref()?))).collect();
-        detached(py, || {
-            interop::backward(&self.tape, &seeds, &self.watched)?.iter().map(Output::new).collect()
-        })
+        let reads = steps.iter().flat_map(|step| &step.2).chain(views.iter().map(|view| &view.0));
+        let (tensors, mut seeds) = (reads.max().map_or(0, |last| last.saturating_add(1)), 0);
+        let steps = steps.iter().map(|step| parse(step, &mut seeds)).collect::<PyResult<_>>()?;
+        Ok(Self { task, steps, views, tensors, seeds })
+    }
+
+    /// Whether backward reads the results.
+    #[getter]
+    fn reads_outputs(&self) -> bool {
+        matches!(self.task, Task::Attend { .. } | Task::Softmax(..))
+    }
+}
+
+impl Program {
+    /// The result on each relation.
+    pub fn run(
+        &self,
+        relations: &[Relation],
+        mut tensors: Vec<Tensor>,
+        seeds: &[u64],
+    ) -> Result<Vec<Tensor>> {
+        if (tensors.len(), seeds.len()) != (self.tensors, self.seeds) {
+            let problem = format!("needs {} tensors and {} seeds", self.tensors, self.seeds);
+            return Err(Error::invalid("run", problem));
+        }
+        for (index, replaced, sizes) in &self.views {
+            let shape = tensors[*index].shape();
+            let kept = &shape[..shape.len().saturating_sub(*replaced)];
+            tensors[*index] = tensors[*index].reshape(&[kept, sizes].concat())?;
+        }
+        let values = self.expressions(&tensors, seeds)?;
+        let at = |step: usize| values[step].clone();
+        let each = relations.iter();
+        match self.task {
+            Task::Attend { score, message } => attend_each(relations, at(score), at(message)),
+            Task::Edges(value) => each.map(|own| own.apply_edges(at(value))).collect(),
+            Task::Reduce(value, how) => each.map(|own| own.update_all(at(value), how)).collect(),
+            Task::Softmax(score, by) => each.map(|own| own.edge_softmax(at(score), by)).collect(),
+        }
+    }
+
+    fn expressions(&self, tensors: &[Tensor], seeds: &[u64]) -> Result<Vec<Expr>> {
+        let mut values: Vec<Expr> = Vec::with_capacity(self.steps.len());
+        for step in &self.steps {
+            let at = |step: usize| values[step].clone();
+            values.push(match *step {
+                Step::Read { side, tensor } => side(&tensors[tensor]),
+                Step::Number(number) => number.into(),
+                Step::Biaffine { tensors: [src, dst, a] } => {
+                    BiaffineAttention::score(&tensors[src], &tensors[dst], &tensors[a])?
+                }
+                Step::Unary(function, x) => function(at(x)),
+                Step::Binary(function, x, y) => function(at(x), at(y)),
+                Step::LeakyRelu(x, slope) => at(x).leaky_relu(slope),
+                Step::Reshape(x, ref shape) => at(x).reshape(shape),
+                Step::Dropout { value, probability, seed } => {
+                    at(value).dropout(probability, seeds[seed])
+                }
+                Step::Matmul { value, tensor } => at(value).matmul(&tensors[tensor]),
+                Step::Concat(ref parts) => fusegraph::concat(parts.iter().map(|&part| at(part))),
+            });
+        }
+        Ok(values)
     }
 }

@@ -89,6 +89,49 @@ def test_a_batch_offsets_ids_and_joins_features():
     assert content(fusegraph.batch([shop()["follows"]] * 2)) == content(union["follows"])
 
 
+STORES = {
+    "item": lambda table, value: table.__setitem__("x", value),
+    "update": lambda table, value: table.update({"x": value}),
+    "keyword": lambda table, value: table.update(x=value),
+    "setdefault": lambda table, value: table.setdefault("x", value),
+    "union": lambda table, value: table.__ior__({"x": value}),
+}
+ORIGINS = {
+    "new": lambda graph: graph,
+    "moved": lambda graph: graph.to("cpu"),
+    "slice": lambda graph: graph["_E"],
+    "batch": lambda graph: fusegraph.batch([graph]),
+    "pickled": lambda graph: pickle.loads(pickle.dumps(graph)),
+}
+
+
+@pytest.mark.parametrize("origin", ORIGINS)
+@pytest.mark.parametrize("store", STORES)
+def test_a_feature_needs_a_row_for_each_node_or_edge(store, origin):
+    graph = ORIGINS[origin](small_graph())
+    for table, rows, items in ((graph.ndata, 6, "nodes"), (graph.edata, 8, "edges")):
+        for shape in ((rows - 1, 2), (rows + 1,), ()):
+            with pytest.raises(ValueError, match=f"'x' has shape .* the {rows} {items}"):
+                STORES[store](table, torch.ones(shape))
+        with pytest.raises(TypeError, match="'x' must be a torch.Tensor, not list"):
+            STORES[store](table, [0] * rows)
+        assert table == {}
+        STORES[store](table, torch.arange(rows))
+        assert pickle.loads(pickle.dumps(table))["x"].tolist() == list(range(rows))
+
+
+def test_a_batch_names_the_member_whose_features_do_not_fit():
+    graphs = [small_graph(), small_graph()]
+    graphs[0].ndata["x"], graphs[1].ndata["x"] = torch.ones(6, 2), torch.ones(6, 3)
+    with pytest.raises(ValueError, match=r"'x' has rows of shape \[3\] in graph 1"):
+        fusegraph.batch(graphs)
+    # Changed in place, so that the total is still right.
+    graphs[0].ndata["x"].resize_(5, 2)
+    graphs[1].ndata["x"].resize_(7, 2)
+    with pytest.raises(ValueError, match=r"'x' of graph 0 has shape \[5, 2\]"):
+        fusegraph.batch(graphs)
+
+
 def test_pickling_keeps_features_and_batch_sizes():
     union = fusegraph.batch([shop(), shop()])
     for graph in (union, union["plays"]):
@@ -139,6 +182,7 @@ def test_saved_graphs_load_again(tmp_path, device):
     assert [content(g) for g in fusegraph.load_graphs(path)[0]] == [content(g) for g in graphs]
     (last,), labels = fusegraph.load_graphs(str(path), [2])
     assert content(last) == content(graphs[2]) and labels["y"].tolist() == [7]
-    last.ndata["short"] = torch.ones(2)
+    last.ndata["short"] = torch.ones(6)
+    last.ndata["short"].resize_(2)
     with pytest.raises(ValueError, match="short"):
         fusegraph.save_graphs(path, last)

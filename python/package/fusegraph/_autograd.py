@@ -1,90 +1,96 @@
 """The one autograd function behind every operation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from . import _native
-from ._bridge import adopt, context, lend, selected
-from ._expr import Expr, flatten
+from ._bridge import context, selected
 
-# The tasks whose backward pass reads their output.
-_SOFTMAX = ("attend", "src", "dst")
 _HALF = (torch.float16, torch.bfloat16)
+_AUTOCAST_BY_NAME = torch.__version__ >= "2.4"
+_is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
 
 
 class FusedMessages(torch.autograd.Function):
     """The engine's tape rides on an empty saved tensor, so PyTorch frees it with the others.
 
-    Where hooks such as checkpointing replace that tensor, backward makes the tape again.
+    Backward makes the tape again where hooks such as checkpointing replace that tensor, and where
+    memory that the tape reads has moved, as a parameter's does under FSDP.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, structure: _native.Structure, program: "_native._Program", *tensors: Tensor
+        ctx: Any, place: _native.Context, call: "_native._Call", *tensors: Tensor
     ) -> tuple[Tensor, ...]:
-        outputs, recording = _forward(structure, program, tensors, ctx.needs_input_grad[2:])
-        carrier = torch.empty(0, device="cpu")
+        outputs, recording = _native.run(place, call, tensors, ctx.needs_input_grad[2:])
+        # On the tensors' device, so that a hook which offloads them lets go of the tape too.
+        carrier = torch.empty(0, device=tensors[0].device)
         vars(carrier)["recording"] = recording
-        ctx.call = (structure, program, len(tensors))
+        ctx.call = call
         ctx.set_materialize_grads(False)
         # Saving the tensors that the tape reads makes PyTorch notice a change in place.
-        ctx.save_for_backward(carrier, *tensors, *(outputs if program[0] in _SOFTMAX else ()))
-        return outputs
+        ctx.save_for_backward(carrier, *tensors, *(outputs if call[0].reads_outputs else ()))
+        return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError("fusegraph has no second derivatives, so no create_graph=True")
-        structure, program, count = ctx.call
+        if forward_ad._current_level >= 0:
+            _refuse_tangents(upstream)
         carrier, *saved = ctx.saved_tensors
-        wanted, device = ctx.needs_input_grad[2:], saved[0].device
-        recording = getattr(carrier, "recording", None)
+        recording, device = getattr(carrier, "recording", None), saved[0].device
         with selected(device):
-            if recording is None or recording.context is not context(device):
-                _, recording = _forward(structure, program, saved[:count], wanted)
-            capsules = [None if grad is None else lend(grad) for grad in upstream]
-            gradients = map(adopt, recording.backward(capsules))
-        return (None, None, *[next(gradients) if own else None for own in wanted])
+            place = context(device)
+            gradients = recording and recording.backward(place, saved, upstream)
+            if gradients is None:
+                wanted = ctx.needs_input_grad[2:]
+                _, recording = _native.run(place, ctx.call, saved[: len(wanted)], wanted)
+                gradients = recording.backward(place, saved, upstream)
+        if gradients is None:
+            raise RuntimeError("another thread moved a saved tensor's storage during backward")
+        return (None, None, *gradients)
 
 
-def _forward(
-    structure: _native.Structure,
-    program: "_native._Program",
-    tensors: Sequence[Tensor],
-    wanted: Sequence[bool],
-) -> tuple[tuple[Tensor, ...], _native.Recording]:
-    device = tensors[0].device
-    with selected(device):
-        place, capsules = context(device), [lend(tensor) for tensor in tensors]
-        outputs, recording = _native.run(place, structure, program, capsules, wanted)
-    return tuple(map(adopt, outputs)), recording
+def _refuse_tangents(tensors: Iterable[Tensor | None]) -> None:
+    if any(t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors):
+        raise NotImplementedError("fusegraph has no forward-mode derivatives; use backward")
 
 
 def _autocasts(device: torch.device) -> bool:
-    if torch.__version__ >= "2.4":
+    if _AUTOCAST_BY_NAME:
         return torch.is_autocast_enabled(device.type)  # type: ignore[call-arg, unused-ignore]
     return torch.is_autocast_enabled() if device.type == "cuda" else torch.is_autocast_cpu_enabled()
 
 
-def run(
-    task: str, structure: _native.Structure, relations: Sequence[int], *roots: Expr | float
-) -> tuple[Tensor, ...]:
-    """The result of `task` on each relation."""
-    steps, arguments, tensors = flatten(roots)
-    if not tensors:
-        raise ValueError("the expression reads no tensor, so it has no type and no device")
-    device = tensors[0].device
+def run(call: "_native._Call", tensors: list[Tensor]) -> Sequence[Tensor]:
+    """The call's result on each of its relations. 16-bit `tensors` are replaced in the list."""
+    if _is_compiling():
+        return _run_outside_compiler(call, tensors)
+    device, tracked, seeds = tensors[0].device, False, call[3]
     for index, tensor in enumerate(tensors):
-        if tensor.device != device:
-            raise ValueError(f"one tensor is on {device} and another on {tensor.device}")
+        tracked |= tensor.requires_grad
         if tensor.dtype in _HALF:
             if not _autocasts(device):
                 raise TypeError(f"needs float32 or float64 outside autocast, not {tensor.dtype}")
             tensors[index] = tensor.float()
-    program = (task, relations, steps, arguments)
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        return FusedMessages.apply(structure, program, *tensors)
-    return _forward(structure, program, tensors, [False] * len(tensors))[0]
+    if forward_ad._current_level >= 0:
+        _refuse_tangents(tensors)
+    with selected(device):
+        place = context(device)
+        if seeds and device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(
+                "fusegraph's dropout cannot be captured in a CUDA graph, because every replay "
+                "would repeat one mask; set it to 0, or leave this call out of the capture"
+            )
+        if tracked and torch.is_grad_enabled():
+            return FusedMessages.apply(place, call, *tensors)
+        return _native.run(place, call, tensors, [False] * len(tensors))[0]
+
+
+# `torch.compile` breaks its graph here. Unlike the public decorator, this does not import it.
+_run_outside_compiler = torch._disable_dynamo(run)

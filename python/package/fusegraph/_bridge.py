@@ -1,4 +1,4 @@
-"""Moves tensors to and from the engine, and lends it PyTorch's allocator and stream."""
+"""Lends the engine PyTorch's allocator and stream."""
 
 import ctypes
 import importlib.util
@@ -9,55 +9,37 @@ from functools import cache, partial
 from pathlib import Path
 
 import torch
-from torch import Tensor
-from torch.utils.dlpack import to_dlpack
 
 from . import _native
 
 CPU = torch.device("cpu")
-_DTYPES = {
-    "bool": torch.bool,
-    "u8": torch.uint8,
-    "i8": torch.int8,
-    "i16": torch.int16,
-    "i32": torch.int32,
-    "i64": torch.int64,
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "f32": torch.float32,
-    "f64": torch.float64,
-}
-_KNOWN = frozenset(_DTYPES.values())
 _UNCHANGED = nullcontext()
+_PROXY = torch._C._TorchDispatchModeKey.PROXY
 _contexts: dict[tuple[int, ...], _native.Context] = {}
 # The private call, which PyTorch's compiler uses too, saves making a `Stream` object.
 _current_stream: Callable[[int], int] = getattr(
     torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
 )
-
-
-def lend(tensor: Tensor) -> object:
-    """A DLPack capsule. Unlike `__dlpack__`, this makes no stream wait for another."""
-    if tensor.layout != torch.strided or tensor.dtype not in _KNOWN:
-        raise TypeError(f"a tensor of {tensor.dtype} with layout {tensor.layout} is not supported")
-    return to_dlpack(tensor.detach().resolve_neg())
-
-
-def adopt(output: "_native._Output") -> Tensor:
-    """A tensor over a storage that the engine has filled."""
-    storage, dtype, offset, shape = output
-    tensor = torch.empty(0, dtype=_DTYPES[dtype], device=storage.device)
-    return tensor.set_(storage, offset, shape)  # type: ignore[call-overload]
+_current_gpu: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 
 
 def selected(device: torch.device) -> AbstractContextManager[object]:
     """Restores PyTorch's current GPU afterwards, because the engine makes its own one current."""
-    elsewhere = device.type == "cuda" and device.index != torch.cuda.current_device()
+    elsewhere = device.type == "cuda" and device.index != _current_gpu()
     return torch.cuda.device(device.index) if elsewhere else _UNCHANGED
 
 
 def context(device: torch.device) -> _native.Context:
-    """The engine's device for PyTorch's current stream, or its current number of threads."""
+    """The engine's device for PyTorch's current stream, or its current number of threads.
+
+    Every tensor that the engine makes needs one, so tracers are refused here: they would record
+    only that an empty tensor was made.
+    """
+    if torch._C._is_tracing() or torch._C._get_dispatch_mode(_PROXY) is not None:
+        raise RuntimeError(
+            "torch.jit.trace and make_fx cannot record fusegraph's operations, which run outside "
+            "PyTorch's dispatcher; call the model directly"
+        )
     key: tuple[int, ...]
     if device.type == "cuda":
         key = (device.index, _current_stream(device.index))

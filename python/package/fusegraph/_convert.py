@@ -9,7 +9,8 @@ from torch import Tensor
 
 from . import _native
 from ._bridge import CPU
-from ._graph import Graph, Table, Triple, build_structure
+from ._features import join
+from ._graph import Graph, Triple, build_structure
 
 Ids = Any
 """A tensor, array or list of integers."""
@@ -19,11 +20,13 @@ _converted: WeakKeyDictionary[Any, tuple[object, Graph]] = WeakKeyDictionary()
 
 
 def _ids(values: Ids) -> Tensor:
-    if getattr(values, "strides", None) and min(values.strides) < 0:
+    if not isinstance(values, Tensor) and min(getattr(values, "strides", None) or [0]) < 0:
         values = values.copy()  # PyTorch cannot view a reversed array.
     ids = torch.as_tensor(values, device=CPU)
     if ids.dim() != 1:
         raise ValueError(f"node ids must be a vector, not of shape {list(ids.shape)}")
+    if ids.dtype == torch.int64:
+        return ids
     if len(ids) and (ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool):
         raise TypeError(f"node ids must be integers, not {ids.dtype}")
     return ids.long()
@@ -65,13 +68,13 @@ def from_edge_index(edge_index: Tensor, num_nodes: int | tuple[int, int] | None 
     """A graph from PyG's `[2, num_edges]` tensor. A pair of counts makes it bipartite."""
     if not isinstance(edge_index, Tensor):
         raise TypeError(f"edge_index must be a torch.Tensor, not {type(edge_index).__name__}")
-    if edge_index.dim() != 2 or len(edge_index) != 2:
+    if edge_index.dim() != 2 or edge_index.shape[0] != 2:
         raise ValueError(f"edge_index must have shape [2, edges], not {list(edge_index.shape)}")
-    pair = (edge_index[0], edge_index[1])
+    src, dst = edge_index.unbind()
     if isinstance(num_nodes, Sequence):
         num_src, num_dst = num_nodes
-        return heterograph({("_U", "_E", "_V"): pair}, {"_U": num_src, "_V": num_dst})
-    return graph(pair, num_nodes=num_nodes)
+        return heterograph({("_U", "_E", "_V"): (src, dst)}, {"_U": num_src, "_V": num_dst})
+    return graph((src, dst), num_nodes=num_nodes)
 
 
 def from_dgl(g: Any) -> Graph:
@@ -128,13 +131,4 @@ def batch(graphs: Sequence[Graph]) -> Graph:
             raise ValueError("blocks cannot be batched")
     union = Graph(_native.Structure.batch([member._own_structure() for member in graphs]))
     columns = zip(*[member._tables() for member in graphs], strict=True)
-    return union._fill([_join(tables) for tables in columns])
-
-
-def _join(tables: Sequence[Table]) -> Table:
-    for index, table in enumerate(tables):
-        if table.keys() != tables[0].keys():
-            raise ValueError(
-                f"graph {index} has the features {list(table)}, and graph 0 {list(tables[0])}"
-            )
-    return {name: torch.cat([table[name] for table in tables]) for name in tables[0]}
+    return union._fill([join(tables) for tables in columns])

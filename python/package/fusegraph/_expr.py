@@ -29,28 +29,28 @@ class Expr:
         self._name, self._children, self._tensors, self._setting = name, children, tensors, setting
 
     def __add__(self, other: "Expr | float") -> "Expr":
-        return Expr("add", (self, _expr(other)))
+        return Expr("add", (self, as_expr(other)))
 
     def __radd__(self, other: float) -> "Expr":
-        return Expr("add", (_expr(other), self))
+        return Expr("add", (as_expr(other), self))
 
     def __sub__(self, other: "Expr | float") -> "Expr":
-        return Expr("sub", (self, _expr(other)))
+        return Expr("sub", (self, as_expr(other)))
 
     def __rsub__(self, other: float) -> "Expr":
-        return Expr("sub", (_expr(other), self))
+        return Expr("sub", (as_expr(other), self))
 
     def __mul__(self, other: "Expr | float") -> "Expr":
-        return Expr("mul", (self, _expr(other)))
+        return Expr("mul", (self, as_expr(other)))
 
     def __rmul__(self, other: float) -> "Expr":
-        return Expr("mul", (_expr(other), self))
+        return Expr("mul", (as_expr(other), self))
 
     def __truediv__(self, other: "Expr | float") -> "Expr":
-        return Expr("div", (self, _expr(other)))
+        return Expr("div", (self, as_expr(other)))
 
     def __rtruediv__(self, other: float) -> "Expr":
-        return Expr("div", (_expr(other), self))
+        return Expr("div", (as_expr(other), self))
 
     def __neg__(self) -> "Expr":
         return Expr("neg", (self,))
@@ -101,7 +101,7 @@ class Expr:
 
     def dot(self, other: "Expr") -> "Expr":
         """The dot product over the last axis, which is kept with size 1."""
-        return Expr("dot", (self, _expr(other)))
+        return Expr("dot", (self, as_expr(other)))
 
     def matmul(self, weight: Tensor) -> "Expr":
         """The product with a `[width, out]` matrix, taken once for each node where it can be."""
@@ -115,7 +115,7 @@ class Expr:
 
     def mask(self, keep: "Expr") -> "Expr":
         """As the last step of a score or a message, leaves out the edges where `keep` is zero."""
-        return Expr("mask", (self, _expr(keep)))
+        return Expr("mask", (self, as_expr(keep)))
 
     def dropout(self, p: float) -> "Expr":
         """Zeroes the last axis as a whole for each edge and head, and scales the rest up.
@@ -125,10 +125,14 @@ class Expr:
         """
         if p == 0:
             return self
-        return Expr("dropout", (self,), setting=(p, int(torch.randint(2**62, (), device="cpu"))))
+        return Expr("dropout", (self,), setting=(p, draw_seed()))
 
 
-def _expr(value: object) -> Expr:
+def draw_seed() -> int:
+    return int(torch.randint(2**62, (), device="cpu"))
+
+
+def as_expr(value: object) -> Expr:
     if isinstance(value, Expr):
         return value
     if isinstance(value, Real):
@@ -161,34 +165,4 @@ def shared(tensor: Tensor) -> Expr:
 
 def concat(parts: Iterable[Expr | float]) -> Expr:
     """Joins values along their last axis. A number counts as one element."""
-    return Expr("concat", [_expr(part) for part in parts])
-
-
-Step = tuple[str, list[int], list[int], object]
-
-
-def flatten(roots: Iterable[Expr | float]) -> tuple[list[Step], list[int], list[Tensor]]:
-    """The steps in an order that they can run in, the step of each root, and each tensor once."""
-    expressions = [_expr(root) for root in roots]
-    steps: list[Step] = []
-    tensors: list[Tensor] = []
-    numbers: dict[int, int] = {}
-    # A loop, since a recursive closure is a cycle that would hold the tensors until collected.
-    pending = expressions[::-1]
-    while pending:
-        node = pending.pop()
-        if id(node) in numbers:
-            continue
-        missing = [child for child in node._children if id(child) not in numbers]
-        if missing:
-            pending += [node, *reversed(missing)]
-            continue
-        for tensor in node._tensors:
-            if id(tensor) not in numbers:
-                numbers[id(tensor)] = len(tensors)
-                tensors.append(tensor)
-        numbers[id(node)] = len(steps)
-        children = [numbers[id(child)] for child in node._children]
-        reads = [numbers[id(tensor)] for tensor in node._tensors]
-        steps.append((node._name, children, reads, node._setting))
-    return steps, [numbers[id(root)] for root in expressions], tensors
+    return Expr("concat", [as_expr(part) for part in parts])

@@ -7,7 +7,7 @@ from os import PathLike
 from torch import Tensor
 
 from . import _native
-from ._bridge import CPU, adopt, context, lend
+from ._bridge import CPU, context
 from ._graph import Graph, Table
 
 
@@ -24,8 +24,8 @@ def load_graphs(
     loaded, labels, notes = _native.load(context(CPU), filename, idx_list)
     for note in notes:
         warnings.warn(note, stacklevel=2)
-    graphs = [Graph(structure)._fill([_adopt(t) for t in tables]) for structure, tables in loaded]
-    return graphs, _adopt(labels)
+    graphs = [Graph(structure)._fill(tables) for structure, tables in loaded]
+    return graphs, labels
 
 
 def save_graphs(
@@ -38,17 +38,13 @@ def save_graphs(
     for graph in graphs:
         if not isinstance(graph, Graph):
             raise TypeError(f"save_graphs takes fusegraph.Graph, not {type(graph).__name__}")
-    lent = [(graph._own_structure(), [_lend(t) for t in graph._tables()]) for graph in graphs]
-    for note in _native.save(filename, lent, _lend(labels or {})):
+    lent = [(graph._own_structure(), [_on_host(t) for t in graph._tables()]) for graph in graphs]
+    for note in _native.save(filename, lent, _on_host(labels or {})):
         warnings.warn(note, stacklevel=2)
 
 
-def _adopt(table: Mapping[str, "_native._Output"]) -> Table:
-    return {name: adopt(output) for name, output in table.items()}
-
-
-def _lend(table: Mapping[str, Tensor]) -> dict[str, object]:
+def _on_host(table: Mapping[str, Tensor]) -> Table:
     for name, tensor in table.items():
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name!r} must be a torch.Tensor, not {type(tensor).__name__}")
-    return {name: lend(tensor.cpu()) for name, tensor in table.items()}
+    return {name: tensor.cpu() for name, tensor in table.items()}

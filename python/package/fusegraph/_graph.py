@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._bridge import CPU, adopt, context, lend
+from ._bridge import CPU, context
+from ._features import Features
 
 Triple = tuple[str, str, str]
 EdgeType = str | Triple
@@ -20,8 +21,8 @@ def build_structure(
     edges: Mapping[Triple, tuple[Tensor, Tensor]],
     members: Sequence[Sequence[int]] | None = None,
 ) -> _native.Structure:
-    capsules = [(name, lend(src), lend(dst)) for name, (src, dst) in edges.items()]
-    return _native.Structure(list(nodes.items()), capsules, members)
+    triples = [(name, src, dst) for name, (src, dst) in edges.items()]
+    return _native.Structure(list(nodes.items()), triples, members)
 
 
 class Graph:
@@ -37,8 +38,8 @@ class Graph:
         self._counts = dict(structure.nodes())
         # The number and size of each relation; `graph[etype]` has one of the structure's.
         self._relations = {name: (i, size) for i, (name, size) in enumerate(structure.relations())}
-        self._node_data: dict[str, Table] = {name: {} for name in self._counts}
-        self._edge_data: dict[Triple, Table] = {name: {} for name in self._relations}
+        self._node_data = {name: Features(name, rows) for name, rows in self._counts.items()}
+        self._edge_data = {name: Features(name, own[1]) for name, own in self._relations.items()}
         self._is_slice = False
         self._unreached: dict[int, bool] = {}
 
@@ -78,11 +79,11 @@ class Graph:
         return self.edge_data()
 
     def node_data(self, ntype: str | None = None) -> Table:
-        """The features of a node type, as a dictionary that may be changed."""
+        """The features of a node type, as a dictionary that takes tensors with a row for each."""
         return self._node_data[self._ntype(ntype)]
 
     def edge_data(self, etype: EdgeType | None = None) -> Table:
-        """The features of a relation, as a dictionary that may be changed."""
+        """The features of a relation, as a dictionary that takes tensors with a row for each."""
         return self._edge_data[self._etype(etype)]
 
     def num_nodes(self, ntype: str | None = None) -> int:
@@ -106,15 +107,15 @@ class Graph:
     def edges(self, *, etype: EdgeType | None = None) -> tuple[Tensor, Tensor]:
         """The sources and the destinations in edge order, on the CPU."""
         src, dst = self._structure.edges(context(CPU), self._number(etype))
-        return adopt(src), adopt(dst)
+        return src, dst
 
     def in_degrees(self, *, etype: EdgeType | None = None) -> Tensor:
         """The number of edges into each destination, on the CPU."""
-        return adopt(self._structure.degrees(context(CPU), self._number(etype), True))
+        return self._structure.degrees(context(CPU), self._number(etype), True)
 
     def out_degrees(self, *, etype: EdgeType | None = None) -> Tensor:
         """The number of edges out of each source, on the CPU."""
-        return adopt(self._structure.degrees(context(CPU), self._number(etype), False))
+        return self._structure.degrees(context(CPU), self._number(etype), False)
 
     def batch_num_nodes(self, ntype: str | None = None) -> Tensor:
         """The nodes of one type in each member, on the CPU."""
@@ -126,15 +127,9 @@ class Graph:
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Graph":
         """The same structure, with every feature on `device`."""
-
-        def move(table: Table) -> Table:
-            return {
-                name: data.to(device, non_blocking=non_blocking) for name, data in table.items()
-            }
-
         moved = copy.copy(self)
-        moved._node_data = {name: move(table) for name, table in self._node_data.items()}
-        moved._edge_data = {name: move(table) for name, table in self._edge_data.items()}
+        moved._node_data = {k: own._to(device, non_blocking) for k, own in self._node_data.items()}
+        moved._edge_data = {k: own._to(device, non_blocking) for k, own in self._edge_data.items()}
         return moved
 
     def __getitem__(self, etype: EdgeType) -> "Graph":
@@ -175,7 +170,7 @@ class Graph:
         """A structure that has this graph's types and no others."""
         return build_structure(*self._parts()) if self._is_slice else self._structure
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[Features]:
         return [*self._node_data.values(), *self._edge_data.values()]
 
     def _fill(self, tables: Sequence[Table]) -> "Graph":
@@ -202,6 +197,8 @@ class Graph:
         return ntype
 
     def _etype(self, etype: EdgeType | None) -> Triple:
+        if etype is None and len(self._relations) == 1:
+            return next(iter(self._relations))
         if isinstance(etype, tuple) and etype in self._relations:
             return etype
         found = [name for name in self._relations if etype is None or etype == name[1]]

@@ -2,13 +2,12 @@ from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import TypeAlias, final
 
-from torch import UntypedStorage
+from torch import Tensor, UntypedStorage
 
-_Capsule: TypeAlias = object
-_Output: TypeAlias = tuple[UntypedStorage, str, int, list[int]]
 _Triple: TypeAlias = tuple[str, str, str]
 _Step: TypeAlias = tuple[str, list[int], list[int], object]
-_Program: TypeAlias = tuple[str, Sequence[int], list[_Step], list[int]]
+_View: TypeAlias = tuple[int, int, Sequence[int]]
+_Call: TypeAlias = tuple[Program, Structure, Sequence[int], Sequence[int]]
 
 @final
 class Context:
@@ -22,38 +21,42 @@ class Structure:
     def __new__(
         cls,
         nodes: Sequence[tuple[str, int]],
-        edges: Sequence[tuple[_Triple, _Capsule, _Capsule]],
+        edges: Sequence[tuple[_Triple, Tensor, Tensor]],
         members: Sequence[Sequence[int]] | None,
     ) -> Structure: ...
     @staticmethod
     def batch(parts: Sequence[Structure]) -> Structure: ...
     def nodes(self) -> list[tuple[str, int]]: ...
     def relations(self) -> list[tuple[_Triple, int]]: ...
-    def edges(self, context: Context, relation: int) -> list[_Output]: ...
-    def degrees(self, context: Context, relation: int, incoming: bool) -> _Output: ...
+    def edges(self, context: Context, relation: int) -> list[Tensor]: ...
+    def degrees(self, context: Context, relation: int, incoming: bool) -> Tensor: ...
     def batch_size(self) -> int: ...
     def batch_num_nodes(self, node_type: str) -> list[int]: ...
     def batch_num_edges(self, relation: int) -> list[int]: ...
 
 @final
-class Recording:
+class Program:
+    def __new__(
+        cls, task: str, steps: Sequence[_Step], roots: Sequence[int], views: Sequence[_View]
+    ) -> Program: ...
     @property
-    def context(self) -> Context: ...
-    def backward(self, upstream: Sequence[_Capsule | None]) -> list[_Output]: ...
+    def reads_outputs(self) -> bool: ...
+
+@final
+class Recording:
+    def backward(
+        self, context: Context, saved: Sequence[Tensor], upstream: Sequence[Tensor | None]
+    ) -> list[Tensor | None] | None: ...
 
 def run(
-    context: Context,
-    structure: Structure,
-    program: _Program,
-    capsules: Sequence[_Capsule],
-    wanted: Sequence[bool],
-) -> tuple[list[_Output], Recording]: ...
+    context: Context, call: _Call, tensors: Sequence[Tensor], wanted: Sequence[bool]
+) -> tuple[list[Tensor], Recording]: ...
 def load(
     context: Context, path: str | PathLike[str], indices: Sequence[int] | None
-) -> tuple[list[tuple[Structure, list[dict[str, _Output]]]], dict[str, _Output], list[str]]: ...
+) -> tuple[list[tuple[Structure, list[dict[str, Tensor]]]], dict[str, Tensor], list[str]]: ...
 def save(
     path: str | PathLike[str],
-    graphs: Sequence[tuple[Structure, Sequence[dict[str, _Capsule]]]],
-    labels: dict[str, _Capsule],
+    graphs: Sequence[tuple[Structure, Sequence[dict[str, Tensor]]]],
+    labels: dict[str, Tensor],
 ) -> list[str]: ...
 def after_fork() -> None: ...

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ._attention import aggregate, attention, biaffine, gat, gatv2, scaled_dot
 from ._convert import as_graph
 from ._graph import EdgeType, Graph
-from .ops import Expr, apply_edges, attend, attend_each, e, edge_softmax, shared, u, update_all, v
 
 __all__ = ["BiaffineAttention", "DotGatConv", "GATConv", "GATv2Conv"]
 
@@ -20,36 +20,28 @@ _Result = Tensor | tuple[Tensor, Tensor]
 _Activation = Callable[[Tensor], Tensor]
 
 
-def _ends(graph: Graph, feat: _Features, drop: _Activation | None = None) -> tuple[Tensor, Tensor]:
+def _is_idle(drop: nn.Module) -> bool:
+    """Whether calling a dropout module would neither change its input nor be seen by a hook."""
+    if type(drop) is not nn.Dropout or drop._forward_hooks or drop._forward_pre_hooks:
+        return False
+    return drop.p == 0 or not drop.training
+
+
+def _ends(graph: Graph, feat: _Features, drop: nn.Module | None = None) -> tuple[Tensor, Tensor]:
     """The features of the sources and of the destinations."""
     parts = list(feat) if isinstance(feat, tuple) else [feat]
-    if len(parts) > 2 or not all(isinstance(part, Tensor) for part in parts):
+    if not (0 < len(parts) <= 2 and isinstance(parts[0], Tensor) and isinstance(parts[-1], Tensor)):
         kinds = ", ".join(type(part).__name__ for part in parts)
-        raise TypeError(f"feat must be a tensor or a tuple of two, not {kinds}")
-    if drop is not None:
+        raise TypeError(f"feat must be a tensor or a tuple of two, not {kinds or 'an empty one'}")
+    if drop is not None and not _is_idle(drop):
         parts = [drop(part) for part in parts]
     if len(parts) == 1 and graph.is_block:
         return parts[0], parts[0][: graph.num_dst_nodes()]
     return parts[0], parts[-1]
 
 
-def _aggregate(
-    graph: Graph,
-    score: Expr,
-    values: Tensor,
-    get_attention: bool,
-    dropout: float = 0.0,
-    edge_weight: Tensor | None = None,
-) -> tuple[Tensor, Tensor | None]:
-    """The weighted sum, and on request the weights, after dropout and edge weights as in DGL."""
-    term = e(edge_softmax(graph, score)) if get_attention else u(values)
-    if edge_weight is not None:
-        term = term * e(edge_weight)
-    term = term.dropout(dropout)
-    if not get_attention:
-        return attend(graph, score, term), None
-    weights = apply_edges(graph, term)
-    return update_all(graph, u(values) * e(weights), "sum"), weights
+def _rate(drop: nn.Dropout) -> float:
+    return drop.p if drop.training else 0.0
 
 
 def _finish(out: Tensor, weights: Tensor | None, activation: _Activation | None = None) -> _Result:
@@ -96,11 +88,12 @@ class _MultiHead(nn.Module):
         return rows.unflatten(-1, self._heads)
 
     def _project(self, feat: _Features, src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
-        """Both ends as `[nodes, heads, width]`."""
-        first, second = (self.fc, self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
-        keys = self._split(first(src))
+        """Both ends as `[nodes, heads * width]`."""
+        both = getattr(self, "fc", None)
+        first, second = (self.fc_src, self.fc_dst) if both is None else (both, both)
+        keys = first(src)
         if first is not second or isinstance(feat, tuple):
-            return keys, self._split(second(dst))
+            return keys, second(dst)
         return keys, keys if src is dst else keys[: len(dst)]
 
     def _reset_gat(self) -> None:
@@ -155,13 +148,17 @@ class GATConv(_MultiHead):
         """`get_attention` adds the `[num_edges, num_heads, 1]` weights to the result."""
         graph = self._checked(graph)
         src, dst = _ends(graph, feat, self.feat_drop)
-        keys, queries = self._project(feat, src, dst)
-        left, right = (shared(vector.squeeze(0)) for vector in (self.attn_l, self.attn_r))
-        score = (u(keys).dot(left) + v(queries).dot(right)).leaky_relu(
-            self.leaky_relu.negative_slope
+        out, weights = attention(
+            graph,
+            get_attention,
+            gat,
+            self.leaky_relu.negative_slope,
+            self._heads,
+            *self._project(feat, src, dst),
+            (self.attn_l, self.attn_r),
+            _rate(self.attn_drop),
+            edge_weight,
         )
-        dropout = self.attn_drop.p if self.attn_drop.training else 0.0
-        out, weights = _aggregate(graph, score, keys, get_attention, dropout, edge_weight)
         if self.res_fc is not None:
             out = out + self._split(self.res_fc(dst))
         if self.bias is not None:
@@ -207,11 +204,16 @@ class GATv2Conv(_MultiHead):
         """`get_attention` adds the `[num_edges, num_heads, 1]` weights to the result."""
         graph = self._checked(graph)
         src, dst = _ends(graph, feat, self.feat_drop)
-        keys, queries = self._project(feat, src, dst)
-        hidden = (u(keys) + v(queries)).leaky_relu(self.leaky_relu.negative_slope)
-        score = hidden.dot(shared(self.attn.squeeze(0)))
-        dropout = self.attn_drop.p if self.attn_drop.training else 0.0
-        out, weights = _aggregate(graph, score, keys, get_attention, dropout)
+        out, weights = attention(
+            graph,
+            get_attention,
+            gatv2,
+            self.leaky_relu.negative_slope,
+            self._heads,
+            *self._project(feat, src, dst),
+            (self.attn,),
+            _rate(self.attn_drop),
+        )
         if self.res_fc is not None:
             out = out + self._split(self.res_fc(dst))
         return _finish(out, weights, self.activation)
@@ -233,9 +235,8 @@ class DotGatConv(_MultiHead):
     def forward(self, graph: Graph | Any, feat: _Features, get_attention: bool = False) -> _Result:
         """`get_attention` adds the `[num_edges, num_heads, 1]` weights to the result."""
         graph = self._checked(graph)
-        keys, queries = self._project(feat, *_ends(graph, feat))
-        score = u(keys).dot(v(queries)) * self._heads[1] ** -0.5
-        return _finish(*_aggregate(graph, score, keys, get_attention))
+        ends, scale = self._project(feat, *_ends(graph, feat)), self._heads[1] ** -0.5
+        return _finish(*attention(graph, get_attention, scaled_dot, scale, self._heads, *ends))
 
 
 class BiaffineAttention(nn.Module):
@@ -264,17 +265,14 @@ class BiaffineAttention(nn.Module):
         With `etypes`, such as `graph.etypes`, the result is a dictionary with a tensor for each.
         The relations then share the projection, and in dense blocks the scores too.
         """
-        graph = as_graph(graph)
+        graph, weight = as_graph(graph), (self.weight,)
         if etypes is None:
             src, dst = _ends(graph, feat)
-            return _finish(*_aggregate(graph, self._score(src, dst), src, get_attention))
+            return _finish(*attention(graph, get_attention, biaffine, 0, None, src, dst, weight))
         if get_attention:
             raise ValueError("get_attention takes one relation; pass graph[etype] and no etypes")
         names = list(etypes)
         src, dst = _ends(graph[names[0]] if graph.is_block and names else graph, feat)
-        return dict(
-            zip(names, attend_each(graph, self._score(src, dst), u(src), names), strict=True)
-        )
-
-    def _score(self, src: Tensor, dst: Tensor) -> Expr:
-        return Expr("biaffine", (), (src, dst, self.weight))
+        relations = [graph._number(name) for name in names]
+        outputs = aggregate(graph, relations, biaffine, 0, None, src, dst, weight) if names else ()
+        return dict(zip(names, outputs, strict=True))

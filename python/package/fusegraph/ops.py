@@ -7,12 +7,13 @@ without in-edges gets zeros.
 # `import x as x` tells type checkers that a name is exported.
 # ruff: noqa: PLC0414
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, Literal, Protocol
 
 from torch import Tensor
 
-from . import _autograd
+from . import _autograd, _native
 from ._convert import as_graph
 from ._expr import Expr as Expr
 from ._expr import concat as concat
@@ -21,11 +22,17 @@ from ._expr import shared as shared
 from ._expr import u as u
 from ._expr import v as v
 from ._graph import EdgeType, Graph
+from ._program import template, translate
+
+
+def _run_each(task: str, graph: Graph, relations: list[int], *roots: Expr) -> Sequence[Tensor]:
+    program, tensors, seeds = translate(task, roots)
+    return _autograd.run((program, graph._structure, relations, seeds), tensors)
 
 
 def _run(task: str, graph: Graph | Any, *roots: Expr) -> Tensor:
     own = as_graph(graph)
-    return _autograd.run(task, own._structure, [own._number(None)], *roots)[0]
+    return _run_each(task, own, [own._number(None)], *roots)[0]
 
 
 def attend(graph: Graph | Any, score: Expr, message: Expr) -> Tensor:
@@ -47,7 +54,7 @@ def attend_each(
     own = as_graph(graph)
     names = own.canonical_etypes if etypes is None else etypes
     relations = [own._number(name) for name in names]
-    return _autograd.run("attend", own._structure, relations, score, message) if relations else ()
+    return tuple(_run_each("attend", own, relations, score, message)) if relations else ()
 
 
 def update_all(
@@ -87,11 +94,31 @@ def _describe(function: Any, name: str, task: str, value: str) -> None:
     function.__doc__ = f"`{value}`, {result}."
 
 
+@cache
+def _builtin_program(task: str, sides: str, operation: str, count: int) -> _native.Program:
+    def write(*tensors: Tensor) -> list[Expr]:
+        ends = [Expr(side, (), (own,)) for side, own in zip(sides, (tensors[0], tensors[-1]))]
+        return ends if operation == "copy" else [Expr(operation, ends)]
+
+    return template(task, write, count)
+
+
+def _run_builtin(
+    task: str, graph: Graph | Any, sides: str, operation: str, x: Tensor, y: Tensor
+) -> Tensor:
+    own, tensors = as_graph(graph), [x] if x is y else [x, y]
+    for side, tensor in zip(sides, tensors):
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{side} takes a torch.Tensor, not {type(tensor).__name__}")
+    program = _builtin_program(task, sides, operation, len(tensors))
+    return _autograd.run((program, own._structure, [own._number(None)], []), tensors)[0]
+
+
 def _unary(name: str) -> _Unary:
     _, side, task, *_ = [*name.split("_"), "edges"]
 
     def builtin(g: Graph | Any, x: Tensor) -> Tensor:
-        return _run(task, g, Expr(side, (), (x,)))
+        return _run_builtin(task, g, side, "copy", x, x)
 
     _describe(builtin, name, task, f"{side}(x)")
     return builtin
@@ -101,7 +128,7 @@ def _binary(name: str) -> _Binary:
     left, operation, right, task, *_ = [*name.split("_"), "edges"]
 
     def builtin(g: Graph | Any, x: Tensor, y: Tensor) -> Tensor:
-        return _run(task, g, Expr(operation, (Expr(left, (), (x,)), Expr(right, (), (y,)))))
+        return _run_builtin(task, g, left + right, operation, x, y)
 
     _describe(builtin, name, task, f"{operation}({left}(x), {right}(y))")
     return builtin
