@@ -81,15 +81,15 @@ impl Recording {
     ) -> PyResult<Option<Vec<Option<Output>>>> {
         let (py, Context { device, place }) = (context.py(), context.get());
         let mut usable = context.is(&self.context) && saved.len() >= self.locations.len();
-        for (index, tensor) in saved.iter().enumerate() {
-            let now = Input::new(tensor, place)?.location();
-            usable &= self.locations.get(index).is_none_or(|then| *then == now);
+        for (tensor, then) in saved.iter().zip(&self.locations) {
+            usable &= Input::new(tensor, place)?.location() == *then;
         }
         for block in &self.blocks {
             usable &= block.is_in_place(py)?;
         }
         if !usable {
-            return Ok(None);
+            let mut outputs = saved.iter().skip(self.locations.len());
+            return outputs.try_for_each(|own| Input::new(own, place).map(drop)).map(|()| None);
         }
         // SAFETY: the place is the context's, and the tensors end with this call.
         let borrow = |grad| unsafe { Input::new(grad, place)?.borrow(device) };

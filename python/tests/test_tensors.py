@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from cases import dense_blocks, error, small_graph
+from torch.overrides import TorchFunctionMode
 
 import fusegraph
 from fusegraph import nn, ops
@@ -137,11 +138,18 @@ def test_the_gil_is_released(monkeypatch):
     native, inside, seen = fusegraph._native.run, threading.Event(), []
     watcher = threading.Thread(target=lambda: seen.append(inside.wait()))
 
+    class Results(TorchFunctionMode):
+        """Notes the end of the kernels, since PyTorch lets go of the GIL to make a tensor."""
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function is torch.empty:
+                seen.append("computed")
+            return function(*args, **(kwargs or {}))
+
     def run(*args):
         inside.set()
-        result = native(*args)
-        seen.append("returned")
-        return result
+        with Results():
+            return native(*args)
 
     monkeypatch.setattr("fusegraph._native.run", run)
     interval = sys.getswitchinterval()
@@ -152,7 +160,7 @@ def test_the_gil_is_released(monkeypatch):
         watcher.join()
     finally:
         sys.setswitchinterval(interval)
-    assert seen == [True, "returned"]
+    assert seen == [True, "computed"]
 
 
 @pytest.mark.cuda

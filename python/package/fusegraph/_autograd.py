@@ -56,6 +56,10 @@ class FusedMessages(torch.autograd.Function):
         return (None, None, *gradients)
 
 
+# What `Function.apply` calls once it has found no `torch.func` transform.
+_apply = super(torch.autograd.Function, FusedMessages).apply  # type: ignore[misc]
+
+
 def _refuse_tangents(tensors: Iterable[Tensor | None]) -> None:
     if any(t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors):
         raise NotImplementedError("fusegraph has no forward-mode derivatives; use backward")
@@ -88,7 +92,8 @@ def run(call: "_native._Call", tensors: list[Tensor]) -> Sequence[Tensor]:
                 "would repeat one mask; set it to 0, or leave this call out of the capture"
             )
         if tracked and torch.is_grad_enabled():
-            return FusedMessages.apply(place, call, *tensors)
+            transformed = torch._C._are_functorch_transforms_active()
+            return (FusedMessages.apply if transformed else _apply)(place, call, *tensors)
         return _native.run(place, call, tensors, [False] * len(tensors))[0]
 
 

@@ -23,10 +23,18 @@ _current_stream: Callable[[int], int] = getattr(
 _current_gpu: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 
 
+@cache
+def _gpu(device: torch.device) -> int | None:
+    """The number of a tensor's GPU; `None` for the CPU. The cache is quicker than `type`."""
+    if device.type not in ("cpu", "cuda"):
+        raise ValueError(f"tensors must be on the CPU or on CUDA, not on {device}")
+    return device.index if device.type == "cuda" else None
+
+
 def selected(device: torch.device) -> AbstractContextManager[object]:
     """Restores PyTorch's current GPU afterwards, because the engine makes its own one current."""
-    elsewhere = device.type == "cuda" and device.index != _current_gpu()
-    return torch.cuda.device(device.index) if elsewhere else _UNCHANGED
+    gpu = _gpu(device)
+    return _UNCHANGED if gpu is None or gpu == _current_gpu() else torch.cuda.device(gpu)
 
 
 def context(device: torch.device) -> _native.Context:
@@ -40,19 +48,14 @@ def context(device: torch.device) -> _native.Context:
             "torch.jit.trace and make_fx cannot record fusegraph's operations, which run outside "
             "PyTorch's dispatcher; call the model directly"
         )
-    key: tuple[int, ...]
-    if device.type == "cuda":
-        key = (device.index, _current_stream(device.index))
-    elif device.type == "cpu":
-        # A forked child cannot use its parent's threads.
-        key = (-1, torch.get_num_threads(), os.getpid())
-    else:
-        raise ValueError(f"tensors must be on the CPU or on CUDA, not on {device}")
+    gpu = _gpu(device)
+    # A forked child cannot use its parent's threads.
+    key = (-1, torch.get_num_threads(), os.getpid()) if gpu is None else (gpu, _current_stream(gpu))
     known = _contexts.get(key)
     if known is not None:
         return known
     allocate = partial(torch.UntypedStorage, device=device)
-    if device.type == "cpu":
+    if gpu is None:
         return _contexts.setdefault(key, _native.Context.cpu(key[1], allocate))
     _load_nvrtc()
     return _contexts.setdefault(key, _native.Context.cuda(key[0], key[1], allocate))
