@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from jobs import loops
 from jobs.report import Row, problems, table
 
 
@@ -38,3 +39,14 @@ def test_ratios_are_against_the_fastest_peer():
     lines = [[cell.strip() for cell in line.split("|")] for line in table(rows).splitlines()]
     assert lines[2][3:8] == ["fusegraph", "2.000", "3.00x", "200", "0.33x"]
     assert lines[6][9] == "1.50x the fixed batch's time"
+
+
+def test_the_lines_of_a_rust_loop_become_rows(tmp_path):
+    program = tmp_path / "loops"
+    line = '{"job": "sage, 10 steps", "step_ms": 25.0, "peak_bytes": 7}'
+    program.write_text(f"#!/bin/sh\necho '{line}'\necho 'no memory' >&2\nexit 1\n")
+    program.chmod(0o755)
+    assert loops.run(program, "sage", "cpu") == [
+        Row("sage", "f32", "rust", 2.5, 7),
+        Row("sage", "f32", "rust", error="no memory"),
+    ]
