@@ -98,7 +98,7 @@ impl Buffer {
         #[cfg(feature = "interop")]
         if let Some(source) = device.foreign_allocator() {
             let region = super::foreign::allocate(source, device, bytes);
-            return Ok(region.map(|region| (region.ptr, Origin::Foreign(region.owner))));
+            return Ok(region.map(|region| (Ptr(region.address), Origin::Foreign(region.owner))));
         }
         let block = device.allocator().allocate(device.backend(), bytes)?;
         Ok(block.map(|(ptr, capacity)| (ptr, Origin::Allocator(capacity))))
@@ -194,7 +194,7 @@ impl Buffer {
     /// Another framework's memory, to be read only.
     pub fn borrow(device: &Device, region: super::foreign::Region) -> Self {
         let origin = Origin::Borrowed { _owner: region.owner, counted: 0 };
-        Self { ptr: region.ptr, bytes: region.bytes, origin, device: device.clone() }
+        Self { ptr: Ptr(region.address), bytes: region.bytes, origin, device: device.clone() }
     }
 
     /// The owner of the block, if that came from another framework's allocator.

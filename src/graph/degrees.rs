@@ -2,27 +2,8 @@
 
 use std::sync::Arc;
 
-use super::relation::Relation;
+use super::relation::{Origin, Relation};
 use crate::{DType, Device, End, Ids, Result, Tensor};
-
-/// Ties a block's relation to the graph's. It holds only references, so it costs nothing until a
-/// layer asks for the graph's degrees.
-pub(super) struct Origin {
-    graph: Relation,
-    /// For the block's sources and its destinations: their end of `graph`, and their ids there.
-    nodes: [(End, Ids); 2],
-    /// How many of the sources are also destinations of the block.
-    kept_sources: usize,
-}
-
-impl Origin {
-    /// The origin of the same edges turned round.
-    pub fn reversed(&self) -> Self {
-        let [sources, destinations] = self.nodes.clone();
-        let kept_sources = destinations.1.len();
-        Self { graph: self.graph.clone(), nodes: [destinations, sources], kept_sources }
-    }
-}
 
 /// A graph's degrees stay on the host if they would take more than a sixteenth of a device's
 /// budget, since blocks are for graphs that do not fit.

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::degrees::Origin;
 use super::{EDGES, NODES};
 use crate::tensor::narrow_ids;
 use crate::topology::Topology;
@@ -20,6 +19,25 @@ pub struct Relation {
     pub(crate) materialized: bool,
     /// For a block's relation, where it was cut from.
     pub(super) origin: Option<Arc<Origin>>,
+}
+
+/// Ties a block's relation to the graph's. It holds only references, so it costs nothing until a
+/// layer asks for the graph's degrees.
+pub(super) struct Origin {
+    pub graph: Relation,
+    /// For the block's sources and its destinations: their end of `graph`, and their ids there.
+    pub nodes: [(End, Ids); 2],
+    /// How many of the sources are also destinations of the block.
+    pub kept_sources: usize,
+}
+
+impl Origin {
+    /// The origin of the same edges turned round.
+    pub fn reversed(&self) -> Self {
+        let [sources, destinations] = self.nodes.clone();
+        let kept_sources = destinations.1.len();
+        Self { graph: self.graph.clone(), nodes: [destinations, sources], kept_sources }
+    }
 }
 
 impl Relation {

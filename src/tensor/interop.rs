@@ -31,8 +31,8 @@ pub fn borrow(
             format!("shape {shape:?} with strides {strides:?} leaves its {} bytes", region.bytes);
         return Err(Error::shape("borrow", problem));
     }
-    if region.ptr.is_null() || !region.ptr.0.is_multiple_of(dtype.size()) {
-        let problem = format!("{dtype} values cannot be at address {:#x}", region.ptr.0);
+    if region.address == 0 || !region.address.is_multiple_of(dtype.size()) {
+        let problem = format!("{dtype} values cannot be at address {:#x}", region.address);
         return Err(Error::invalid("borrow", problem));
     }
     let mut tensor =

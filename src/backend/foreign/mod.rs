@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::cpu::Cpu;
 use super::cuda::Cuda;
-use super::{Device, Ptr, Simd};
+use super::{Device, Simd};
 use crate::Result;
 
 /// Keeps foreign memory alive. It may be dropped on any thread.
@@ -14,7 +14,7 @@ pub type Owner = Arc<dyn Any + Send + Sync>;
 /// A span of another framework's memory.
 #[derive(Debug)]
 pub struct Region {
-    pub(crate) ptr: Ptr,
+    pub(crate) address: usize,
     pub(crate) bytes: usize,
     pub(crate) owner: Owner,
 }
@@ -28,7 +28,7 @@ impl Region {
     /// device's stream when `owner` is dropped must still find them untouched.
     pub unsafe fn new(address: usize, bytes: usize, owner: Owner) -> Self {
         // Frameworks give empty tensors a null address, which no slice may have.
-        Self { ptr: Ptr(if bytes == 0 { 256 } else { address }), bytes, owner }
+        Self { address: if bytes == 0 { 256 } else { address }, bytes, owner }
     }
 }
 
@@ -66,11 +66,11 @@ pub unsafe fn cuda(ordinal: usize, stream: usize, allocator: impl Allocate) -> R
 
 pub(super) fn allocate(source: &dyn Allocate, device: &Device, bytes: usize) -> Option<Region> {
     let bytes = Some(bytes.max(1)).filter(|&bytes| bytes <= isize::MAX as usize / 2)?;
-    let usable = |region: &Region| region.bytes >= bytes && region.ptr.0.is_multiple_of(16);
+    let usable = |region: &Region| region.bytes >= bytes && region.address.is_multiple_of(16);
     let region = source.allocate(bytes).filter(usable)?;
     if !device.is_cuda() {
         // A large block is fresh from the system each time.
-        crate::pages::ask_for_huge(region.ptr.0, region.bytes);
+        crate::pages::ask_for_huge(region.address, region.bytes);
     }
     Some(region)
 }

@@ -10,7 +10,7 @@ use crate::{DType, Device, Error, Relation, Result, Tape, Tensor, interop, u, v}
 struct Blocks(Device);
 
 fn region(tensor: Tensor, skip: usize) -> Region {
-    let (address, bytes) = (tensor.ptr().0, tensor.len() * tensor.dtype().size());
+    let (address, bytes) = (tensor.view().ptr.0, tensor.len() * tensor.dtype().size());
     // SAFETY: the tensor owns these bytes. Its device has no pool, and freeing waits for the GPU.
     unsafe { Region::new(address + skip, bytes - skip, Arc::new(tensor)) }
 }
@@ -59,8 +59,8 @@ fn matches_an_ordinary_device(lender: &Device, device: &Device) -> Result<()> {
             let pairs = got.to_vec::<f32>()?.into_iter().zip(want.to_vec::<f32>()?);
             assert!(pairs.into_iter().all(|(got, want)| (got - want).abs() < 1e-3));
             let exported = interop::export(got)?;
-            let block = exported.owner.downcast_ref::<Tensor>().map(Tensor::ptr);
-            assert_eq!(block, Some(got.ptr()));
+            let block = exported.owner.downcast_ref::<Tensor>().map(|tensor| tensor.view().ptr);
+            assert_eq!(block, Some(got.view().ptr));
         }
     }
     assert_eq!(device.memory_stats().system_allocations, 0);
