@@ -3,6 +3,7 @@
     python benches/compare.py --device cuda                 # the table of docs/performance.md
     python benches/compare.py --device cpu arxiv-like:gat   # chosen cases
     python benches/compare.py --device cpu --cliffs         # widths and head counts
+    python benches/compare.py --against OLD --peers none    # this build against another
 
 A case is WORKLOAD:OP or WORKLOAD:OP:HEADSxWIDTH. WORKLOAD may also be an .npz file with an `edges`
 array, whose reverse edges are added unless its name ends in `_directed`. Exits with 1 if our output
@@ -91,7 +92,8 @@ def run_peers(op: str, graph: workloads.Workload, args: argparse.Namespace) -> d
     """Each peer's figures. The first one that starts writes the tensors to `args.inputs`."""
     rows: dict[str, Row] = {}
     huge = sum(len(src) for src, _ in graph.relations.values()) > 100_000_000
-    for peer in ["vendor-sparse"] if huge else args.peers.split(","):
+    names = [] if args.peers == "none" else ["vendor-sparse"] if huge else args.peers.split(",")
+    for peer in names:
         args.save_inputs = None if rows else args.inputs
         try:
             rows[peer] = peers.measure(peer, op, graph, args)
@@ -104,13 +106,20 @@ def run_peers(op: str, graph: workloads.Workload, args: argparse.Namespace) -> d
     return rows
 
 
-def run_ours(op: str, with_inputs: bool, args: argparse.Namespace) -> Row:
-    command = [args.binary, "bench", "--json", "--mode", "fused", "--device", args.device]
+def run_ours(binary: str, op: str, with_inputs: bool, args: argparse.Namespace) -> Row:
+    command = [binary, "bench", "--json", "--mode", "fused", "--device", args.device]
     command += ["--graph", str(args.graph), "--op", op, "--seconds", str(args.seconds)]
     command += ["--inputs", str(args.inputs)] * with_inputs + args.flags.split()
     if op != "biaffine":
         command += ["--heads", str(peer_ops.HEADS), "--width", str(peer_ops.WIDTH)]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def run_builds(op: str, with_inputs: bool, args: argparse.Namespace) -> list[Row]:
+    """The best round of this build, and of the other if there is one."""
+    binaries = [args.binary, args.against] if args.against else [args.binary]
+    rounds = [[run_ours(own, op, with_inputs, args) for own in binaries] for _ in range(args.rounds)]
+    return [min(rows, key=lambda row: row["train_ms"]) for rows in zip(*rounds)]
 
 
 def agrees(ours: Row, theirs: Row) -> bool:
@@ -139,7 +148,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", default="cpu", choices=list(DEFAULT_PEERS))
     parser.add_argument("--binary", default="target/release/fusegraph")
     parser.add_argument("--flags", default="", help="more flags for `fusegraph bench`")
-    parser.add_argument("--peers", help="names from peer_ops.py, with commas")
+    parser.add_argument("--peers", help="names from peer_ops.py, with commas, or none")
+    parser.add_argument("--against", metavar="BINARY", help="another build, as one more peer")
+    parser.add_argument("--rounds", type=int, default=1, help="run the builds in turn; best counts")
     parser.add_argument("--seconds", type=float, default=0.5)
     parser.add_argument("--cliffs", action="store_true", help="run each case at twelve sizes")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write a line for each case")
@@ -168,8 +179,10 @@ def main() -> None:
                 graphs = {name: load_workload(name)}
                 save_workload(graphs[name], args.graph)
             rows = run_peers(op, graphs[name], args)
+            ours, *other = run_builds(op, bool(rows), args)
+            rows |= dict(zip(["other build"], other))
             result = {"case": Path(case).name, "device": args.device, "peers": rows}
-            result["fusegraph"] = run_ours(op, bool(rows), args)
+            result["fusegraph"] = ours
             results.append(result | {"floor_ms": floor_ms(op, graphs[name], rates)})
             print(describe(results[-1]), flush=True)
             if args.json:

@@ -4,26 +4,34 @@
 #   tests/gpu.sh                  everything
 #   tests/gpu.sh build            only fills gpu-bundle/, on a machine with cargo
 #   tests/gpu.sh STAGE...         runs stages from gpu-bundle/, which needs no cargo:
-#                                 test, sanitize (compute-sanitizer), train, bench and cliffs
-#                                 (both need Python with torch and torch_geometric)
+#                                 test, sanitize (compute-sanitizer) and train; and with Python,
+#                                 torch and torch_geometric: python, jobs, bench and cliffs
+#
+# FUSEGRAPH_AGAINST names another build of the command, which `bench` then times in the same run.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 bundle=gpu-bundle
 export FUSEGRAPH_DEVICE=cuda FUSEGRAPH_CASES=$PWD/tests/conformance/cases
+export PYTHONPATH=$PWD/$bundle/package:$PWD/benches
 
 stage_build() {
   mkdir -p $bundle
-  cargo build --release --locked
-  strip -o $bundle/fusegraph target/release/fusegraph
+  cargo build --release --locked --bin fusegraph --bench loops --message-format json |
+    sed -nE 's/.*"executable":"(.*\/([a-z]+)(-[0-9a-f]+)?)".*/\1 \2/p' |
+    while read -r path name; do strip -o "$bundle/$name" "$path"; done
+  (cd python && cargo build --release --locked)
+  rm -rf $bundle/package && cp -r python/package $bundle/package
+  strip -o $bundle/package/fusegraph/_native.abi3.so python/target/release/lib_native.so
   cargo test --locked --no-run --features interop --lib --test conformance --test engine 2>&1 |
     sed -nE 's/.*Executable .*\((.*deps\/([a-z]+)-[0-9a-f]+)\)/\1 \2/p' |
     while read -r path name; do strip -o "$bundle/test-$name" "$path"; done
 }
 
 stage_test() {
-  $bundle/test-fusegraph -q --include-ignored gpu_
+  FUSEGRAPH_STRUCTURES=600 $bundle/test-fusegraph -q --include-ignored gpu_
   $bundle/test-conformance -q
-  FUSEGRAPH_SHAPES=2000 FUSEGRAPH_REPEATS=8000 $bundle/test-engine -q --include-ignored --skip shared_
+  FUSEGRAPH_SHAPES=2000 FUSEGRAPH_REPEATS=8000 FUSEGRAPH_STEPS=5000 \
+    $bundle/test-engine -q --include-ignored --skip shared_
 }
 
 # sanitize TOOL "TESTS" [FLAG...]
@@ -36,7 +44,7 @@ sanitize() {
 }
 
 stage_sanitize() {
-  local groups=(kernels:: odd_shapes:: tensors:: edge_cases:: optimizers_ dropout_) jobs=() status=0
+  local groups=(kernels:: odd_shapes:: tensors:: edge_cases:: absent:: structure:: sampling:: optimizers_ dropout_) jobs=() status=0
   for tool in memcheck initcheck; do
     sanitize $tool "${groups[*]}" &
     jobs+=($!)
@@ -57,15 +65,25 @@ stage_train() {
   $bundle/fusegraph train --device cuda --json | tail -n 1
 }
 
+stage_python() {
+  python3 -m pytest -q -n 8 python/tests --ignore python/tests/test_dgl.py
+}
+
+stage_jobs() {
+  python3 -m jobs stream short long thin molecules sage --device cuda --loops $bundle/loops \
+    --json $bundle/jobs.jsonl
+}
+
 stage_bench() {
-  python3 benches/compare.py --device cuda --binary $bundle/fusegraph --json $bundle/cuda.jsonl
+  python3 benches/compare.py --device cuda --binary $bundle/fusegraph --json $bundle/cuda.jsonl \
+    ${FUSEGRAPH_AGAINST:+--against "$FUSEGRAPH_AGAINST"}
 }
 
 stage_cliffs() {
   python3 benches/compare.py --device cuda --binary $bundle/fusegraph --cliffs --seconds 0.1
 }
 
-(($#)) || set -- build test sanitize train bench cliffs
+(($#)) || set -- build test sanitize train python jobs bench cliffs
 for stage in "$@"; do
   echo "== $stage"
   "stage_$stage"

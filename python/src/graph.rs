@@ -1,12 +1,12 @@
 //! A graph's structure. Its features stay in Python, as PyTorch tensors.
 
-use fusegraph::{DType, HeteroGraph, Relation, Tensor};
+use fusegraph::{End, HeteroGraph, Relation};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 
 use crate::context::Context;
 use crate::error::{detached, exception};
-use crate::input::borrow_host;
+use crate::input::{Input, borrow_host};
 use crate::output::Output;
 
 type Triple = (String, String, String);
@@ -21,34 +21,32 @@ impl Structure {
     }
 }
 
-fn ids(context: &Context, values: impl Iterator<Item = usize>) -> fusegraph::Result<Output> {
-    let values: Vec<i64> = values.map(|value| value as i64).collect();
-    let shape = [values.len()];
-    Output::new(&Tensor::from_vec(values, &shape, &context.device)?)
-}
-
 #[pymethods]
 impl Structure {
     /// From each node type's count, each relation's endpoints, and for a batch each type's count
-    /// in each member.
+    /// in each member. With a `context`, the endpoints are on its GPU, and stay there.
     #[new]
     fn new(
         py: Python,
         nodes: Vec<(String, usize)>,
         edges: Vec<(Triple, Bound<PyAny>, Bound<PyAny>)>,
         members: Option<Vec<Vec<usize>>>,
+        context: Option<&Context>,
     ) -> PyResult<Self> {
-        let edges =
-            edges.iter().map(|(name, src, dst)| Ok((name, borrow_host(src)?, borrow_host(dst)?)));
+        let borrow = |ids: &Bound<PyAny>| match context {
+            // SAFETY: the input is on the context's device, and the graph makes its own copy at once.
+            Some(context) => unsafe { Input::new(ids, &context.place)?.borrow(&context.device) },
+            None => borrow_host(ids),
+        };
+        let edges = edges.iter().map(|(name, src, dst)| Ok((name, borrow(src)?, borrow(dst)?)));
         let edges = edges.collect::<PyResult<Vec<_>>>()?;
         detached(py, || {
             let mut builder = HeteroGraph::builder();
             for (name, count) in &nodes {
                 builder = builder.nodes(name, *count);
             }
-            let read = |ids: &Tensor| ids.cast(DType::I64)?.to_vec::<i64>();
             for ((from, name, to), src, dst) in &edges {
-                builder = builder.edges((from, name, to), &read(src)?, &read(dst)?);
+                builder = builder.edge_tensors((from, name, to), src, dst);
             }
             let graph = builder.build()?;
             Ok(Self(if let Some(members) = members { graph.into_batch(members)? } else { graph }))
@@ -76,12 +74,10 @@ impl Structure {
     }
 
     fn edges(&self, py: Python, context: &Context, relation: usize) -> PyResult<[Output; 2]> {
-        let edges = self.relation(relation)?.edges();
+        let relation = self.relation(relation)?;
         detached(py, || {
-            Ok([
-                ids(context, edges.clone().map(|edge| edge.0))?,
-                ids(context, edges.map(|edge| edge.1))?,
-            ])
+            let (src, dst) = relation.to_tensors(&context.device)?;
+            Ok([Output::new(&src)?, Output::new(&dst)?])
         })
     }
 
@@ -93,8 +89,14 @@ impl Structure {
         incoming: bool,
     ) -> PyResult<Output> {
         let relation = self.relation(relation)?;
-        let degrees = if incoming { Relation::in_degrees } else { Relation::out_degrees };
-        detached(py, || ids(context, degrees(relation).into_iter()))
+        let end = if incoming { End::Dst } else { End::Src };
+        detached(py, || Output::new(&relation.degrees(end, &context.device)?))
+    }
+
+    /// Whether a destination has no edge.
+    fn has_unreached(&self, py: Python, relation: usize) -> PyResult<bool> {
+        let relation = self.relation(relation)?;
+        detached(py, || Ok(relation.first_unreached(End::Dst)?.is_some()))
     }
 
     fn batch_size(&self) -> usize {

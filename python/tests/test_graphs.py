@@ -186,3 +186,32 @@ def test_saved_graphs_load_again(tmp_path, device):
     last.ndata["short"].resize_(2)
     with pytest.raises(ValueError, match="short"):
         fusegraph.save_graphs(path, last)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32, torch.uint8])
+def test_edges_on_any_device_give_the_same_graph(device, dtype):
+    pairs = torch.cartesian_prod(torch.arange(20), torch.arange(20)).T
+    pairs = torch.cat([pairs[:, ::3], pairs[:, 1::2] + 20, torch.tensor([[0, 0], [41, 41]])], 1)
+    given = pairs.to(device, dtype, copy=True)
+    graph, same = fusegraph.from_edge_index(given, 43), fusegraph.from_edge_index(pairs, 43)
+    given.fill_(0)  # The graph has its own copy.
+    x = torch.randn(43, 16, device=device, requires_grad=True)
+    results = []
+    for own in (graph, same, fusegraph.batch([graph]), fusegraph.batch([same])):
+        out = ops.attend(own, ops.u(x).dot(ops.v(x)) / 4, ops.u(x)) + ops.copy_u_mean(own, x)
+        results.append([out, *torch.autograd.grad(out.square().sum(), x)])
+        assert torch.equal(torch.stack(own.edges(device=device)), pairs.to(device))
+        assert torch.equal(own.in_degrees(device=device).cpu(), pairs[1].bincount(minlength=43))
+        assert torch.equal(own.out_degrees(), pairs[0].bincount(minlength=43))
+    for result in results[1:]:
+        torch.testing.assert_close(result, results[0], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("bad", [3, -1, 2**40])
+def test_an_id_out_of_range_has_one_error_on_every_device(device, bad):
+    def message(place):
+        with pytest.raises(ValueError, match=f"destination {bad}") as caught:
+            fusegraph.from_edge_index(torch.tensor([[0, 1], [2, bad]], device=place), 3)
+        return str(caught.value)
+
+    assert message(device) == message("cpu")

@@ -115,7 +115,9 @@ impl Relation {
     }
 
     /// The first node at `end` without an edge. Edges on a GPU are read only if there may be one.
-    pub(crate) fn first_unreached(&self, end: End) -> Result<Option<usize>> {
+    /// Not part of the stable interface.
+    #[doc(hidden)]
+    pub fn first_unreached(&self, end: End) -> Result<Option<usize>> {
         if self.topology.degree_facts(end)?.reaches_all {
             return Ok(None);
         }

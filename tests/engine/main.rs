@@ -17,6 +17,7 @@ mod passes;
 mod plans;
 mod reference;
 mod sampling;
+mod structure;
 mod task;
 mod tensors;
 mod training;

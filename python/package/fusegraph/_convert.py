@@ -22,10 +22,11 @@ _converted: WeakKeyDictionary[Any, tuple[object, Graph]] = WeakKeyDictionary()
 def _ids(values: Ids) -> Tensor:
     if not isinstance(values, Tensor) and min(getattr(values, "strides", None) or [0]) < 0:
         values = values.copy()  # PyTorch cannot view a reversed array.
-    ids = torch.as_tensor(values, device=CPU)
+    on_gpu = isinstance(values, Tensor) and values.is_cuda
+    ids = values if on_gpu else torch.as_tensor(values, device=CPU)
     if ids.dim() != 1:
         raise ValueError(f"node ids must be a vector, not of shape {list(ids.shape)}")
-    if ids.dtype == torch.int64:
+    if ids.dtype in (torch.int64, torch.int32):
         return ids
     if len(ids) and (ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool):
         raise TypeError(f"node ids must be integers, not {ids.dtype}")
@@ -35,7 +36,8 @@ def _ids(values: Ids) -> Tensor:
 def graph(data: tuple[Ids, Ids], *, num_nodes: int | None = None) -> Graph:
     """A graph whose edge `i` is `src[i] -> dst[i]`, for `data = (src, dst)`.
 
-    Repeated edges are kept. By default, the largest id is the last node.
+    Repeated edges are kept. By default, the largest id is the last node. Edges that are on a GPU
+    stay there; give `num_nodes` with them, since finding the largest id waits for that GPU.
     """
     return heterograph({_HOMOGENEOUS: data}, None if num_nodes is None else {"_N": num_nodes})
 

@@ -58,6 +58,8 @@ class Features(dict[str, Tensor]):
 
 def join(tables: Sequence[Features]) -> dict[str, Tensor]:
     """Each feature of a batch's members, one after the other."""
+    if not any(tables):
+        return {}
     first = tables[0]
     for index, table in enumerate(tables):
         if table.keys() != first.keys():

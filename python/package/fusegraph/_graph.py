@@ -8,12 +8,20 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._bridge import CPU, context
+from ._bridge import CPU, context, selected
 from ._features import Features
 
 Triple = tuple[str, str, str]
 EdgeType = str | Triple
 Table = dict[str, Tensor]
+Device = torch.device | str | int
+
+
+def _indexed(device: Device) -> torch.device:
+    """`device`, with the current GPU's number if it has none."""
+    place = torch.device(device)
+    unnumbered = place.type == "cuda" and place.index is None
+    return torch.device("cuda", torch.cuda.current_device()) if unnumbered else place
 
 
 def build_structure(
@@ -21,16 +29,26 @@ def build_structure(
     edges: Mapping[Triple, tuple[Tensor, Tensor]],
     members: Sequence[Sequence[int]] | None = None,
 ) -> _native.Structure:
+    """Edges that are all on one GPU stay there. Any others go through the host."""
     triples = [(name, src, dst) for name, (src, dst) in edges.items()]
-    return _native.Structure(list(nodes.items()), triples, members)
+    devices = {ids.device for pair in edges.values() for ids in pair}
+    if devices <= {CPU}:
+        return _native.Structure(list(nodes.items()), triples, members, None)
+    if len(devices) > 1:
+        on_host = {name: (src.cpu(), dst.cpu()) for name, src, dst in triples}
+        return build_structure(nodes, on_host, members)
+    (device,) = devices
+    with selected(device):
+        return _native.Structure(list(nodes.items()), triples, members, context(device))
 
 
 class Graph:
     """Typed nodes, relations between them, and features on both. The edges never change.
 
     Make one with `graph`, `heterograph`, `batch`, `from_dgl`, `from_edge_index` or `load_graphs`.
-    The structure belongs to no device: an operation runs where its tensors are. Its first use
-    there sorts and uploads the edges, so keep the graph between steps.
+    An operation runs where its tensors are. Edges that were given on that GPU are sorted there,
+    and a `batch` reuses what its members have prepared, so either can be new on every step. Edges
+    from the host are sorted there and uploaded on first use, so keep such a graph between steps.
     """
 
     def __init__(self, structure: _native.Structure, is_block: bool = False) -> None:
@@ -41,7 +59,6 @@ class Graph:
         self._node_data = {name: Features(name, rows) for name, rows in self._counts.items()}
         self._edge_data = {name: Features(name, own[1]) for name, own in self._relations.items()}
         self._is_slice = False
-        self._unreached: dict[int, bool] = {}
 
     @property
     def ntypes(self) -> list[str]:
@@ -104,18 +121,22 @@ class Graph:
         """The number of destinations of the one relation."""
         return self._counts[self._etype(None)[2]]
 
-    def edges(self, *, etype: EdgeType | None = None) -> tuple[Tensor, Tensor]:
-        """The sources and the destinations in edge order, on the CPU."""
-        src, dst = self._structure.edges(context(CPU), self._number(etype))
+    def edges(
+        self, *, etype: EdgeType | None = None, device: Device = CPU
+    ) -> tuple[Tensor, Tensor]:
+        """The sources and the destinations in edge order, on `device`."""
+        place = _indexed(device)
+        with selected(place):
+            src, dst = self._structure.edges(context(place), self._number(etype))
         return src, dst
 
-    def in_degrees(self, *, etype: EdgeType | None = None) -> Tensor:
-        """The number of edges into each destination, on the CPU."""
-        return self._structure.degrees(context(CPU), self._number(etype), True)
+    def in_degrees(self, *, etype: EdgeType | None = None, device: Device = CPU) -> Tensor:
+        """The number of edges into each destination, on `device`."""
+        return self._degrees(etype, True, _indexed(device))
 
-    def out_degrees(self, *, etype: EdgeType | None = None) -> Tensor:
-        """The number of edges out of each source, on the CPU."""
-        return self._structure.degrees(context(CPU), self._number(etype), False)
+    def out_degrees(self, *, etype: EdgeType | None = None, device: Device = CPU) -> Tensor:
+        """The number of edges out of each source, on `device`."""
+        return self._degrees(etype, False, _indexed(device))
 
     def batch_num_nodes(self, ntype: str | None = None) -> Tensor:
         """The nodes of one type in each member, on the CPU."""
@@ -125,7 +146,7 @@ class Graph:
         """The edges of one relation in each member, on the CPU."""
         return torch.tensor(self._structure.batch_num_edges(self._number(etype)), device=CPU)
 
-    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Graph":
+    def to(self, device: Device, non_blocking: bool = False) -> "Graph":
         """The same structure, with every feature on `device`."""
         moved = copy.copy(self)
         moved._node_data = {k: own._to(device, non_blocking) for k, own in self._node_data.items()}
@@ -178,11 +199,12 @@ class Graph:
             own.update(table)
         return self
 
+    def _degrees(self, etype: EdgeType | None, incoming: bool, device: torch.device) -> Tensor:
+        with selected(device):
+            return self._structure.degrees(context(device), self._number(etype), incoming)
+
     def _has_unreached(self) -> bool:
-        number = self._number(None)
-        if number not in self._unreached:
-            self._unreached[number] = not self.in_degrees().all()
-        return self._unreached[number]
+        return self._structure.has_unreached(self._number(None))
 
     def _number(self, etype: EdgeType | None) -> int:
         return self._relations[self._etype(etype)][0]

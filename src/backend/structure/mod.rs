@@ -18,3 +18,6 @@ pub(crate) use shelf::Place;
 pub(super) use shelf::Shelf;
 pub(crate) use sort::Sorted;
 pub(crate) use survey::{Degrees, Survey};
+
+#[cfg(test)]
+mod tests;
