@@ -57,7 +57,16 @@ KERNEL reduce(Reduction call) {
   const T* input = call.input + (row * call.len + first) * call.inner + (index - part * call.inner);
   T result = 0;
   u32 winner = NONE;
-  if (call.by == Reduce::Sum) {
+  if (call.factors) {
+    u64 per_row = call.factors_a_row, own = divide(index - part * call.inner, divide(call.inner, per_row));
+    const T* factors = call.factors + (row * call.len + first) * per_row + own;
+    auto load = [&](u32 i) {
+      u64 at = u64(i) * lanes + lane;
+      return Pack<T, 2>{{factors[at * per_row], input[at * call.inner]}};
+    };
+    each_loaded((count + lanes - 1 - lane) / lanes, load, [&](Pack<T, 2> pair) { result += pair.x[0] != 0 ? pair.x[0] * pair.x[1] : T(0); });
+    result = group_sum(result, lanes);
+  } else if (call.by == Reduce::Sum) {
     each_loaded((count + lanes - 1 - lane) / lanes, [&](u32 i) { return input[(u64(i) * lanes + lane) * call.inner]; },
                 [&](T value) { result += value; });
     result = group_sum(result, lanes);

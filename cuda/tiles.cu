@@ -61,17 +61,6 @@ INLINE void store4(float* row, u32 column, u32 width, Pack<float, 4> pack) {
 #endif
 }
 
-// The split turns an infinity into NaN, so a lane that has a score that is not finite computes all
-// of its scores again with plain arithmetic.
-__device__ __noinline__ void score_slowly(const Piece piece, const float* left, const float* right, u64 stride, u32 width, float* out) {
-  for (u32 row = threadIdx.x % 32 / 4; row < piece.rows; row += 8)
-    for (u32 column = threadIdx.x % 4 * 2; column < piece.columns; column += column % 2 ? 7 : 1) {
-      float sum = 0;
-      for (u32 k = 0; k < width; k++) sum += left[(piece.row + row) * stride + k] * right[(piece.column + column) * stride + k];
-      out[row * piece.pitch + column] = sum;
-    }
-}
-
 // out = rows columns', for a piece of at most 16 M by 8 N cells.
 template <int M, int N> INLINE void score_piece(const Scores& call, const Piece& piece, const float* left, u32 head, float* out) {
   u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, width = call.width;
@@ -108,9 +97,6 @@ template <int M, int N> INLINE void score_piece(const Scores& call, const Piece&
       if (8 * i + g < piece.rows)
         *(float2*)(out + (8 * i + g) * piece.pitch + 8 * j + 2 * t) =
             make_float2(sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]);
-  float all = 0;
-  UNROLLED for (int i = 0; i < M * N * 4; i++) all += sums[i / (N * 4)][i / 4 % N][i % 4];
-  if (!is_finite(all)) score_slowly(piece, left + head * width, call.columns + head * width, call.heads * width, width, out);
 }
 
 template <int M> INLINE void score_rows(const Scores& call, const Piece& piece, const float* left, u32 head, float* out) {
@@ -134,6 +120,13 @@ KERNEL __launch_bounds__(128, 4) tile_scores(const Scores call) {
   else score_rows<2>(call, piece, left, head, out);
 }
 
+// The split turns an infinity into NaN, so a score that is not finite is computed again plainly.
+__device__ __noinline__ float score_slowly(const float* query, const float* key, u32 width) {
+  float sum = 0;
+  for (u32 k = 0; k < width; k++) sum += query[k] * key[k];
+  return sum;
+}
+
 // Eight lanes share a row. Turns the scores in `input` into each relation's `weights`.
 KERNEL tile_softmax(const Softmax call) {
   Piece strip = call.strips[blockIdx.x / call.heads];
@@ -143,7 +136,13 @@ KERNEL tile_softmax(const Softmax call) {
   const float* scores = call.input + head * call.cells + first;
   for (u64 relation = blockIdx.y; relation < call.relations; relation += gridDim.y) {
     const u8* mask = call.masks + (relation * call.cells + first) / 8;
-    auto score = [&](u32 i) { return mask[i / 8] >> lane & 1 ? scores[i] * float(call.scale) : -infinity(); };
+    auto score = [&](u32 i) {
+      if (!(mask[i / 8] >> lane & 1)) return -infinity();
+      auto of = [&](const float* rows, u32 node) { return rows + (node * call.heads + head) * call.width; };
+      float product = scores[i];
+      if (!is_finite(product)) product = score_slowly(of(call.queries, strip.row + row), of(call.keys, strip.column + i), call.width);
+      return product * float(call.scale);
+    };
     float shift = -infinity(), sum = 0;
     for (u32 i = lane; i < end; i += 8) shift = fmaxf(shift, score(i));
     shift = as_shift(group_max(shift, 8));

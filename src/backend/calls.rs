@@ -68,6 +68,9 @@ pub(crate) struct Reduction<'a> {
     pub input: View<'a>,
     /// Only for an extremum with `inner == 1`.
     pub mask: Option<Mask<'a>>,
+    /// Only for a sum: `[outer, len, count]` factors, each for an equal part of `inner`, and that
+    /// count. A factor of zero leaves its part out.
+    pub factors: Option<(View<'a>, usize)>,
     pub out: View<'a>,
     pub winners: Option<View<'a>>,
 }

@@ -106,11 +106,18 @@ impl Device {
     }
 
     pub(crate) fn reduce(&self, call: &Reduction) -> Result<()> {
-        let Reduction { by, outer, len, inner, piece, input, mask, out, winners } = *call;
+        let Reduction { by, outer, len, inner, piece, input, mask, factors, out, winners } = *call;
         let check = self.check("reduce");
         check.that(by == by.in_kernel() && piece > 0, "a kernel sums or picks, in pieces")?;
         check.that(mask.is_none() || (inner, piece) == (1, len), "a mask is for whole rows")?;
         check_mask(check, mask, len)?;
+        if let Some((factors, count)) = factors {
+            check.that(
+                count > 0 && inner.is_multiple_of(count),
+                "the factors do not divide a row",
+            )?;
+            check.reads(factors, out.dtype, &[outer, len, count])?;
+        }
         check.reads(input, out.dtype, &[outer, len, inner])?;
         let shape = [outer, len.div_ceil(piece), inner];
         check.writes(out, out.dtype, &shape)?;

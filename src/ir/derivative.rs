@@ -108,7 +108,8 @@ impl Op {
             | Self::SigmoidGrad
             | Self::TanhGrad
             | Self::LeakyReluGrad
-            | Self::MulWhere => {
+            | Self::MulWhere
+            | Self::AddProduct => {
                 return Err(Error::invalid(self.name(), "there are no second derivatives"));
             }
         };

@@ -48,6 +48,8 @@ macro_rules! operations {
                 "b > 0 ? a : a * c";
             MulWhere(a, b, c) "mul_where" { if a != <$T>::ZERO { b * c } else { <$T>::ZERO } }
                 "a != 0 ? b * c : T(0)";
+            AddProduct(a, b, c) "add_product" { if b != <$T>::ZERO { a + b * c } else { a } }
+                "b != 0 ? a + b * c : a";
         }
     };
 }

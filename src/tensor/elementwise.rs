@@ -211,6 +211,12 @@ impl Tensor {
         })
     }
 
+    /// Adds `factors * other` to a tensor that nothing else reads, except where a factor is zero.
+    pub(super) fn add_product(&self, factors: &Self, other: &Self) -> Result<()> {
+        let args = [self, factors, other].map(|arg| Argument::Tensor(arg.detach()));
+        launch(Op::AddProduct, &args.each_ref(), self)
+    }
+
     /// Adds `value` to every element of a tensor that holds mutable state, such as a counter.
     pub(crate) fn advance(&self, value: f64) -> Result<()> {
         launch(Op::Add, &[&Argument::Tensor(self.detach()), &Argument::Number(value)], self)

@@ -1,5 +1,6 @@
 //! Tensors, their dense operations, and the tape that differentiates them.
 
+mod dot;
 mod elementwise;
 mod host;
 mod ids;

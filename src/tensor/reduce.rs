@@ -1,8 +1,7 @@
 //! Sums, extrema and the softmax.
 
-use super::{Argument, Gate, Tensor, record_one, record_result};
+use super::{Tensor, record_one};
 use crate::backend::calls::{Gather, Mask, Reduction, RowKernel, RowOp};
-use crate::ir::Op;
 use crate::shape::{self, Shape, elements, split_last};
 use crate::{DType, Error, Reduce, Result};
 
@@ -28,8 +27,18 @@ impl Tensor {
             let piece = len.div_ceil(len.div_ceil(most));
             let next = self.empty_like("sum", &[outer, len.div_ceil(piece), inner])?;
             let (input, out, mask, winners) = (sums.view(), next.view(), None, None);
-            let call =
-                Reduction { by: Reduce::Sum, outer, len, inner, piece, input, mask, out, winners };
+            let call = Reduction {
+                by: Reduce::Sum,
+                outer,
+                len,
+                inner,
+                piece,
+                input,
+                mask,
+                factors: None,
+                out,
+                winners,
+            };
             self.device().reduce(&call)?;
             (sums, len) = (next, len.div_ceil(piece));
         }
@@ -55,35 +64,6 @@ impl Tensor {
     /// The mean of all elements.
     pub fn mean_all(&self) -> Result<Self> {
         self.sum_all()?.div(self.len() as f64)
-    }
-
-    /// The sum of `self * other` over the last axis, which is kept. Where `other` is one row for
-    /// all of `self`'s, or has its shape, the product is never stored.
-    pub(crate) fn dot(&self, other: &Self, gate: Gate) -> Result<Self> {
-        let shape = shape::broadcast("dot", &self.shape, &other.shape)?;
-        let (leading, width) = split_last(&shape);
-        let kept: Shape = leading.iter().copied().chain([1]).collect();
-        let repeats = other.shape.get(1..) == shape.get(1..) && other.shape.len() == shape.len();
-        if self.shape != shape || !repeats || self.is_empty() {
-            let factors = [self, other].map(|factor| Argument::Tensor(factor.clone()));
-            return Self::apply_gated(Op::Mul, &factors.each_ref(), gate)?
-                .sum(leading.len())?
-                .reshape(&kept);
-        }
-        self.require_like("dot", other)?;
-        let (left, right, out) =
-            (self.detach(), other.detach().contiguous()?, self.empty_like("dot", &kept)?);
-        left.row_kernel(
-            RowOp::Dot { other: right.view(), rows: right.len() / width, stride: 1 },
-            &out,
-        )?;
-        record_result(&[self, other], out, move |grad, wanted| {
-            let d_left = wanted[0].then(|| gate.product(grad, &right)).transpose()?;
-            Ok(vec![
-                d_left,
-                wanted[1].then(|| gate.product(grad, &left)?.sum_to(&right.shape)).transpose()?,
-            ])
-        })
     }
 
     /// Undoes a broadcast from `shape`.
@@ -160,6 +140,7 @@ impl Tensor {
                 piece: len,
                 input,
                 mask,
+                factors: None,
                 out,
                 winners,
             })?;

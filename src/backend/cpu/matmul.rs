@@ -95,7 +95,8 @@ pub(super) fn matmul<T: Real>(cpu: &Cpu, device: &Device, call: &Matmul) -> Resu
             inner: m * n,
             piece: parts,
             input: out,
-            mask: Default::default(),
+            mask: None,
+            factors: None,
             out: call.out,
             winners: Default::default(),
         };

@@ -33,6 +33,19 @@ fn mask_row<'a>(mask: Option<Mask>, row: usize, width: usize) -> Option<&'a [u8]
     mask.map(|mask| unsafe { slice(mask.bytes, row % mask.rows * width, width) })
 }
 
+/// Sets `out` to the sum of the rows of `input`, with a factor for each run of `width` elements.
+#[inline(always)]
+fn add_scaled<T: Real>(out: &mut [T], input: &[T], factors: &[T], width: usize) {
+    out.fill(T::ZERO);
+    for (row, factors) in input.chunks_exact(out.len()).zip(factors.chunks_exact(out.len() / width))
+    {
+        let runs = out.chunks_exact_mut(width).zip(row.chunks_exact(width));
+        for ((sums, run), &factor) in runs.zip(factors).filter(|(_, factor)| **factor != T::ZERO) {
+            sums.iter_mut().zip(run).for_each(|(sum, &value)| *sum += factor * value);
+        }
+    }
+}
+
 pub(super) fn reduce<T: Real>(cpu: &Cpu, call: &Reduction) {
     let Reduction { by, outer, len, inner, piece, .. } = *call;
     let pieces = len.div_ceil(piece);
@@ -46,6 +59,13 @@ pub(super) fn reduce<T: Real>(cpu: &Cpu, call: &Reduction) {
                     let input = slice::<T>(call.input, (row * len + first) * inner, count * inner);
                     (input, slice_mut::<T>(call.out, index * inner, inner))
                 };
+                if let Some((factors, parts)) = call.factors {
+                    // SAFETY: there are `parts` factors for each of the input's rows.
+                    let factors =
+                        unsafe { slice::<T>(factors, (row * len + first) * parts, count * parts) };
+                    add_scaled(out, input, factors, inner / parts);
+                    continue;
+                }
                 if by == Reduce::Sum && inner == 1 {
                     out[0] = sum_of(input, input, |a, _| a);
                     continue;

@@ -60,6 +60,7 @@ arguments! {
     struct Reduction {
         by: Code<Reduce>, outer: usize, len: usize, inner: usize, piece: usize, pieces: usize,
         lanes: usize, input: In<Real>, mask: Mask, out: Out<Real>, winners: Out<u32>,
+        factors: In<Real>, factors_a_row: usize,
     }
     struct RowKernel {
         op: Code<RowOp>, rows: usize, width: usize, lanes: usize, other_rows: usize, stride: usize,
@@ -115,7 +116,7 @@ arguments! {
         /// Of at most 16 whole rows.
         strips: In<Piece>,
         heads: usize, cells: usize, relations: usize, scale: f64, masks: In<u8>, input: In<f32>,
-        weights: Out<f32>, out: Out<f32>,
+        weights: Out<f32>, out: Out<f32>, queries: In<f32>, keys: In<f32>, width: usize,
     }
     #[derive(Default)]
     struct ApplyTerm { cells: In<f32>, features: In<f32>, out: Out<f32> }

@@ -77,7 +77,8 @@ pub(super) fn dropout(cuda: &Cuda, call: &calls::Dropout) -> Result<()> {
 }
 
 pub(super) fn reduce(cuda: &Cuda, call: &calls::Reduction) -> Result<()> {
-    let calls::Reduction { by, outer, len, inner, piece, input, mask, out, winners } = *call;
+    let calls::Reduction { by, outer, len, inner, piece, input, mask, factors, out, winners } =
+        *call;
     let (pieces, lanes) = (len.div_ceil(piece), if inner == 1 { lanes_for(piece) } else { 1 });
     let reduction = args::Reduction {
         by: code(by),
@@ -89,6 +90,8 @@ pub(super) fn reduce(cuda: &Cuda, call: &calls::Reduction) -> Result<()> {
         lanes,
         input: pointer(input),
         mask: mask.into(),
+        factors: pointer(factors.map(|factors| factors.0)),
+        factors_a_row: factors.map_or(1, |factors| factors.1),
         out: pointer(out),
         winners: pointer(winners),
     };

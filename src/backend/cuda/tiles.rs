@@ -141,6 +141,9 @@ impl<'a> Launcher<'a> {
             input: pointer(input),
             weights: pointer(call.weights),
             out: pointer(out),
+            queries: pointer(call.queries),
+            keys: pointer(call.keys),
+            width: call.key_width,
         };
         let (name, depth) = if out.is_null() {
             (c"tile_softmax", relations.min(64))
