@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Init, Pass};
+use super::Init;
 use crate::{DType, Device, Error, Result, Tensor, rng};
 
-/// A layer's handle on one parameter. [`Pass::get`] turns it into a tensor.
+/// A layer's handle on one parameter. [`Pass::get`](super::Pass::get) turns it into a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Param {
     pub(super) owner: u64,
@@ -34,7 +34,7 @@ pub struct Params {
     pub(crate) stream: u64,
     dtype: DType,
     /// An `f64` on the device, so that a replayed step advances it.
-    step: Tensor,
+    pub(super) step: Tensor,
 }
 
 impl Params {
@@ -101,23 +101,6 @@ impl Params {
         }
         found.into_iter().for_each(|index| self.entries[index].frozen = frozen);
         Ok(())
-    }
-
-    /// Starts the next training step: dropout is on, and gradients are recorded.
-    pub fn train(&mut self) -> Result<Pass> {
-        let step = self.step.copy()?;
-        self.step.advance(1.0)?;
-        Ok(Pass::new(self, Some(step), true))
-    }
-
-    /// Starts an inference: no dropout, and nothing is recorded.
-    pub fn eval(&self) -> Pass {
-        Pass::new(self, None, false)
-    }
-
-    /// Like [`eval`](Self::eval), but with gradients.
-    pub fn eval_with_gradients(&self) -> Pass {
-        Pass::new(self, None, true)
     }
 
     /// How many training steps have begun.

@@ -23,8 +23,27 @@ pub struct Pass {
     buffers: Mutex<Vec<(usize, Tensor)>>,
 }
 
+impl Params {
+    /// Starts the next training step: dropout is on, and gradients are recorded.
+    pub fn train(&mut self) -> Result<Pass> {
+        let step = self.step.copy()?;
+        self.step.advance(1.0)?;
+        Ok(Pass::new(self, Some(step), true))
+    }
+
+    /// Starts an inference: no dropout, and nothing is recorded.
+    pub fn eval(&self) -> Pass {
+        Pass::new(self, None, false)
+    }
+
+    /// Like [`eval`](Self::eval), but with gradients.
+    pub fn eval_with_gradients(&self) -> Pass {
+        Pass::new(self, None, true)
+    }
+}
+
 impl Pass {
-    pub(super) fn new(params: &Params, step: Option<Tensor>, records: bool) -> Self {
+    fn new(params: &Params, step: Option<Tensor>, records: bool) -> Self {
         let tape = records.then(Tape::new);
         let tensors = params.entries.iter().map(|entry| match &tape {
             Some(tape) if entry.trainable && !entry.frozen => tape.watch(&entry.tensor),

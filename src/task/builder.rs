@@ -41,6 +41,13 @@ pub struct TrainingBuilder {
     team: Team,
 }
 
+impl Training {
+    /// Starts the settings.
+    pub fn builder() -> TrainingBuilder {
+        TrainingBuilder::default()
+    }
+}
+
 macro_rules! setters {
     ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {$(
         $(#[$doc])*

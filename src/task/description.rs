@@ -5,10 +5,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::examples::FOLDS;
 use crate::{Error, Result};
 
 const FORMAT_VERSION: u64 = 1;
+
+/// How many parts [`Settings::fold`] chooses from.
+pub const FOLDS: usize = 10;
 
 /// The kind of layer that a model is made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,11 +1,9 @@
 //! Divides the labelled nodes or graphs into training, validation and test examples.
 
 use super::data::{Data, field};
-use super::description::{Description, Settings, Task};
+use super::description::{Description, FOLDS, Settings, Task};
 use super::{bad_data, chosen_by};
 use crate::{Ids, Relation, Result, Rng};
-
-pub const FOLDS: usize = 10;
 
 /// A class for each node or graph (0 where there is none), and the three parts of the split.
 pub struct Examples {

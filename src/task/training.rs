@@ -9,7 +9,7 @@ use super::folder::Folder;
 use super::network::Network;
 use super::progress::Progress;
 use super::team::Team;
-use super::{Metrics, TrainingBuilder, bad_data, bad_settings};
+use super::{Metrics, bad_data, bad_settings};
 use crate::io::Dataset;
 use crate::nn::Params;
 use crate::optim::Optimizer;
@@ -32,11 +32,6 @@ pub struct Training {
 }
 
 impl Training {
-    /// Starts the settings.
-    pub fn builder() -> TrainingBuilder {
-        TrainingBuilder::default()
-    }
-
     /// `stored` describes the run in `folder`, if that is to be resumed.
     pub(super) fn new(
         dataset: Dataset,
