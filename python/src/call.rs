@@ -1,8 +1,8 @@
-//! One call of a program, forward and backward. Each way releases the GIL once.
+//! One call of a program: forward, backward, or only planned. Each releases the GIL once.
 
 use std::sync::Arc;
 
-use fusegraph::{Tape, Tensor, interop};
+use fusegraph::{Relation, Tape, Tensor, interop};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -11,11 +11,68 @@ use crate::error::detached;
 use crate::graph::Structure;
 use crate::input::{Input, Location};
 use crate::output::{Block, Output};
+use crate::plan::Plan;
 use crate::program::Program;
 
 /// All of a call but its tensors: the program, the graph, the numbers of the relations, and a seed
 /// for each dropout.
 type Call<'py> = (Bound<'py, Program>, Bound<'py, Structure>, Vec<usize>, Vec<u64>);
+
+/// A call's relations and tensors, as the engine takes them.
+struct Operands {
+    relations: Vec<Relation>,
+    inputs: Vec<Tensor>,
+    tape: Tape,
+    /// The inputs whose gradients are wanted.
+    watched: Vec<Tensor>,
+    locations: Vec<Option<Location>>,
+}
+
+impl Operands {
+    /// # Safety
+    /// A later call reads the tensors only if it finds them at the same `locations`.
+    unsafe fn borrow(
+        Context { device, place }: &Context,
+        (_, structure, relations, _): &Call,
+        tensors: &[Bound<PyAny>],
+        wanted: &[bool],
+    ) -> PyResult<Self> {
+        let all = structure.get().0.relations();
+        let relations = relations.iter().map(|&index| all.get(index).cloned());
+        let relations = relations.collect::<Option<Vec<_>>>();
+        let relations =
+            relations.ok_or_else(|| PyValueError::new_err("there is no such relation"))?;
+
+        let (tape, mut inputs, mut watched, mut locations) = (Tape::new(), vec![], vec![], vec![]);
+        for (tensor, &wanted) in tensors.iter().zip(wanted) {
+            let input = Input::new(tensor, place)?;
+            // SAFETY: the place is the context's, and the caller answers for later calls.
+            let mut tensor = unsafe { input.borrow(device)? };
+            if wanted {
+                tensor = tape.watch(&tensor);
+                watched.push(tensor.clone());
+            }
+            inputs.push(tensor);
+            locations.push(input.location());
+        }
+        Ok(Self { relations, inputs, tape, watched, locations })
+    }
+}
+
+/// The plan of [`run`] with the same arguments.
+#[pyfunction]
+pub fn explain<'py>(
+    context: &Bound<'py, Context>,
+    call: Call<'py>,
+    tensors: Vec<Bound<'py, PyAny>>,
+    wanted: Vec<bool>,
+) -> PyResult<Plan> {
+    // SAFETY: a plan holds no tensor, so they end with this call.
+    let operands = unsafe { Operands::borrow(context.get(), &call, &tensors, &wanted)? };
+    let (program, seeds) = (call.0.get(), &call.3);
+    detached(context.py(), || program.explain(&operands.relations, operands.inputs, seeds))
+        .map(Plan)
+}
 
 /// The result on each relation, and what gives the gradients of the tensors that are `wanted`.
 #[pyfunction]
@@ -25,26 +82,12 @@ pub fn run<'py>(
     tensors: Vec<Bound<'py, PyAny>>,
     wanted: Vec<bool>,
 ) -> PyResult<(Vec<Output>, Recording)> {
-    let (Context { device, place }, (program, structure, relations, seeds)) = (context.get(), call);
-    let (program, all) = (program.get(), structure.get().0.relations());
-    let relations = relations.iter().map(|&index| all.get(index).cloned());
-    let relations = relations.collect::<Option<Vec<_>>>();
-    let relations = relations.ok_or_else(|| PyValueError::new_err("there is no such relation"))?;
-
-    let (tape, mut inputs, mut watched, mut locations) = (Tape::new(), vec![], vec![], vec![]);
-    for (tensor, &wanted) in tensors.iter().zip(&wanted) {
-        let input = Input::new(tensor, place)?;
-        // SAFETY: the place is the context's, and `backward` compares the locations first.
-        let mut tensor = unsafe { input.borrow(device)? };
-        if wanted {
-            tensor = tape.watch(&tensor);
-            watched.push(tensor.clone());
-        }
-        inputs.push(tensor);
-        locations.push(input.location());
-    }
+    // SAFETY: `backward` compares the locations first.
+    let operands = unsafe { Operands::borrow(context.get(), &call, &tensors, &wanted)? };
+    let Operands { relations, inputs, tape, watched, locations } = operands;
+    let (program, seeds) = (call.0.get(), &call.3);
     let (results, outputs) = detached(context.py(), || {
-        let outputs = program.run(&relations, inputs, &seeds)?;
+        let outputs = program.run(&relations, inputs, seeds)?;
         Ok((outputs.iter().map(Output::new).collect::<fusegraph::Result<Vec<_>>>()?, outputs))
     })?;
     let blocks = results.iter().map(|result| result.block.clone()).collect();

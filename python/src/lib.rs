@@ -8,6 +8,7 @@ mod files;
 mod graph;
 mod input;
 mod output;
+mod plan;
 mod program;
 mod torch;
 
@@ -26,10 +27,11 @@ mod _native {
     #[pymodule_export]
     use super::{
         after_fork,
-        call::{Recording, run},
+        call::{Recording, explain, run},
         context::Context,
         files::{load, save},
         graph::Structure,
+        plan::Plan,
         program::Program,
     };
 }

@@ -1,7 +1,9 @@
 //! An operation and its expressions without their tensors: parsed once, and run many times.
 
 use fusegraph::nn::BiaffineAttention;
-use fusegraph::{End, Error, Expr, Reduce, Relation, Result, Tensor, attend_each};
+use fusegraph::{
+    End, Error, Expr, Plan, Reduce, Relation, Result, Tensor, attend_each, explain_each,
+};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -120,19 +122,10 @@ impl Program {
     pub fn run(
         &self,
         relations: &[Relation],
-        mut tensors: Vec<Tensor>,
+        tensors: Vec<Tensor>,
         seeds: &[u64],
     ) -> Result<Vec<Tensor>> {
-        if (tensors.len(), seeds.len()) != (self.tensors, self.seeds) {
-            let problem = format!("needs {} tensors and {} seeds", self.tensors, self.seeds);
-            return Err(Error::invalid("run", problem));
-        }
-        for (index, replaced, sizes) in &self.views {
-            let shape = tensors[*index].shape();
-            let kept = &shape[..shape.len().saturating_sub(*replaced)];
-            tensors[*index] = tensors[*index].reshape(&[kept, sizes].concat())?;
-        }
-        let values = self.expressions(&tensors, seeds)?;
+        let values = self.expressions(tensors, seeds)?;
         let at = |step: usize| values[step].clone();
         let each = relations.iter();
         match self.task {
@@ -143,7 +136,40 @@ impl Program {
         }
     }
 
-    fn expressions(&self, tensors: &[Tensor], seeds: &[u64]) -> Result<Vec<Expr>> {
+    /// The plan that [`run`](Self::run) follows.
+    pub fn explain(
+        &self,
+        relations: &[Relation],
+        tensors: Vec<Tensor>,
+        seeds: &[u64],
+    ) -> Result<Plan> {
+        let values = self.expressions(tensors, seeds)?;
+        let at = |step: usize| values[step].clone();
+        let sole = || match relations {
+            [relation] => Ok(relation),
+            _ => {
+                Err(Error::invalid("explain", "only attention has one plan for several relations"))
+            }
+        };
+        match self.task {
+            Task::Attend { score, message } => explain_each(relations, at(score), at(message)),
+            Task::Edges(value) => sole()?.explain_apply_edges(at(value)),
+            Task::Reduce(value, how) => sole()?.explain_update_all(at(value), how),
+            Task::Softmax(score, by) => sole()?.explain_edge_softmax(at(score), by),
+        }
+    }
+
+    /// The value of each step.
+    fn expressions(&self, mut tensors: Vec<Tensor>, seeds: &[u64]) -> Result<Vec<Expr>> {
+        if (tensors.len(), seeds.len()) != (self.tensors, self.seeds) {
+            let problem = format!("needs {} tensors and {} seeds", self.tensors, self.seeds);
+            return Err(Error::invalid("run", problem));
+        }
+        for (index, replaced, sizes) in &self.views {
+            let shape = tensors[*index].shape();
+            let kept = &shape[..shape.len().saturating_sub(*replaced)];
+            tensors[*index] = tensors[*index].reshape(&[kept, sizes].concat())?;
+        }
         let mut values: Vec<Expr> = Vec::with_capacity(self.steps.len());
         for step in &self.steps {
             let at = |step: usize| values[step].clone();

@@ -71,6 +71,21 @@ def _autocasts(device: torch.device) -> bool:
     return torch.is_autocast_enabled() if device.type == "cuda" else torch.is_autocast_cpu_enabled()
 
 
+def _widen(tensor: Tensor, device: torch.device) -> Tensor:
+    if not _autocasts(device):
+        raise TypeError(f"needs float32 or float64 outside autocast, not {tensor.dtype}")
+    return tensor.float()
+
+
+def explain(call: "_native._Call", tensors: list[Tensor]) -> _native.Plan:
+    """The plan that `run` would follow now, under the same autocast and gradient modes."""
+    device = tensors[0].device
+    tensors = [_widen(own, device) if own.dtype in _HALF else own for own in tensors]
+    wanted = [own.requires_grad and torch.is_grad_enabled() for own in tensors]
+    with selected(device):
+        return _native.explain(context(device), call, tensors, wanted)
+
+
 def run(call: "_native._Call", tensors: list[Tensor]) -> Sequence[Tensor]:
     """The call's result on each of its relations. 16-bit `tensors` are replaced in the list."""
     if _is_compiling():
@@ -79,9 +94,7 @@ def run(call: "_native._Call", tensors: list[Tensor]) -> Sequence[Tensor]:
     for index, tensor in enumerate(tensors):
         tracked |= tensor.requires_grad
         if tensor.dtype in _HALF:
-            if not _autocasts(device):
-                raise TypeError(f"needs float32 or float64 outside autocast, not {tensor.dtype}")
-            tensors[index] = tensor.float()
+            tensors[index] = _widen(tensor, device)
     if forward_ad._current_level >= 0:
         _refuse_tangents(tensors)
     with selected(device):

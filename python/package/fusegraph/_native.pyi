@@ -43,6 +43,13 @@ class Program:
     def reads_outputs(self) -> bool: ...
 
 @final
+class Plan:
+    @property
+    def fused_bytes(self) -> int: ...
+    @property
+    def materialized_bytes(self) -> int: ...
+
+@final
 class Recording:
     def backward(
         self, context: Context, saved: Sequence[Tensor], upstream: Sequence[Tensor | None]
@@ -51,6 +58,9 @@ class Recording:
 def run(
     context: Context, call: _Call, tensors: Sequence[Tensor], wanted: Sequence[bool]
 ) -> tuple[list[Tensor], Recording]: ...
+def explain(
+    context: Context, call: _Call, tensors: Sequence[Tensor], wanted: Sequence[bool]
+) -> Plan: ...
 def load(
     context: Context, path: str | PathLike[str], indices: Sequence[int] | None
 ) -> tuple[list[tuple[Structure, list[dict[str, Tensor]]]], dict[str, Tensor], list[str]]: ...

@@ -7,13 +7,14 @@ without in-edges gets zeros.
 # `import x as x` tells type checkers that a name is exported.
 # ruff: noqa: PLC0414
 
-from collections.abc import Iterable, Sequence
+import inspect
+from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, ParamSpec, Protocol
 
 from torch import Tensor
 
-from . import _autograd, _native
+from . import _autograd, _calls, _native
 from ._convert import as_graph
 from ._expr import Expr as Expr
 from ._expr import concat as concat
@@ -22,17 +23,10 @@ from ._expr import shared as shared
 from ._expr import u as u
 from ._expr import v as v
 from ._graph import EdgeType, Graph
-from ._program import template, translate
+from ._native import Plan as Plan
+from ._program import template
 
-
-def _run_each(task: str, graph: Graph, relations: list[int], *roots: Expr) -> Sequence[Tensor]:
-    program, tensors, seeds = translate(task, roots)
-    return _autograd.run((program, graph._structure, relations, seeds), tensors)
-
-
-def _run(task: str, graph: Graph | Any, *roots: Expr) -> Tensor:
-    own = as_graph(graph)
-    return _run_each(task, own, [own._number(None)], *roots)[0]
+_Arguments = ParamSpec("_Arguments")
 
 
 def attend(graph: Graph | Any, score: Expr, message: Expr) -> Tensor:
@@ -41,7 +35,7 @@ def attend(graph: Graph | Any, score: Expr, message: Expr) -> Tensor:
     Scores broadcast against messages, so `[heads, 1]` weighs `[heads, width]`. No tensor with a
     row of that width for each edge is made, forward or backward.
     """
-    return _run("attend", graph, score, message)
+    return _autograd.run(*_calls.attend(graph, score, message))[0]
 
 
 def attend_each(
@@ -51,33 +45,54 @@ def attend_each(
 
     Each has its own softmax. They share the node-level work, and in dense blocks the scores too.
     """
-    own = as_graph(graph)
-    names = own.canonical_etypes if etypes is None else etypes
-    relations = [own._number(name) for name in names]
-    return tuple(_run_each("attend", own, relations, score, message)) if relations else ()
+    call, tensors = _calls.attend_each(graph, score, message, etypes)
+    return tuple(_autograd.run(call, tensors)) if call[2] else ()
 
 
 def update_all(
     graph: Graph | Any, message: Expr, reduce: Literal["sum", "mean", "max", "min"]
 ) -> Tensor:
     """Combines the messages into each destination."""
-    if reduce not in ("sum", "mean", "max", "min"):
-        raise ValueError(f"reduce must be 'sum', 'mean', 'max' or 'min', not {reduce!r}")
-    return _run(reduce, graph, message)
+    return _autograd.run(*_calls.update_all(graph, message, reduce))[0]
 
 
 def apply_edges(graph: Graph | Any, value: Expr) -> Tensor:
     """The value of each edge, in edge order."""
-    return _run("edges", graph, value)
+    return _autograd.run(*_calls.apply_edges(graph, value))[0]
 
 
 def edge_softmax(
     graph: Graph | Any, logits: Tensor | Expr, *, norm_by: Literal["dst", "src"] = "dst"
 ) -> Tensor:
     """The softmax over the edges that share their end `norm_by`, for each element apart."""
-    if norm_by not in ("dst", "src"):
-        raise ValueError(f"norm_by must be 'dst' or 'src', not {norm_by!r}")
-    return _run(norm_by, graph, logits if isinstance(logits, Expr) else e(logits))
+    return _autograd.run(*_calls.edge_softmax(graph, logits, norm_by))[0]
+
+
+_CALLS: dict[Callable[..., object], Callable[..., _calls.Bound]] = {
+    attend: _calls.attend,
+    attend_each: _calls.attend_each,
+    update_all: _calls.update_all,
+    apply_edges: _calls.apply_edges,
+    edge_softmax: _calls.edge_softmax,
+}
+
+
+def explain(
+    operation: Callable[_Arguments, object], /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
+) -> Plan:
+    """How `operation(*args, **kwargs)` would run, without running it.
+
+    `operation` is `attend`, `attend_each`, `update_all`, `apply_edges` or `edge_softmax`, as in
+    `print(explain(update_all, graph, u(x), "max"))`. The plan has backward's passes if a tensor
+    requires a gradient and gradients are enabled.
+    """
+    if not any(operation is known for known in _CALLS):
+        names = ", ".join(known.__name__ for known in _CALLS)
+        given = getattr(operation, "__name__", f"a {type(operation).__name__}")
+        raise TypeError(f"explain takes one of the functions {names} first, not {given}")
+    arguments = inspect.signature(operation).bind(*args, **kwargs)
+    arguments.apply_defaults()
+    return _autograd.explain(*_CALLS[operation](**arguments.arguments))
 
 
 class _Unary(Protocol):

@@ -1,0 +1,52 @@
+"""Turns the arguments of each operation in `ops` into the call that is run or explained."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from torch import Tensor
+
+from . import _native
+from ._convert import as_graph
+from ._expr import Expr, e
+from ._graph import EdgeType, Graph
+from ._program import translate
+
+Bound = tuple["_native._Call", list[Tensor]]
+
+
+def _on_each(task: str, graph: Graph, relations: list[int], *roots: Expr) -> Bound:
+    program, tensors, seeds = translate(task, roots)
+    return (program, graph._structure, relations, seeds), tensors
+
+
+def _on_sole(task: str, graph: Graph | Any, *roots: Expr) -> Bound:
+    own = as_graph(graph)
+    return _on_each(task, own, [own._number(None)], *roots)
+
+
+def attend(graph: Graph | Any, score: Expr, message: Expr) -> Bound:
+    return _on_sole("attend", graph, score, message)
+
+
+def attend_each(
+    graph: Graph | Any, score: Expr, message: Expr, etypes: Iterable[EdgeType] | None
+) -> Bound:
+    own = as_graph(graph)
+    names = own.canonical_etypes if etypes is None else etypes
+    return _on_each("attend", own, [own._number(name) for name in names], score, message)
+
+
+def update_all(graph: Graph | Any, message: Expr, reduce: str) -> Bound:
+    if reduce not in ("sum", "mean", "max", "min"):
+        raise ValueError(f"reduce must be 'sum', 'mean', 'max' or 'min', not {reduce!r}")
+    return _on_sole(reduce, graph, message)
+
+
+def apply_edges(graph: Graph | Any, value: Expr) -> Bound:
+    return _on_sole("edges", graph, value)
+
+
+def edge_softmax(graph: Graph | Any, logits: Tensor | Expr, norm_by: str) -> Bound:
+    if norm_by not in ("dst", "src"):
+        raise ValueError(f"norm_by must be 'dst' or 'src', not {norm_by!r}")
+    return _on_sole(norm_by, graph, logits if isinstance(logits, Expr) else e(logits))
