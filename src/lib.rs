@@ -85,6 +85,15 @@ pub use tensor::interop;
 pub use tensor::{Gradients, Id, Ids, Metric, Operand, Tape, Tensor};
 pub use {ndarray, petgraph};
 
+/// Not part of the stable interface: `fusegraph bench` reads it.
+///
+/// The host time that this process has spent building the cached forms of relations and ids. That
+/// includes compiling any kernel that a build is the first to use, so warm up before measuring.
+#[doc(hidden)]
+pub fn time_spent_preparing() -> std::time::Duration {
+    topology::Cache::build_time()
+}
+
 /// Compiles and runs the code in the docs.
 #[cfg(doctest)]
 mod docs {

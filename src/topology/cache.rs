@@ -1,7 +1,9 @@
 //! Derived forms that live and die with their owner.
 
 use std::any::Any;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
 
 use crate::Result;
 
@@ -15,11 +17,49 @@ struct Entry {
     value: Shared,
 }
 
+/// Adds up the time of the outermost builds. It is one for all threads, because a build may hand
+/// the builds within it to others.
+struct Clock {
+    is_running: AtomicBool,
+    nanoseconds: AtomicU64,
+}
+
+static BUILDS: Clock = Clock::new();
+
+impl Clock {
+    const fn new() -> Self {
+        Self { is_running: AtomicBool::new(false), nanoseconds: AtomicU64::new(0) }
+    }
+
+    /// Runs the clock until the result is dropped; `None` if it is running already.
+    fn start(&self) -> Option<Lap<'_>> {
+        let was_running = self.is_running.swap(true, Ordering::Relaxed);
+        (!was_running).then(|| Lap { clock: self, start: Instant::now() })
+    }
+}
+
+struct Lap<'a> {
+    clock: &'a Clock,
+    start: Instant,
+}
+
+impl Drop for Lap<'_> {
+    fn drop(&mut self) {
+        self.clock.nanoseconds.fetch_add(self.start.elapsed().as_nanos() as u64, Ordering::Relaxed);
+        self.clock.is_running.store(false, Ordering::Relaxed);
+    }
+}
+
 /// Values found by their type and a key. Higher modules keep device copies and plans here.
 #[derive(Debug, Default)]
 pub(crate) struct Cache(Mutex<Vec<Entry>>);
 
 impl Cache {
+    /// How long all caches have spent building. A build that starts during another is not added.
+    pub fn build_time() -> Duration {
+        Duration::from_nanos(BUILDS.nanoseconds.load(Ordering::Relaxed))
+    }
+
     pub fn get<T: Any + Send + Sync>(
         &self,
         key: &[u64],
@@ -48,7 +88,9 @@ impl Cache {
             return Ok(value);
         }
         // Built outside the lock, because one form may need another.
+        let lap = BUILDS.start();
         let value = Arc::new(build()?);
+        drop(lap);
         let mut entries = self.lock();
         if let Some(earlier) = find(&entries) {
             return Ok(earlier);
@@ -61,5 +103,23 @@ impl Cache {
 
     fn lock(&self) -> MutexGuard<'_, Vec<Entry>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Clock;
+
+    #[test]
+    fn only_the_outermost_build_runs_the_clock() {
+        let clock = Clock::new();
+        let outer = clock.start();
+        assert!(outer.is_some() && clock.start().is_none());
+        assert!(std::thread::scope(|scope| scope
+            .spawn(|| clock.start().is_none())
+            .join()
+            .unwrap()));
+        drop(outer);
+        assert!(clock.start().is_some());
     }
 }
