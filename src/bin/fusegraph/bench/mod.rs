@@ -1,24 +1,26 @@
 //! The `bench` command: fused against materialized message passing.
 
+mod new_batch;
 mod operators;
+mod report;
+mod timer;
 mod workloads;
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::Instant;
 
 use clap::ValueEnum;
-use fusegraph::{Device, Error, Tensor};
+use fusegraph::{Error, Tensor};
 use rayon::prelude::*;
-use serde::Serialize;
 
 use crate::Result;
-use crate::compute::{self, Compute, median, non_negative, positive};
+use crate::compute::{self, Compute, non_negative, positive};
 use operators::{Op, Problem, Step};
+use report::{Costs, Figures, Line, Outcome};
+use timer::Timer;
 use workloads::{Name, Workload};
 
-#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Mode {
     Fused,
     Materialized,
@@ -62,40 +64,10 @@ pub struct Args {
     compute: Compute,
 }
 
-#[derive(Serialize)]
-struct Figures {
-    prepare_ms: f64,
-    forward_ms: f64,
-    train_ms: f64,
-    peak_bytes: usize,
-    output_norm: f64,
-    gradient_norm: f64,
-    /// The largest difference from the fused mode's outputs and gradients, relative to the largest
-    /// element of the same tensor.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    difference: Option<f64>,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Outcome {
-    Measured(Figures),
-    TooLarge { error: String, needed_bytes: u64 },
-}
-
-#[derive(Serialize)]
-struct Line {
-    mode: Mode,
-    device: &'static str,
-    #[serde(flatten)]
-    outcome: Outcome,
-}
-
 struct Bench {
-    device: Device,
+    timer: Timer,
     workload: Workload,
     problem: Problem,
-    seconds: f64,
 }
 
 pub fn run(args: Args) -> Result {
@@ -121,147 +93,83 @@ pub fn run(args: Args) -> Result {
             workload.num_nodes,
             workload.num_edges()
         )?;
-        writeln!(
-            out,
-            "{:<13}{:>12}{:>12}{:>12}{:>10}",
-            "mode", "prepare ms", "forward ms", "train ms", "peak MB"
-        )?;
+        writeln!(out, "{}", report::header())?;
     }
 
-    let (bench, mut fused) = (
-        Bench { device, workload, problem, seconds: args.seconds },
-        None::<(f64, usize, Vec<Vec<f32>>)>,
-    );
-    for mode in [Mode::Fused, Mode::Materialized]
-        .into_iter()
-        .filter(|&mode| [mode, Mode::Both].contains(&args.mode))
-    {
-        let outcome = match bench.measure(mode) {
+    let modes = [(Mode::Fused, "fused"), (Mode::Materialized, "materialized")];
+    let modes: Vec<_> =
+        modes.into_iter().filter(|own| [own.0, Mode::Both].contains(&args.mode)).collect();
+    let has_corpus = args.graph.is_none() && args.workload == Name::Sentences;
+    let draws = |mode| has_corpus && mode == Mode::Fused;
+    let stages =
+        modes.iter().map(|own| Bench::STAGES + u64::from(draws(own.0)) * new_batch::STAGES);
+    let bench = Bench { timer: Timer::new(device, args.seconds, stages.sum())?, workload, problem };
+    let mut fused = None::<(Costs, Vec<Vec<f32>>)>;
+    for (mode, name) in modes {
+        let outcome = match bench.measure(mode, name) {
             Ok((mut figures, step)) => {
                 let tensors = step.outputs.iter().chain(&step.gradients).map(Tensor::to_vec::<f32>);
-                if let Some((.., earlier)) = &fused {
+                if let Some((_, earlier)) = &fused {
                     figures.difference =
                         Some(difference(earlier, &tensors.collect::<fusegraph::Result<Vec<_>>>()?));
                 } else if args.mode == Mode::Both {
-                    fused = Some((
-                        figures.train_ms,
-                        figures.peak_bytes,
-                        tensors.collect::<fusegraph::Result<_>>()?,
-                    ));
+                    fused = Some((figures.costs, tensors.collect::<fusegraph::Result<_>>()?));
                 }
                 Outcome::Measured(figures)
             }
-            Err(error)
-                if fused.is_some()
-                    && matches!(error.downcast_ref(), Some(Error::OutOfMemory { .. })) =>
-            {
-                let needed_bytes =
-                    bench.problem.materialized_bytes(&bench.workload.build(true)?)?;
-                Outcome::TooLarge { error: error.to_string(), needed_bytes }
+            Err(error) if fused.is_some() && is_out_of_memory(&*error) => {
+                let bytes = bench.problem.materialized_bytes(&bench.workload.build(true)?)?;
+                Outcome::TooLarge { error: error.to_string(), needed_bytes: Some(bytes) }
             }
             Err(error) => return Err(error),
         };
-        if args.json {
-            writeln!(
-                out,
-                "{}",
-                serde_json::to_string(&Line {
-                    mode,
-                    device: compute::kind(&bench.device),
-                    outcome
-                })?
-            )?;
-        } else {
-            print_row(&mut out, mode, &outcome, fused.as_ref().map(|fused| (fused.0, fused.1)))?;
-        }
+        let new_batch = draws(mode).then(|| bench.measure_new_batches(args.seed)).transpose()?;
+        let line =
+            Line { mode: name, device: compute::kind(&bench.timer.device), outcome, new_batch };
+        let text = match args.json {
+            true => serde_json::to_string(&line)?,
+            false => line.rows(fused.as_ref().map(|fused| fused.0)),
+        };
+        bench.timer.bar.suspend(|| writeln!(out, "{text}"))?;
     }
     Ok(())
 }
 
-fn print_row(
-    out: &mut impl Write,
-    mode: Mode,
-    outcome: &Outcome,
-    fused: Option<(f64, usize)>,
-) -> std::io::Result<()> {
-    write!(out, "{:<13}", if mode == Mode::Fused { "fused" } else { "materialized" })?;
-    let Figures { prepare_ms, forward_ms, train_ms, peak_bytes, difference, .. } = match outcome {
-        Outcome::Measured(figures) => figures,
-        Outcome::TooLarge { error, needed_bytes } => {
-            return writeln!(
-                out,
-                "does not fit: its per-edge tensors take about {} MB\n\n{error}",
-                needed_bytes / 1_000_000
-            );
-        }
-    };
-    writeln!(
-        out,
-        "{prepare_ms:>12.3}{forward_ms:>12.3}{train_ms:>12.3}{:>10.1}",
-        *peak_bytes as f64 / 1e6
-    )?;
-    let Some(((fused_ms, fused_bytes), difference)) = fused.zip(*difference) else { return Ok(()) };
-    let (faster, smaller) = (train_ms / fused_ms, *peak_bytes as f64 / fused_bytes as f64);
-    writeln!(
-        out,
-        "\nfused trains {faster:.1} times as fast in 1/{smaller:.1} of the memory; largest relative difference {difference:.1e}"
-    )
+fn is_out_of_memory(error: &(dyn std::error::Error + 'static)) -> bool {
+    matches!(error.downcast_ref(), Some(Error::OutOfMemory { .. }))
 }
 
 impl Bench {
-    /// The milliseconds until the device has finished `work`.
-    fn time<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
-        self.device.synchronize()?;
-        let start = Instant::now();
-        let result = work()?;
-        self.device.synchronize()?;
-        Ok((start.elapsed().as_secs_f64() * 1e3, result))
-    }
+    /// How many stages [`measure`](Self::measure) begins.
+    const STAGES: u64 = 4;
 
-    /// The median time of at least `least` runs, and the last result. Only one result is alive.
-    fn repeat<T>(&self, least: usize, mut work: impl FnMut() -> Result<T>) -> Result<(f64, T)> {
-        let (start, mut times) = (Instant::now(), Vec::new());
-        loop {
-            let (time, result) = self.time(&mut work)?;
-            times.push(time);
-            if times.len() >= least && start.elapsed().as_secs_f64() >= self.seconds {
-                return Ok((median(&mut times), result));
-            }
-        }
-    }
-
-    fn measure(&self, mode: Mode) -> Result<(Figures, Step)> {
-        // A graph is prepared by its first step, so preparing is what that takes beyond its second.
-        let mut excess = Vec::new();
-        let mut prepare = || {
-            let (first_ms, relations) = self.time(|| {
-                let relations = self.workload.build(mode == Mode::Materialized)?;
-                self.problem.train(&relations)?;
-                Ok(relations)
-            })?;
-            excess.push(first_ms - self.time(|| Ok(self.problem.train(&relations)?))?.0);
-            Ok(relations)
-        };
-        self.problem.train(&self.workload.build(mode == Mode::Materialized)?)?;
-        let (_, relations) = self.repeat(1, &mut prepare)?;
-        let (forward_ms, _) = self.repeat(3, || Ok(self.problem.forward(&relations)?))?;
-        self.device.reset_peak();
-        let (train_ms, step) = self.repeat(3, || Ok(self.problem.train(&relations)?))?;
-        let (prepare_ms, peak_bytes) =
-            (median(&mut excess).max(0.0), self.device.memory_stats().peak);
+    fn measure(&self, mode: Mode, row: &str) -> Result<(Figures, Step)> {
+        let Self { timer, workload, problem } = self;
+        let build = || workload.build(mode == Mode::Materialized);
+        timer.stage(row, "warming up");
+        problem.train(&build()?)?;
+        timer.stage(row, "preparing");
+        let (prepare_ms, relations) =
+            timer.time_preparing(build, |relations| Ok(problem.train(relations).map(drop)?))?;
+        timer.stage(row, "forward");
+        let (forward_ms, _) = timer.time(|| Ok(problem.forward(&relations)?))?;
+        timer.stage(row, "training");
+        timer.device.reset_peak();
+        let (train_ms, step) = timer.time(|| Ok(problem.train(&relations)?))?;
+        let peak_bytes = timer.device.memory_stats().peak;
+        let costs = Costs { prepare_ms, forward_ms, train_ms, peak_bytes };
         let (output_norm, gradient_norm) = (norm(&step.outputs)?, norm(&step.gradients)?);
-        Ok((
-            Figures {
-                prepare_ms,
-                forward_ms,
-                train_ms,
-                peak_bytes,
-                output_norm,
-                gradient_norm,
-                difference: None,
-            },
-            step,
-        ))
+        Ok((Figures { costs, output_norm, gradient_norm, difference: None }, step))
+    }
+
+    /// A limit that only the fixed graph fits does not fail the command.
+    fn measure_new_batches(&self, seed: u64) -> Result<Outcome<report::NewBatch>> {
+        match new_batch::measure(&self.timer, &self.problem, seed) {
+            Err(error) if is_out_of_memory(&*error) => {
+                Ok(Outcome::TooLarge { error: error.to_string(), needed_bytes: None })
+            }
+            other => other.map(Outcome::Measured),
+        }
     }
 }
 

@@ -19,6 +19,10 @@ pub enum Name {
     ProductsLike,
 }
 
+/// How many sentences the default workload has.
+pub const SENTENCES: usize = 400;
+const RELATIONS: [&str; 3] = ["parent", "child", "sibling"];
+
 type Edges = (Vec<u32>, Vec<u32>);
 
 /// Edge lists in shuffled order, over one set of nodes.
@@ -31,8 +35,8 @@ impl Workload {
     pub fn draw(name: Name, seed: u64) -> Self {
         let mut rng = Rng::new(seed);
         match name {
-            Name::Sentences => sentences(&mut rng, 400),
-            Name::SentencesX10 => sentences(&mut rng, 4000),
+            Name::Sentences => sentences(&mut rng, SENTENCES),
+            Name::SentencesX10 => sentences(&mut rng, 10 * SENTENCES),
             Name::Scattered => scattered(&mut rng),
             Name::CoraLike => power_law(&mut rng, 2_708, 13_264, 169),
             Name::ArxivLike => power_law(&mut rng, 169_343, 2_484_941, 13_162),
@@ -75,17 +79,31 @@ impl Workload {
 }
 
 fn three_relations(num_nodes: usize, mut edges: impl FnMut() -> Edges) -> Workload {
-    Workload {
-        num_nodes,
-        relations: ["parent", "child", "sibling"].map(|name| (name.into(), edges())).into(),
-    }
+    Workload { num_nodes, relations: RELATIONS.map(|name| (name.into(), edges())).into() }
+}
+
+/// The lengths of two sentences, which have 84 words together.
+fn lengths(rng: &mut Rng) -> [u32; 2] {
+    let words = 12 + rng.below(61) as u32;
+    [words, 84 - words]
+}
+
+/// Two sentences as graphs of their own, about as dense as those of the `sentences` workload.
+pub fn sentence_pair(rng: &mut Rng) -> fusegraph::Result<[HeteroGraph; 2]> {
+    let [first, second] = lengths(rng).map(|words| {
+        let mut builder = HeteroGraph::builder().nodes("word", words as usize);
+        for name in RELATIONS {
+            let cells = (0..words * words).filter(|_| rng.uniform() < 0.84);
+            let (src, dst): Edges = cells.map(|cell| (cell % words, cell / words)).unzip();
+            builder = builder.edges(("word", name, "word"), &src, &dst);
+        }
+        builder.build()
+    });
+    Ok([first?, second?])
 }
 
 fn sentences(rng: &mut Rng, count: usize) -> Workload {
-    let mut sizes: Vec<u32> = (0..count / 2)
-        .map(|_| 12 + rng.below(61) as u32)
-        .flat_map(|size| [size, 84 - size])
-        .collect();
+    let mut sizes: Vec<u32> = (0..count / 2).flat_map(|_| lengths(rng)).collect();
     rng.shuffle(&mut sizes);
     let (mut pairs, mut start) = (Vec::new(), 0);
     for size in sizes {
