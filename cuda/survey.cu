@@ -9,9 +9,10 @@ INLINE void raise_to(u32* most, u32 value) {
 
 // A negative id becomes a huge one.
 INLINE u64 read_id(const EndList& list, u64 edge) {
-  return list.dtype == DType::U32   ? ((const u32*)list.ids)[edge]
-         : list.dtype == DType::I32 ? u64((long long)((const int*)list.ids)[edge])
-                                    : ((const u64*)list.ids)[edge];
+  u64 at = edge * list.step;
+  return list.dtype == DType::U32   ? ((const u32*)list.ids)[at]
+         : list.dtype == DType::I32 ? u64((long long)((const int*)list.ids)[at])
+                                    : ((const u64*)list.ids)[at];
 }
 
 // An edge with an id out of range is reported and stored as 0 -> 0, so nothing reads through it.
@@ -26,77 +27,86 @@ KERNEL check_edges(CheckEdges call) {
   if (call.spans) raise_to(&call.spans[v].not_low, ~u32(u)), raise_to(&call.spans[v].end, u32(u) + 1);
 }
 
-// One block, in which each thread has consecutive rows. A row is narrow if its sources lie within one
-// tile's side. A block of narrow rows ends where all sources so far lie below all later ones.
-KERNEL __launch_bounds__(1024) find_tiles(FindTiles call) {
-  u64 each = (call.rows + blockDim.x - 1) / blockDim.x;
-  u32 first = min(threadIdx.x * each, call.rows), last = min(first + each, call.rows), total;
-  Span* spans = call.spans;
-  auto is_narrow = [&](const Span& span) { return span.end && span.end - ~span.not_low <= call.max_side; };
+INLINE u32 pitch_bytes(u32 columns) { return (columns + 7) / 8; }
 
-  u32 not_low = 0, end = 0;
-  for (u32 row = first; row < last; row++) {
-    Span span = spans[row];
-    if (is_narrow(span)) not_low = max(not_low, span.not_low), end = max(end, span.end);
+// One block of threads, which takes a row each in every round and reads the next round's meanwhile.
+// A row is narrow if its sources lie within one tile's side. A run of narrow rows ends where all
+// sources so far lie below all later ones, and a run that is dense enough is a tile.
+KERNEL __launch_bounds__(1024) find_tiles(FindTiles call) {
+  auto narrow_span = [&](u64 row) {
+    Span span = row < call.rows ? call.spans[row] : Span{};
+    return span.end && span.end - ~span.not_low <= call.max_side ? span : Span{};
+  };
+  u64 rounds = (call.rows + blockDim.x - 1) / blockDim.x;
+  u32 carry = 0, total;
+
+  // For now, a row's run is the lowest source of all later narrow rows.
+  Span next = narrow_span((rounds - 1) * blockDim.x + threadIdx.x);
+  for (u64 round = rounds; round-- > 0;) {
+    u64 row = round * blockDim.x + threadIdx.x;
+    u32 not_low = next.not_low;
+    next = narrow_span(row - blockDim.x);
+    u32 later = max(carry, block_scan<true>(not_low, total, Larger()));
+    if (row < call.rows) call.run_of[row] = ~later;
+    carry = max(carry, total);
   }
-  not_low = block_scan<true>(not_low, total, Larger());
-  end = block_scan(end, total, Larger());
-  // `column` is the lowest source of this and all later narrow rows.
-  for (u32 row = last; row-- > first;) {
-    if (is_narrow(spans[row])) not_low = max(not_low, spans[row].not_low);
-    spans[row].column = ~not_low;
-  }
-  for (u32 row = first; row < last; row++) {
-    Span span = spans[row];
-    if (!is_narrow(span)) continue;
-    u32 edges = 0;
-    for (u64 relation = 0; relation < call.relations; relation++) edges += call.degrees[relation * call.stride + row];
-    spans[row].edges = edges, spans[row].opens = end <= span.column;
-    end = max(end, span.end);
+
+  struct Row { Span span; u32 later, edges; };
+  auto read_row = [&](u64 row) {
+    Row own = {narrow_span(row), row < call.rows ? call.run_of[row] : 0, 0};
+    for (u64 relation = 0; relation < call.relations && row < call.rows; relation++)
+      own.edges += call.degrees[relation * call.stride + row];
+    return own;
+  };
+  u32 runs = carry = 0;
+  Row ahead = read_row(threadIdx.x);
+  for (u64 row = threadIdx.x; row - threadIdx.x < call.rows; row += blockDim.x) {
+    Row own = ahead;
+    ahead = read_row(row + blockDim.x);
+    u32 earlier = max(carry, block_scan(own.span.end, total, Larger()));
+    u32 low = min(~own.span.not_low, own.later), end = max(earlier, own.span.end);
+    carry = max(carry, total);
+    bool opens = own.span.end && earlier <= low;
+    u32 number = runs + block_scan(opens, total, Add()) + opens;
+    runs += total;
+    if (row < call.rows) call.run_of[row] = own.span.end ? number : 0;
+    if (!own.span.end) continue;
+    Run& run = call.runs[number - 1];
+    if (opens) run.row = row, run.column = low;
+    if (end <= own.later) run.row_end = row + 1, run.column_end = end;
+    atomicAdd(&run.edges, own.edges);
   }
   __syncthreads();
 
-  // The tile that `row` opens, if it is worth having, and else one without rows.
-  auto tile_at = [&](u32 row) {
-    Tile tile = {row, 0, spans[row].column, 0, 0};
-    if (!spans[row].opens) return Tile{};
-    u64 edges = 0;
-    for (u32 next = row; next < call.rows; next++) {
-      Span span = spans[next];
-      if (span.column >= tile.column + tile.columns && next > row) break;
-      if (next - row >= call.max_side) return Tile{};
-      if (is_narrow(span)) tile.rows = next - row + 1, tile.columns = max(tile.columns, span.end - tile.column), edges += span.edges;
-    }
-    u64 cells = u64(tile.rows) * tile.columns;
-    bool pays = tile.columns <= call.max_side && min(cells * call.relations, edges) >= call.min_edges * call.relations &&
-                edges * call.cells_per_edge >= cells * call.relations;
-    return pays ? tile : Tile{};
-  };
-  auto pitch_bytes = [](const Tile& tile) { return (tile.columns + 7) / 8; };
-  auto bytes = [&](const Tile& tile) { return (tile.rows * pitch_bytes(tile) + 3) / 4 * 4; };
+  u32 tiles = 0, bytes = 0;
+  for (u64 index = threadIdx.x; index - threadIdx.x < runs; index += blockDim.x) {
+    Run run = index < runs ? call.runs[index] : Run{};
+    u64 edges = index < runs ? __ldcg(&call.runs[index].edges) : 0;
+    Tile tile = {run.row, run.row_end - run.row, run.column, run.column_end - run.column, 0};
+    u64 cells = u64(tile.rows) * tile.columns * call.relations;
+    bool pays = max(tile.rows, tile.columns) <= call.max_side && min(cells, edges) >= call.min_edges * call.relations &&
+                edges * call.cells_per_edge >= cells;
+    u32 size = pays ? (tile.rows * pitch_bytes(tile.columns) + 3) / 4 * 4 : 0;
+    u32 number = tiles + block_scan(pays, total, Add());
+    tiles += total;
+    u32 byte = bytes + block_scan(size, total, Add());
+    bytes += total;
+    // The host's bounds always hold. They are checked so that nothing can overrun.
+    if (!pays || number >= call.most_tiles || u64(byte) + size > call.mask_bytes) continue;
+    tile.first_cell = u64(byte) * 8;
+    call.tiles[number] = tile;
+    call.runs[index].byte = byte, call.runs[index].pitch = pitch_bytes(tile.columns);
+  }
+  if (!threadIdx.x) *call.num_tiles = min(u64(tiles), call.most_tiles);
+}
 
-  u32 count = 0, byte = 0;
-  for (u32 row = first; row < last; row++) {
-    Tile tile = tile_at(row);
-    // Kept for the second round, which then need not walk the rows again.
-    call.sides[row] = tile.rows << 16 | tile.columns;
-    count += tile.rows > 0, byte += bytes(tile);
-  }
-  u32 tiles, all_bytes;
-  count = block_scan(count, tiles, Add());
-  byte = block_scan(byte, all_bytes, Add());
-  // The host's bounds always hold. They are checked so that nothing can overrun.
-  if (tiles > call.most_tiles || all_bytes > call.mask_bytes) return;
-  if (!threadIdx.x) *call.num_tiles = tiles;
-  for (u32 row = first; row < last; row++) {
-    Tile tile = {row, call.sides[row] >> 16, spans[row].column, call.sides[row] & 0xffff, u64(byte) * 8};
-    if (!tile.rows) continue;
-    call.tiles[count++] = tile;
-    for (u32 own = 0; own < tile.rows; own++)
-      if (is_narrow(spans[row + own]))
-        call.origins[row + own] = {byte + own * pitch_bytes(tile), pitch_bytes(tile), tile.column};
-    byte += bytes(tile);
-  }
+// Where a destination's row of its tile is in a mask. It has no bytes if no tile serves it.
+struct Origin { u32 byte, bytes, column; };
+
+INLINE Origin origin_of(const u32* run_of, const Run* runs, u32 row) {
+  if (!run_of[row]) return {};
+  Run run = runs[run_of[row] - 1];
+  return {run.byte + (row - run.row) * run.pitch, run.pitch, run.column};
 }
 
 // Sets each edge's bit. A bit cannot count to two, so a destination with a multi-edge is left out.
@@ -104,7 +114,7 @@ KERNEL fill_masks(FillMasks call) {
   u64 edge = thread_index();
   if (edge >= call.len) return;
   u32 v = call.dst[edge];
-  Origin origin = call.origins[v];
+  Origin origin = origin_of(call.run_of, call.runs, v);
   if (!origin.bytes) return;
   u64 cell = u64(origin.byte) * 8 + (call.src[edge] - origin.column);
   if (atomicOr(call.mask + cell / 32, 1u << cell % 32) >> cell % 32 & 1) atomicMax(call.left_out + v, 1u);
@@ -121,8 +131,8 @@ KERNEL summarize(Summarize call) {
     if (node < call.counts[end] && !degrees[end]) raise_to(report->unreached + end, 1);
   }
   u32 rest = 0, total;
-  if (call.origins && node < call.counts[1]) {
-    Origin origin = call.origins[node];
+  if (call.runs && node < call.counts[1]) {
+    Origin origin = origin_of(call.run_of, call.runs, node);
     u32* left_out = own + call.counts[0] + call.counts[1] + node;
     if (*left_out)
       for (u32 i = 0; i < origin.bytes; i++) call.masks[relation * call.mask_bytes + origin.byte + i] = 0;

@@ -85,14 +85,14 @@ impl Allocator {
         if let Some(block) = state.reuse_within_capture(capacity) {
             return Ok(Some(block));
         }
-        let ptr = match state.pool.iter().rposition(|block| block.1 == capacity) {
-            Some(index) => {
-                state.stats.pooled -= capacity;
-                state.pool.remove(index).map(|block| block.0)
+        let block = match state.pooled_for(capacity).and_then(|index| state.pool.remove(index)) {
+            Some(block) => {
+                state.stats.pooled -= block.1;
+                Some(block)
             }
-            None => state.allocate_fresh(backend, capacity)?,
+            None => state.allocate_fresh(backend, capacity)?.map(|ptr| (ptr, capacity)),
         };
-        let Some(ptr) = ptr else { return Ok(None) };
+        let Some((ptr, capacity)) = block else { return Ok(None) };
         state.count(capacity);
         if let Some(capture) = state.own_capture() {
             capture.born.insert(ptr);
@@ -207,6 +207,18 @@ impl Allocator {
 impl State {
     fn own_capture(&mut self) -> Option<&mut Capture> {
         self.capture.as_mut().filter(|capture| capture.thread == thread::current().id())
+    }
+
+    /// The newest pooled block of this size. While memory is plentiful, one that is up to a quarter
+    /// larger serves too, so that batches of changing sizes stop asking the system.
+    fn pooled_for(&self, capacity: usize) -> Option<usize> {
+        let MemoryStats { live, pooled, budget, .. } = self.stats;
+        self.pool.iter().rposition(|block| block.1 == capacity).or_else(|| {
+            let sizes =
+                capacity..=if live + pooled < budget / 4 { capacity + capacity / 4 } else { 0 };
+            let near = (0..self.pool.len()).filter(|&index| sizes.contains(&self.pool[index].1));
+            near.min_by_key(|&index| self.pool[index].1)
+        })
     }
 
     fn reuse_within_capture(&mut self, capacity: usize) -> Option<Block> {

@@ -7,7 +7,7 @@ use crate::{DType, Device, End, Error, Ids, Result, Tensor};
 
 const OP: &str = "graph";
 
-/// A relation's sources and destinations: equally long row-major vectors of `i32`, `u32`, `i64` or
+/// A relation's sources and destinations: equally long vectors of `i32`, `u32`, `i64` or
 /// `u64` on one device.
 #[derive(Debug)]
 pub(super) struct EdgeTensors([Tensor; 2]);
@@ -20,7 +20,7 @@ impl EdgeTensors {
                 Err(Error::dtype(OP, format!("node ids are integers, not {dtype}")))
             }
             (dtype, [_]) if dtype.size() < 4 => ids.cast(DType::I32),
-            (_, [_]) => ids.contiguous(),
+            (_, [_]) => Ok(ids.clone()),
             (_, shape) => {
                 Err(Error::shape(OP, format!("node ids are a vector, not of shape {shape:?}")))
             }
@@ -56,7 +56,8 @@ impl EdgeTensors {
         if counts.contains(&0) {
             return Ok(all.iter().map(|edges| edges.on_host(counts)).collect());
         }
-        let views: Vec<_> = all.iter().map(|edges| edges.0.each_ref().map(Tensor::view)).collect();
+        let views: Vec<_> =
+            all.iter().map(|edges| edges.0.each_ref().map(Tensor::as_ends)).collect();
         let surveyed = Topology::surveyed(device, counts, &views)?.into_iter().zip(all);
         Ok(surveyed.map(|(own, edges)| own.map_or_else(|| edges.on_host(counts), Ok)).collect())
     }

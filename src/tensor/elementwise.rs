@@ -52,6 +52,7 @@ impl Argument {
 
 /// Where an operation's gradient is exactly zero, even against an infinite or NaN slope.
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "short-lived, and never in a list")]
 pub(crate) enum Gate {
     /// Nowhere: zero times infinity is NaN.
     Open,

@@ -26,7 +26,7 @@ pub(crate) use tape::{Demand, accumulate, record, record_demands, record_one, re
 pub use tape::{Gradients, Tape};
 pub use top_k::Metric;
 
-use crate::backend::{Buffer, View, reach};
+use crate::backend::{Buffer, Ends, View, reach};
 use crate::shape::{self, MAX_RANK, Shape};
 use crate::{DType, Device, Error, Result};
 
@@ -129,6 +129,11 @@ impl Tensor {
     /// The memory from the first element to the last, for a kernel.
     pub(crate) fn view(&self) -> View<'_> {
         self.buffer.view(self.offset, self.dtype, reach(&self.shape, &self.strides))
+    }
+
+    /// A vector, as one end of some edges.
+    pub(crate) fn as_ends(&self) -> Ends<'_> {
+        Ends { view: self.view(), len: self.len(), step: self.strides.last().copied().unwrap_or(1) }
     }
 
     /// The size of the first axis, and the shape of one row.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::edges::{Member, Resident, Source, Topology, check_count};
-use crate::backend::{Degrees, HostIds, IdList, View};
+use crate::backend::{Degrees, Ends, HostIds, IdList};
 use crate::{Device, End, Result};
 
 /// The parts of a batch, as they are added.
@@ -71,7 +71,7 @@ impl Topology {
     pub fn surveyed(
         device: &Device,
         counts: [usize; 2],
-        lists: &[[View; 2]],
+        lists: &[[Ends; 2]],
     ) -> Result<Vec<Option<Self>>> {
         let survey = Arc::new(device.survey(counts, lists)?);
         let relations = survey.relations.iter().enumerate().map(|(index, own)| {

@@ -93,7 +93,7 @@ fn on_device(relations: &[&Arc<Topology>], device: &Device) -> Result<Option<Til
             let lists =
                 relations.iter().map(|own| own.ends_on(device)).collect::<Result<Vec<_>>>()?;
             let views: Vec<_> =
-                lists.iter().map(|ends| ends.each_ref().map(IdList::view)).collect();
+                lists.iter().map(|ends| ends.each_ref().map(IdList::as_ends)).collect();
             (device.survey(counts, &views)?.into(), (0..relations.len()).collect())
         }
     };

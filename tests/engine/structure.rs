@@ -115,6 +115,9 @@ fn a_bad_id_in_tensors_gets_the_error_of_lists() -> Result<()> {
             [(0, 0), (1, 1)]
         );
     }
+    let columns = ids(&[0, 1, 1, 1]).reshape(&[2, 2])?.split(1, &[1, 1])?;
+    let [src, dst] = [0, 1].map(|end| columns[end].reshape(&[2]));
+    assert_eq!(pairs(&Relation::from_tensors(2, 2, &src?, &dst?)?), [(0, 1), (1, 1)]);
     let builder = HeteroGraph::builder().nodes("a", 2).edge_tensors(("a", "good", "a"), &two, &two);
     assert_fails(builder.edge_tensors(("a", "bad", "a"), &two, &minus).build(), "(a, bad, a)");
     assert_fails(Relation::from_tensors(2, 2, &two, &ids(&[0])), "2 sources but 1 destinations");

@@ -17,7 +17,7 @@ pub(crate) use lists::Other;
 pub(crate) use shelf::Place;
 pub(super) use shelf::Shelf;
 pub(crate) use sort::Sorted;
-pub(crate) use survey::{Degrees, Survey};
+pub(crate) use survey::{Degrees, Ends, Survey};
 
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::launch::{BLOCK, OP, check_len, kernels};
 use crate::backend::shared::{Code, In, Out, code, pointer, shared};
-use crate::backend::{Address, Buffer, Device, IdList, Ptr, Tile, View};
+use crate::backend::{Address, Buffer, Device, IdList, Ptr, Tile, View, reach};
 use crate::{DType, Result};
 
 shared! {
@@ -12,6 +12,7 @@ shared! {
     struct EndList {
         ids: In<()>,
         dtype: Code<DType>,
+        step: usize,
         /// The nodes at this end.
         count: usize,
         narrowed: Out<u32>,
@@ -19,21 +20,22 @@ shared! {
     }
 
     /// The sources of one destination in all relations: the complement of the lowest, and one more
-    /// than the highest. The other members are `find_tiles`'s own.
+    /// than the highest.
     struct Span {
         not_low: u32,
         end: u32,
-        column: u32,
-        edges: u32,
-        opens: u32,
     }
 
-    /// Where a destination's row of its tile is in a mask, and the tile's first source. It has no
-    /// bytes if no tile serves it.
-    struct Origin {
-        byte: u32,
-        bytes: u32,
+    /// Consecutive destinations and sources that have no edge to any others. If they are a tile,
+    /// `byte` is where it starts in a mask, and `pitch` the bytes of its rows; else both are 0.
+    struct Run {
+        row: u32,
+        row_end: u32,
         column: u32,
+        column_end: u32,
+        edges: u32,
+        byte: u32,
+        pitch: u32,
     }
 
     /// Of one relation. Pairs are by end.
@@ -47,27 +49,29 @@ shared! {
 }
 
 kernels! {
-    "survey.cu" with [Tile, EndList, Span, Origin, Report];
+    "survey.cu" with [Tile, EndList, Span, Run, Report];
     c"check_edges": struct CheckEdges {
         src: EndList, dst: EndList, len: usize, spans: Out<Span>, report: Out<Report>,
     }
     c"find_tiles": struct FindTiles {
-        spans: Out<Span>, rows: usize,
+        spans: In<Span>, rows: usize,
         /// Each relation's in-degrees, `stride` apart.
         degrees: In<u32>,
         stride: usize, relations: usize, max_side: usize, min_edges: usize, cells_per_edge: usize,
-        most_tiles: usize, mask_bytes: usize, sides: Out<u32>, origins: Out<Origin>,
-        num_tiles: Out<u32>, tiles: Out<Tile>,
+        most_tiles: usize, mask_bytes: usize,
+        /// For each destination, the number of its run from 1, or else 0.
+        run_of: Out<u32>,
+        runs: Out<Run>, num_tiles: Out<u32>, tiles: Out<Tile>,
     }
     c"fill_masks": struct FillMasks {
-        src: In<u32>, dst: In<u32>, len: usize, origins: In<Origin>, mask: Out<u32>,
-        left_out: Out<u32>,
+        src: In<u32>, dst: In<u32>, len: usize, run_of: In<u32>, runs: In<Run>,
+        mask: Out<u32>, left_out: Out<u32>,
     }
     c"summarize": struct Summarize {
         /// For each relation, `stride` apart: out-degrees, in-degrees, and who is left out of tiles.
         nodes: Out<u32>,
-        stride: usize, counts: [usize; 2], origins: In<Origin>, masks: Out<u8>, mask_bytes: usize,
-        reports: Out<Report>,
+        stride: usize, counts: [usize; 2], run_of: In<u32>, runs: In<Run>, masks: Out<u8>,
+        mask_bytes: usize, reports: Out<Report>,
     }
 }
 
@@ -90,6 +94,20 @@ impl Degrees {
     /// Of the nodes of both.
     pub fn beside(self, other: Self) -> Self {
         Self { most: self.most.max(other.most), reaches_all: self.reaches_all && other.reaches_all }
+    }
+}
+
+/// One end of some edges: `len` integers of 32 or 64 bits that are `step` apart.
+#[derive(Clone, Copy)]
+pub(crate) struct Ends<'a> {
+    pub view: View<'a>,
+    pub len: usize,
+    pub step: usize,
+}
+
+impl IdList {
+    pub fn as_ends(&self) -> Ends<'_> {
+        Ends { view: self.view(), len: self.len(), step: 1 }
     }
 }
 
@@ -129,15 +147,19 @@ impl Layout {
 
 impl Device {
     /// Surveys the sources and destinations of some relations between `counts` nodes, and waits
-    /// for the result. Ids are integers of 32 or 64 bits.
-    pub(crate) fn survey(&self, counts: [usize; 2], relations: &[[View; 2]]) -> Result<Survey> {
+    /// for the result.
+    pub(crate) fn survey(&self, counts: [usize; 2], relations: &[[Ends; 2]]) -> Result<Survey> {
         let ([sources, rows], check) = (counts, self.check_graph());
         for &[src, dst] in relations {
             check_len(src.len)?;
             check.that(src.len == 0 || sources.min(rows) > 0, "edges need nodes")?;
-            for view in [src, dst] {
+            for Ends { view, step, .. } in [src, dst] {
                 let is_id = matches!(view.dtype, DType::I32 | DType::I64 | DType::U32 | DType::U64);
-                check.reads(view, if is_id { view.dtype } else { DType::I64 }, &[src.len])?;
+                check.reads(
+                    view,
+                    if is_id { view.dtype } else { DType::I64 },
+                    &[reach(&[src.len], &[step])],
+                )?;
             }
         }
         let (count, edges) =
@@ -154,8 +176,9 @@ impl Device {
         let (mut layout, stride) = (Layout::default(), sources + rows + tiled_rows);
         let (reports, num_tiles) = (layout.add::<Report>(count), layout.add::<u32>(1));
         let (tiles, read_back) = (layout.add::<Tile>(most_tiles), layout.bytes);
-        let (nodes, sides) = (layout.add::<u32>(count * stride), layout.add::<u32>(tiled_rows));
-        let (spans, origins) = (layout.add::<Span>(tiled_rows), layout.add::<Origin>(tiled_rows));
+        let (nodes, run_of) = (layout.add::<u32>(count * stride), layout.add::<u32>(tiled_rows));
+        let (spans, runs) =
+            (layout.add::<Span>(tiled_rows), layout.add::<Run>(tiled_rows.min(sources)));
         let zeros = |bytes: usize| {
             let buffer = Buffer::new(self, OP, &[bytes], 1)?;
             self.zero(buffer.view(0, DType::U8, bytes)).map(|()| buffer)
@@ -172,8 +195,9 @@ impl Device {
             let (len, narrowed) =
                 (views[0].len, [self.words(views[0].len)?, self.words(views[0].len)?]);
             let [src, dst] = [0, 1].map(|end| EndList {
-                ids: pointer(views[end]),
-                dtype: code(views[end].dtype),
+                ids: pointer(views[end].view),
+                dtype: code(views[end].view.dtype),
+                step: views[end].step,
                 count: counts[end],
                 narrowed: pointer(&narrowed[end]),
                 degrees: pointer(at(of_nodes(index, end * sources))),
@@ -198,18 +222,19 @@ impl Device {
                 cells_per_edge: Tile::CELLS_PER_EDGE,
                 most_tiles,
                 mask_bytes: 4 * mask_words,
-                sides: pointer(at(sides)),
-                origins: pointer(at(origins)),
+                run_of: pointer(at(run_of)),
+                runs: pointer(at(runs)),
                 num_tiles: pointer(at(num_tiles)),
                 tiles: pointer(at(tiles)),
             };
-            self.launch_grid(find, [1, 1], rows.div_ceil(4).next_multiple_of(32).min(1024))?;
+            self.launch_grid(find, [1, 1], rows.div_ceil(2).next_multiple_of(32).min(1024))?;
             for (index, [src, dst]) in lists.iter().enumerate() {
                 let fill = FillMasks {
                     src: pointer(src),
                     dst: pointer(dst),
                     len: src.len(),
-                    origins: pointer(at(origins)),
+                    run_of: pointer(at(run_of)),
+                    runs: pointer(at(runs)),
                     mask: pointer(masks.ptr().offset(4 * index * mask_words)),
                     left_out: pointer(at(of_nodes(index, sources + rows))),
                 };
@@ -220,7 +245,8 @@ impl Device {
             nodes: pointer(at(nodes)),
             stride,
             counts,
-            origins: pointer(for_tiles(origins)),
+            run_of: pointer(at(run_of)),
+            runs: pointer(for_tiles(runs)),
             masks: pointer(&masks),
             mask_bytes: 4 * mask_words,
             reports: pointer(at(reports)),

@@ -55,7 +55,7 @@ fn on_device(
 ) -> Result<Vec<Arc<Topology>>> {
     let place = |ids: &Vec<u32>| Tensor::from_vec(ids.clone(), &[ids.len()], device).unwrap();
     let tensors: Vec<_> = relations.iter().map(|(src, dst)| [src, dst].map(place)).collect();
-    let views: Vec<_> = tensors.iter().map(|ends| ends.each_ref().map(Tensor::view)).collect();
+    let views: Vec<_> = tensors.iter().map(|ends| ends.each_ref().map(Tensor::as_ends)).collect();
     Ok(Topology::surveyed(device, counts, &views)?
         .into_iter()
         .map(|own| own.unwrap().into())
