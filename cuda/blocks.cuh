@@ -40,3 +40,30 @@ INLINE u32 count_below(const u32* values, u32 len, u64 bound) {
 
 // The edges of a row. Offsets that do not ascend give none, rather than a huge number.
 INLINE u32 row_length(const u32* offsets, u64 row) { return max(offsets[row + 1], offsets[row]) - offsets[row]; }
+
+// A prefix sum over a whole grid, in one launch. It returns the sum over the block's earlier
+// threads. The block that finishes last leaves in `sums` what comes before each block, and in
+// `total` the sum of all plus `base`, for later launches to read. `ticket` starts and ends as 0.
+INLINE u32 grid_scan(u32 value, volatile u32* sums, u32* ticket, u32 base, u32* total) {
+  __shared__ u32 is_last;
+  u32 all, before = block_scan(value, all, Add());
+  if (!threadIdx.x) {
+    sums[blockIdx.x] = all;
+    __threadfence();
+    is_last = atomicInc(ticket, gridDim.x - 1) == gridDim.x - 1;
+    __threadfence();
+  }
+  __syncthreads();
+  if (!is_last) return before;
+  u32 each = (gridDim.x - 1) / blockDim.x + 1, own = 0;
+  u32 first = min(threadIdx.x * each, gridDim.x), end = min(first + each, gridDim.x);
+  for (u32 i = first; i < end; i++) own += sums[i];
+  u32 earlier = block_scan(own, all, Add());
+  for (u32 i = first; i < end; i++) {
+    u32 sum = sums[i];
+    sums[i] = earlier;
+    earlier += sum;
+  }
+  if (!threadIdx.x) *total = base + all;
+  return before;
+}

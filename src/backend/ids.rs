@@ -29,7 +29,7 @@ impl HostIds {
     /// The list on `device`, which shares the memory if it is a CPU.
     pub fn on(&self, device: &Device, op: &'static str) -> Result<IdList> {
         let buffer = Buffer::share(device, op, self.values.clone())?.into();
-        Ok(IdList { buffer, len: self.values.len(), bound: self.bound })
+        Ok(IdList { buffer, first: 0, len: self.values.len(), bound: self.bound })
     }
 }
 
@@ -46,6 +46,8 @@ impl std::ops::Deref for HostIds {
 #[derive(Clone)]
 pub(crate) struct IdList {
     buffer: Arc<Buffer>,
+    /// The word of `buffer` at which the list starts.
+    first: usize,
     len: usize,
     bound: usize,
 }
@@ -56,7 +58,17 @@ impl IdList {
 
     /// The first `len` words of `buffer`, which the work queued so far fills with ids below `bound`.
     pub(super) fn assume(buffer: Buffer, len: usize, bound: usize) -> Self {
-        Self { buffer: buffer.into(), len, bound }
+        Self::assume_within(buffer.into(), 0, len, bound)
+    }
+
+    /// Likewise, from word `first` of a buffer that holds other lists too.
+    pub(super) fn assume_within(
+        buffer: Arc<Buffer>,
+        first: usize,
+        len: usize,
+        bound: usize,
+    ) -> Self {
+        Self { buffer, first, len, bound }
     }
 
     pub fn device(&self) -> &Device {
@@ -80,12 +92,12 @@ impl IdList {
 
     /// The ids as `u32` elements that cannot be written.
     pub fn view(&self) -> View<'_> {
-        View { writable: false, ..self.buffer.view(0, DType::U32, self.len) }
+        View { writable: false, ..self.buffer.view(4 * self.first, DType::U32, self.len) }
     }
 }
 
 impl Address for IdList {
     fn ptr(&self) -> Ptr {
-        self.buffer.ptr()
+        self.buffer.ptr().offset(4 * self.first)
     }
 }

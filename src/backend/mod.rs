@@ -34,7 +34,9 @@ pub use device::{CpuBuilder, Device};
 pub(crate) use ids::{HostIds, IdList};
 pub use limit::MemoryLimit;
 pub use replay::Replay;
-pub(crate) use structure::{Degrees, Other, Place, Sorted, Survey};
+pub(crate) use structure::{
+    Banned, Degrees, Hop, Other, Place, SampledEdges, Sorted, Survey, WeightSums,
+};
 pub(crate) use sweep::Sweep;
 pub(crate) use tiles::{Tile, TileAttention, TileGradients, Tiles};
 pub(crate) use view::{View, reach};

@@ -3,7 +3,9 @@
 use std::sync::{Arc, OnceLock};
 
 use super::{HeteroGraph, Relation, RelationKey, Renumbering, relation, type_position};
-use crate::{Ids, Result};
+use crate::backend::{Degrees, IdList, SampledEdges};
+use crate::topology::Topology;
+use crate::{End, Ids, Result};
 
 /// Edges into some destination nodes, from the nodes that they need.
 ///
@@ -33,21 +35,46 @@ pub(crate) struct BlockEdges {
 
 /// Looked up on request: each id costs a cache miss, and few models need them.
 struct EdgeIds {
-    positions: Vec<u32>,
-    list: Option<Arc<Vec<u32>>>,
+    positions: Positions,
     ids: OnceLock<Ids>,
 }
 
+enum Positions {
+    /// In this list; without one, the ids themselves.
+    Host(Vec<u32>, Option<Arc<Vec<u32>>>),
+    /// In the adjacency that the graph's relation has on a GPU.
+    Device(IdList, Arc<Topology>),
+}
+
 impl EdgeIds {
-    fn get(&self) -> &Ids {
-        let id = |&at: &u32| self.list.as_ref().map_or(at, |list| list[at as usize]);
-        self.ids.get_or_init(|| Ids::trusted(self.positions.iter().map(id).collect::<Vec<_>>()))
+    fn get(&self) -> Result<&Ids> {
+        if let Some(known) = self.ids.get() {
+            return Ok(known);
+        }
+        let ids = match &self.positions {
+            Positions::Host(positions, list) => {
+                let id = |&at: &u32| list.as_ref().map_or(at, |list| list[at as usize]);
+                Ids::trusted(positions.iter().map(id).collect::<Vec<_>>())
+            }
+            Positions::Device(positions, _) if positions.len() == 0 => {
+                Ids::resident(positions.clone())
+            }
+            Positions::Device(positions, graph) => {
+                let device = positions.device();
+                let order = graph.edge_order(device, End::Dst, 1)?;
+                Ids::resident(device.take(&order, positions, graph.num_edges())?)
+            }
+        };
+        Ok(self.ids.get_or_init(|| ids))
     }
 }
 
 impl std::fmt::Debug for EdgeIds {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.get().fmt(f)
+        match self.get() {
+            Ok(ids) => ids.fmt(f),
+            Err(error) => error.fmt(f),
+        }
     }
 }
 
@@ -57,7 +84,7 @@ impl Block {
     pub(crate) fn new(
         graph: &HeteroGraph,
         numberings: &mut [Renumbering],
-        mut choose: impl FnMut(usize, &[u32], &mut Renumbering) -> BlockEdges,
+        mut choose: impl FnMut(usize, &[u32], &mut Renumbering) -> Result<BlockEdges>,
     ) -> Result<Self> {
         let nodes = |numberings: &[Renumbering]| -> Vec<Ids> {
             numberings.iter().map(|n| Ids::trusted(n.old.clone())).collect()
@@ -66,17 +93,43 @@ impl Block {
         let mut edges = Vec::new();
         for (index, relation) in graph.relations.iter().enumerate() {
             let [from, to] = graph.end_types(relation)?;
-            edges.push(choose(index, dst_nodes[to].values(), &mut numberings[from]));
+            edges.push(choose(index, dst_nodes[to].values(), &mut numberings[from])?);
         }
-        let src_nodes = nodes(numberings);
-        let relations = graph.relations.iter().zip(edges).map(|(relation, edges)| {
+        Self::assemble(graph, [nodes(numberings), dst_nodes], edges, |_, counts, edges| {
             let BlockEdges { src, dst, positions, list } = edges;
+            Ok((Topology::new(counts[0], counts[1], src, dst)?, Positions::Host(positions, list)))
+        })
+    }
+
+    /// A block that a GPU has drawn. `nodes` are its sources and its destinations by type, and each
+    /// relation's edges come with what is known of their destinations' degrees.
+    pub(crate) fn resident(
+        graph: &HeteroGraph,
+        nodes: [Vec<Ids>; 2],
+        edges: Vec<(SampledEdges, Degrees)>,
+    ) -> Result<Self> {
+        Self::assemble(graph, nodes, edges, |relation, counts, (edges, in_degrees)| {
+            let SampledEdges { ends, offsets, positions } = edges;
+            let degrees = [Degrees::at_most(positions.len()), in_degrees];
+            let topology = Topology::resident(counts, ends, degrees, Some(offsets));
+            Ok((topology, Positions::Device(positions, relation.topology.clone())))
+        })
+    }
+
+    /// `build` gets a relation of the graph, the block's counts at its ends, and its `edges`.
+    fn assemble<E>(
+        graph: &HeteroGraph,
+        [src_nodes, dst_nodes]: [Vec<Ids>; 2],
+        edges: Vec<E>,
+        build: impl Fn(&Relation, [usize; 2], E) -> Result<(Topology, Positions)>,
+    ) -> Result<Self> {
+        let relations = graph.relations.iter().zip(edges).map(|(relation, edges)| {
             let [from, to] = graph.end_types(relation)?;
-            let (sources, destinations) = (&src_nodes[from], &dst_nodes[to]);
-            let own = relation.with_edges(sources.len(), destinations.len(), src, dst)?;
+            let nodes = [&src_nodes[from], &dst_nodes[to]];
+            let (topology, positions) = build(relation, nodes.map(Ids::len), edges)?;
             Ok((
-                own.cut_from(relation, [sources, destinations], dst_nodes[from].len()),
-                Arc::new(EdgeIds { positions, list, ids: OnceLock::new() }),
+                relation.with_topology(topology).cut_from(relation, nodes, dst_nodes[from].len()),
+                Arc::new(EdgeIds { positions, ids: OnceLock::new() }),
             ))
         });
         let (relations, edge_ids) = relations.collect::<Result<_>>()?;
@@ -115,7 +168,7 @@ impl Block {
 
     /// The graph's id of each edge of a relation.
     pub fn edge_ids(&self, key: impl RelationKey) -> Result<&Ids> {
-        Ok(self.edge_ids[key.position(&self.relations)?].get())
+        self.edge_ids[key.position(&self.relations)?].get()
     }
 }
 
@@ -144,7 +197,7 @@ impl HeteroGraph {
         let mut edges = edges.collect::<Result<Vec<_>>>()?;
         Block::new(self, &mut numberings, |index, _, sources| {
             sources.add(&mut edges[index].src);
-            std::mem::take(&mut edges[index])
+            Ok(std::mem::take(&mut edges[index]))
         })
     }
 }

@@ -91,8 +91,17 @@ impl HeteroGraph {
         numberings: &mut [Renumbering],
         nodes: &[(&str, &Ids)],
     ) -> Result<()> {
-        let given = by_position(op, self.nodes.len(), nodes, |name| self.type_index(name))?;
+        let given = self.by_node_type(op, nodes)?;
         numberings.iter_mut().zip(given).try_for_each(|(numbering, ids)| numbering.restart(op, ids))
+    }
+
+    /// Named lists of nodes, in the order of the node types.
+    pub(crate) fn by_node_type<'a>(
+        &self,
+        op: &'static str,
+        nodes: &[(&str, &'a Ids)],
+    ) -> Result<Vec<Option<&'a Ids>>> {
+        by_position(op, self.nodes.len(), nodes, |name| self.type_index(name))
     }
 }
 

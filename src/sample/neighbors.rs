@@ -1,27 +1,29 @@
 //! Samples the neighbourhoods that a model needs for some nodes or edges.
 
-use std::collections::HashSet;
 use std::sync::{Mutex, PoisonError};
 
-use rayon::prelude::*;
-
+use super::OP;
+use super::draw::{Draw, Rule};
+use super::excluded::banned_positions;
+use super::resident::Resident;
+use super::weights::Weights;
 use crate::graph::{BlockEdges, Renumbering};
-use crate::rng::{Rng, derive};
-use crate::topology::Adjacency;
-use crate::{Block, End, Error, HeteroGraph, Ids, Relation, RelationKey, Result};
+use crate::rng::derive;
+use crate::{Block, Device, End, Error, HeteroGraph, Ids, Relation, RelationKey, Result, Tensor};
 
-const OP: &str = "sample";
-
-/// Draws in-edges uniformly without replacement, layer by layer, like DGL's `NeighborSampler`.
+/// Draws in-edges layer by layer, like DGL's `NeighborSampler`: uniformly and without replacement,
+/// unless [`weights`](Self::weights) or [`replace`](Self::replace) say otherwise.
 ///
 /// What is drawn for a node depends on the seed, the layer and that node alone. So a batch that is
-/// shared out among processes sees the neighbours that it would see in one.
+/// shared out among processes sees the neighbours that it would see in one, and every
+/// [`device`](Self::device) gives the same blocks.
 ///
 /// ```
-/// use fusegraph::{HeteroGraph, Ids, sample::NeighborSampler};
+/// use fusegraph::{Device, HeteroGraph, Ids, sample::NeighborSampler};
 ///
 /// let graph = HeteroGraph::homogeneous(4, &[1, 2, 3, 0], &[0, 0, 0, 1])?;
-/// let blocks = NeighborSampler::new(&graph, &[2, 2]).sample(&[("_N", &Ids::new(&[0])?)], 7)?;
+/// let sampler = NeighborSampler::new(&graph, &[2, 2]).device(&Device::auto()?)?;
+/// let blocks = sampler.sample(&[("_N", &Ids::new(&[0])?)], 7)?;
 /// assert_eq!(blocks[1].sole_relation()?.num_edges(), 2);
 /// assert_eq!(blocks[0].dst_nodes("_N")?, blocks[1].src_nodes("_N")?);
 /// # Ok::<(), fusegraph::Error>(())
@@ -30,6 +32,11 @@ pub struct NeighborSampler {
     graph: HeteroGraph,
     /// By layer and relation.
     fanouts: Vec<Vec<usize>>,
+    replace: bool,
+    /// By relation: as they were given, and as they are drawn from.
+    weights: Vec<Option<(Tensor, Weights)>>,
+    /// The device that draws, unless the host does.
+    gpu: Option<Device>,
     /// Tables as large as the graph, kept between batches.
     spare: Mutex<Vec<Vec<Renumbering>>>,
 }
@@ -46,15 +53,19 @@ pub struct EdgeBatch {
     pub negative: Relation,
 }
 
-/// For each relation, the (destination, edge id) pairs that may not be drawn, sorted.
-type Excluded = Vec<Vec<(u32, u32)>>;
-
 impl NeighborSampler {
     /// The most in-edges to draw for a node in each relation, for each layer from the input on.
-    /// `usize::MAX` takes them all.
+    /// `usize::MAX` takes them all. The draws are made where the graph's edges are.
     pub fn new(graph: &HeteroGraph, fanouts: &[usize]) -> Self {
-        let fanouts = fanouts.iter().map(|&fanout| vec![fanout; graph.relations().len()]).collect();
-        Self { graph: graph.clone(), fanouts, spare: Mutex::default() }
+        let relations = graph.relations();
+        Self {
+            graph: graph.clone(),
+            fanouts: fanouts.iter().map(|&fanout| vec![fanout; relations.len()]).collect(),
+            replace: false,
+            weights: relations.iter().map(|_| None).collect(),
+            gpu: relations.iter().find_map(|relation| relation.topology.home().cloned()),
+            spare: Mutex::default(),
+        }
     }
 
     /// Gives one relation other fan-outs, again one for each layer.
@@ -70,10 +81,46 @@ impl NeighborSampler {
         Ok(self)
     }
 
+    /// Draws on `device`. A GPU keeps the graph's adjacency, which takes 4 bytes for each edge and
+    /// for each destination, and the blocks stay there.
+    pub fn device(mut self, device: &Device) -> Result<Self> {
+        self.gpu = device.capabilities().builds_structure.then(|| device.clone());
+        for (relation, weights) in self.graph.relations().iter().zip(&mut self.weights) {
+            if self.gpu.is_some() && !relation.topology.is_complete() {
+                relation.topology.sorted(device, End::Dst)?;
+            }
+            if let Some((given, summed)) = weights {
+                *summed = Weights::new(relation, given, self.gpu.as_ref())?;
+            }
+        }
+        Ok(self)
+    }
+
+    /// With replacement, a node that has an edge to draw gets exactly its fan-out, and an edge may
+    /// come several times. `usize::MAX` still takes each edge once.
+    pub fn replace(self, replace: bool) -> Self {
+        Self { replace, ..self }
+    }
+
+    /// Draws one relation's edges in proportion to `weights`, like DGL's `prob`: a number for each
+    /// edge, which is finite and not negative. An edge of weight zero is never drawn, so a mask
+    /// serves too. Without replacement, each draw is among the edges that are left.
+    ///
+    /// The weights are summed now, into 8 bytes for each edge on the sampler's device.
+    pub fn weights(mut self, key: impl RelationKey, weights: &Tensor) -> Result<Self> {
+        let index = key.position(self.graph.relations())?;
+        let summed = Weights::new(&self.graph.relations()[index], weights, self.gpu.as_ref())?;
+        self.weights[index] = Some((weights.detach(), summed));
+        Ok(self)
+    }
+
     /// A block for each layer, the input's first. The last one's destinations are the `seeds` of
     /// each named node type, which must be distinct.
     pub fn sample(&self, seeds: &[(&str, &Ids)], seed: u64) -> Result<Vec<Block>> {
-        self.with_numberings(seeds, |numberings| self.blocks(numberings, &Vec::new(), seed))
+        match &self.gpu {
+            Some(device) => self.blocks_on(device, seeds, Vec::new(), seed),
+            None => self.with_numberings(seeds, |numberings| self.blocks(numberings, &[], seed)),
+        }
     }
 
     /// The blocks for the ends of `edges`, and of `negatives` random edges for each. The blocks
@@ -90,12 +137,8 @@ impl NeighborSampler {
         let (targets, [from, to]) = (relation.select(edges)?, self.graph.end_types(relation)?);
         let pairs =
             [targets.clone(), super::negative_edges(&targets, negatives, derive(seed, u64::MAX))?];
-        let excluded = self
-            .graph
-            .relations()
-            .iter()
-            .map(|other| self.excluded_from(other, relation, &targets, edges))
-            .collect();
+        let banned = |other| banned_positions(other, relation, &targets, edges, self.gpu.as_ref());
+        let banned = self.graph.relations().iter().map(banned).collect::<Result<Vec<_>>>()?;
         self.with_numberings(&[], |numberings| {
             let mut number = |pairs: &Relation| -> (Vec<u32>, Vec<u32>) {
                 let ends = |(src, dst)| {
@@ -109,39 +152,17 @@ impl NeighborSampler {
             let [positive, negative] = pairs.each_ref().map(&mut number).map(|(src, dst)| {
                 relation.with_edges(numberings[from].old.len(), numberings[to].old.len(), src, dst)
             });
-            Ok(EdgeBatch {
-                positive: positive?,
-                negative: negative?,
-                blocks: self.blocks(numberings, &excluded, seed)?,
-            })
+            let blocks = match &self.gpu {
+                Some(device) => {
+                    let ends: Vec<_> =
+                        numberings.iter().map(|own| Ids::trusted(own.old.clone())).collect();
+                    let names = self.graph.node_types().iter().map(String::as_str);
+                    self.blocks_on(device, &names.zip(&ends).collect::<Vec<_>>(), banned, seed)?
+                }
+                None => self.blocks(numberings, &banned, seed)?,
+            };
+            Ok(EdgeBatch { positive: positive?, negative: negative?, blocks })
         })
-    }
-
-    fn excluded_from(
-        &self,
-        other: &Relation,
-        relation: &Relation,
-        targets: &Relation,
-        edges: &Ids,
-    ) -> Vec<(u32, u32)> {
-        let mut excluded = Vec::new();
-        if std::ptr::eq(other, relation) {
-            excluded.extend(
-                targets.edges().zip(edges.values()).map(|((_, dst), &edge)| (dst as u32, edge)),
-            );
-        }
-        let turned =
-            (other.src_type(), other.dst_type()) == (relation.dst_type(), relation.src_type());
-        if let Some(adjacency) = turned.then(|| other.topology.adjacency(End::Dst).ok()).flatten() {
-            for (src, dst) in targets.edges() {
-                let reverses = adjacency
-                    .row(src)
-                    .filter(|&position| adjacency.neighbors[position] as usize == dst);
-                excluded.extend(reverses.map(|position| (src as u32, adjacency.edges[position])));
-            }
-        }
-        excluded.sort_unstable();
-        excluded
     }
 
     fn with_numberings<T>(
@@ -159,131 +180,59 @@ impl NeighborSampler {
         result
     }
 
+    /// The rules in the order that they are applied: by layer from the output on, and by relation.
+    fn rules(&self, seed: u64) -> Vec<Vec<Rule>> {
+        let layers = self.fanouts.iter().enumerate().rev().map(|(layer, fanouts)| {
+            let rule = |(index, &fanout): (u64, &usize)| Rule {
+                fanout,
+                replace: self.replace && fanout < u32::MAX as usize,
+                key: derive(derive(seed, layer as u64), index),
+            };
+            (0..).zip(fanouts).map(rule).collect()
+        });
+        layers.collect()
+    }
+
     fn blocks(
         &self,
         numberings: &mut [Renumbering],
-        excluded: &Excluded,
+        banned: &[Vec<u32>],
         seed: u64,
     ) -> Result<Vec<Block>> {
         let mut blocks = Vec::new();
-        for (layer, fanouts) in self.fanouts.iter().enumerate().rev() {
+        for rules in self.rules(seed) {
             blocks.push(Block::new(&self.graph, numberings, |index, nodes, sources| {
-                let topology = &self.graph.relations()[index].topology;
-                let Ok(adjacency) = topology.adjacency(End::Dst) else {
-                    return BlockEdges::default();
-                };
+                let (topology, rule) = (&self.graph.relations()[index].topology, rules[index]);
+                if topology.is_complete() {
+                    return Ok(BlockEdges::default());
+                }
+                if rule.replace {
+                    let edges = nodes.len().saturating_mul(rule.fanout);
+                    crate::topology::check_count("edges", edges)?;
+                    crate::io::budget::check(OP, edges, 3 * size_of::<u32>())?;
+                }
                 let draw = Draw {
-                    adjacency,
-                    fanout: fanouts[index],
-                    excluded: excluded.get(index).map_or(&[], Vec::as_slice),
-                    key: derive(derive(seed, layer as u64), index as u64),
+                    adjacency: topology.adjacency(End::Dst)?,
+                    rule,
+                    weights: self.weights[index].as_ref().and_then(|own| own.1.on_host()),
+                    banned: banned.get(index).map_or(&[], Vec::as_slice),
                 };
-                draw.edges(nodes, sources)
+                Ok(draw.edges(nodes, sources))
             })?);
         }
         blocks.reverse();
         Ok(blocks)
     }
-}
 
-/// One relation in one layer.
-struct Draw<'a> {
-    adjacency: &'a Adjacency,
-    fanout: usize,
-    excluded: &'a [(u32, u32)],
-    key: u64,
-}
-
-impl Draw<'_> {
-    /// Numbering the sources takes one thread, so the others draw the next group meanwhile.
-    fn edges(&self, nodes: &[u32], sources: &mut Renumbering) -> BlockEdges {
-        const NODES_PER_TASK: usize = 256;
-        let group_len = 2 * NODES_PER_TASK * rayon::current_num_threads();
-        let [src, dst, positions] =
-            [(); 3].map(|()| Vec::with_capacity(nodes.len() * self.fanout.min(32)));
-        let mut edges =
-            BlockEdges { src, dst, positions, list: Some(self.adjacency.edges.clone()) };
-        let mut append = |parts: Vec<BlockEdges>| {
-            for mut part in parts {
-                sources.add(&mut part.src);
-                edges.src.extend(part.src);
-                edges.dst.extend(part.dst);
-                edges.positions.extend(part.positions);
-            }
-        };
-        if nodes.len() <= NODES_PER_TASK {
-            append(vec![self.part(nodes, 0)]);
-            return edges;
-        }
-        rayon::scope(|_| {
-            let mut drawn = Vec::new();
-            for (first, group) in (0..).step_by(group_len).zip(nodes.chunks(group_len)) {
-                let part = |(task, nodes)| self.part(nodes, first + task * NODES_PER_TASK);
-                let draw = || group.par_chunks(NODES_PER_TASK).enumerate().map(part).collect();
-                drawn = rayon::join(|| append(drawn), draw).1;
-            }
-            append(drawn);
-        });
-        edges
-    }
-
-    /// The edges into the destinations from `first` on, with the graph's numbers for sources.
-    /// Rows, positions and lookups each have a loop of their own, so that cache misses overlap.
-    fn part(&self, nodes: &[u32], first: usize) -> BlockEdges {
-        let rows: Vec<_> = nodes.iter().map(|&node| self.adjacency.row(node as usize)).collect();
-        let most = rows.iter().map(|row| row.len().min(self.fanout)).sum();
-        let (mut positions, mut dst) = (Vec::with_capacity(most), Vec::with_capacity(most));
-        for ((rank, &node), row) in (first..).zip(nodes).zip(rows) {
-            self.choose(node, row, &mut positions);
-            dst.resize(positions.len(), rank as u32);
-        }
-        let neighbors = &self.adjacency.neighbors[..];
-        let src = positions.iter().map(|&position| neighbors[position as usize]).collect();
-        BlockEdges { src, dst, positions, list: None }
-    }
-
-    /// Appends the positions drawn for `node`.
-    fn choose(&self, node: u32, row: std::ops::Range<usize>, positions: &mut Vec<u32>) {
-        let (mut rng, first) = (Rng::new(derive(self.key, node.into())), positions.len());
-        let banned = &self.excluded[self.excluded.partition_point(|pair| pair.0 < node)..];
-        if banned.first().is_none_or(|pair| pair.0 != node) {
-            distinct(&mut rng, row.len(), self.fanout, positions);
-            return positions[first..].iter_mut().for_each(|rank| *rank += row.start as u32);
-        }
-        let allowed: Vec<usize> = row
-            .filter(|&position| {
-                banned.binary_search(&(node, self.adjacency.edges[position])).is_err()
-            })
-            .collect();
-        distinct(&mut rng, allowed.len(), self.fanout, positions);
-        positions[first..].iter_mut().for_each(|rank| *rank = allowed[*rank as usize] as u32);
-    }
-}
-
-/// Appends a uniform subset of `0..count` with at most `wanted` members, by Floyd's method.
-fn distinct(rng: &mut Rng, count: usize, wanted: usize, out: &mut Vec<u32>) {
-    const SCAN: usize = 64;
-    if count <= wanted {
-        return out.extend(0..count as u32);
-    }
-    if count <= 128 {
-        let mut seen = 0u128;
-        return out.extend((count - wanted..count).map(|last| {
-            let drawn = rng.below(last + 1);
-            let chosen = std::hint::select_unpredictable(seen >> drawn & 1 == 1, last, drawn);
-            seen |= 1 << chosen;
-            chosen as u32
-        }));
-    }
-    let (first, mut seen) = (out.len(), (wanted > SCAN).then(HashSet::new));
-    for last in count - wanted..count {
-        let drawn = rng.below(last + 1) as u32;
-        let taken = seen
-            .as_ref()
-            .map_or_else(|| out[first..].contains(&drawn), |seen| seen.contains(&drawn));
-        let chosen = if taken { last as u32 } else { drawn };
-        seen.iter_mut().for_each(|seen| _ = seen.insert(chosen));
-        out.push(chosen);
+    fn blocks_on(
+        &self,
+        device: &Device,
+        seeds: &[(&str, &Ids)],
+        banned: Vec<Vec<u32>>,
+        seed: u64,
+    ) -> Result<Vec<Block>> {
+        let weights = self.weights.iter().map(|own| own.as_ref()?.1.on_device()).collect();
+        Resident { graph: &self.graph, device, weights }.blocks(seeds, &self.rules(seed), banned)
     }
 }
 

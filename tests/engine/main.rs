@@ -4,6 +4,7 @@ mod absent;
 #[path = "../common/mod.rs"]
 mod common;
 mod compatibility;
+mod draws;
 mod edge_cases;
 mod expressions;
 mod gradients;

@@ -1,19 +1,28 @@
 //! Builds a graph's structure where its edges are, on a device that has kernels for that.
 //!
-//! Each file here goes with a file in `cuda/`. Every result is an [`IdList`](super::IdList) or a
+//! Most files here go with a file in `cuda/`. Every result is an [`IdList`](super::IdList) or a
 //! [`Work`](super::Work) whose bounds hold whatever the inputs contain. Buffers are sized by upper
 //! bounds, so the host waits only where a function says that it reads a number back.
 
+mod arena;
+mod draw;
 mod launch;
 mod lists;
+mod numbering;
+mod odds;
+mod sample;
 mod schedule;
 mod shelf;
 mod sort;
 mod splice;
 mod survey;
+mod workspace;
 
+pub(crate) use draw::Hop;
 pub(super) use launch::Module;
 pub(crate) use lists::Other;
+pub(crate) use odds::{Banned, WeightSums};
+pub(crate) use sample::SampledEdges;
 pub(crate) use shelf::Place;
 pub(super) use shelf::Shelf;
 pub(crate) use sort::Sorted;
