@@ -47,13 +47,20 @@ impl Norm {
     }
 }
 
-/// `aggregate(rows weight)`, with the product on whichever side leaves less to aggregate.
+/// `aggregate(rows weight)`. The product comes first if it leaves less to aggregate, unless there
+/// are so many more sources than destinations, as in a block, that it costs more than it saves.
 pub(super) fn aggregate_product(
+    relation: &Relation,
     rows: &Tensor,
     weight: &Tensor,
     aggregate: impl Fn(&Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    if weight.shape()[0] > weight.shape()[1] {
+    /// Roughly how many multiply-adds of a product cost as much as aggregating one element.
+    const PRODUCTS_PER_ELEMENT: f64 = 16.0;
+    let (from, to) = (weight.shape()[0] as f64, weight.shape()[1] as f64);
+    let more_rows = relation.num_src().saturating_sub(relation.num_dst()) as f64;
+    let saved = relation.num_edges() as f64 * (from - to) * PRODUCTS_PER_ELEMENT;
+    if from > to && saved >= more_rows * from * to {
         aggregate(&rows.matmul(weight)?)
     } else {
         aggregate(rows)?.matmul(weight)
@@ -115,7 +122,7 @@ impl Conv for GraphConv {
         };
         add_bias(
             pass,
-            aggregate_product(inputs.src(), pass.get(self.weight)?, aggregate)?,
+            aggregate_product(relation, inputs.src(), pass.get(self.weight)?, aggregate)?,
             self.bias,
         )
     }

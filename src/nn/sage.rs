@@ -89,12 +89,13 @@ impl Conv for SageConv {
             (Some(pool), _) => {
                 aggregate(&pool.forward(pass, &ends.src)?.relu()?, Reduce::Max)?.matmul(&weight)?
             }
-            (None, Some(_)) => {
-                aggregate_product(&ends.src, &weight, |rows| aggregate(rows, Reduce::Mean))?
-            }
+            (None, Some(_)) => aggregate_product(relation, &ends.src, &weight, |rows| {
+                aggregate(rows, Reduce::Mean)
+            })?,
             (None, None) => {
-                let sums =
-                    aggregate_product(&ends.src, &weight, |rows| aggregate(rows, Reduce::Sum))?;
+                let sums = aggregate_product(relation, &ends.src, &weight, |rows| {
+                    aggregate(rows, Reduce::Sum)
+                })?;
                 let counts =
                     relation.degrees_on(End::Dst, sums.dtype(), sums.device())?.add(1.0)?;
                 sums.add_reusing(&ends.dst.matmul(&weight)?)?.div(&counts.with_row_rank(1)?)?

@@ -199,13 +199,8 @@ impl Tensor {
         if !fits || !self.is_exclusive() || !self.dtype.computes() {
             return self.add(other);
         }
-        self.require_like("add", other)?;
         let (out, other_shape) = (self.detach(), other.shape.clone());
-        launch(
-            Op::Add,
-            &[&Argument::Tensor(self.detach()), &Argument::Tensor(other.detach())],
-            &out,
-        )?;
+        out.add_in_place(other)?;
         record_result(&[&self, other], out, move |grad, wanted| {
             Ok(vec![Some(grad.clone()), wanted[1].then(|| grad.sum_to(&other_shape)).transpose()?])
         })
@@ -215,6 +210,16 @@ impl Tensor {
     pub(super) fn add_product(&self, factors: &Self, other: &Self) -> Result<()> {
         let args = [self, factors, other].map(|arg| Argument::Tensor(arg.detach()));
         launch(Op::AddProduct, &args.each_ref(), self)
+    }
+
+    /// Adds `other` to a row-major tensor whose elements nothing else reads.
+    pub(super) fn add_in_place(&self, other: &Self) -> Result<()> {
+        self.require_like("add", other)?;
+        launch(
+            Op::Add,
+            &[&Argument::Tensor(self.detach()), &Argument::Tensor(other.detach())],
+            self,
+        )
     }
 
     /// Adds `value` to every element of a tensor that holds mutable state, such as a counter.

@@ -1,6 +1,6 @@
 //! Operations that rearrange elements. Most are views and copy nothing.
 
-use super::{Tensor, check_shape, record, record_one, record_result};
+use super::{Tensor, check_shape, record, record_demands, record_one, record_result};
 use crate::backend::calls::Convert;
 use crate::shape::{self, Shape, Walk, elements};
 use crate::{Error, Result};
@@ -123,11 +123,19 @@ impl Tensor {
         let (mut out, whole) = (self.detach(), self.shape.clone());
         out.shape[axis] = len;
         out.offset += start * self.strides[axis] * self.dtype.size();
-        record_one(self, out, move |grad| {
+        let mut outputs = [out];
+        record_demands(&[self], &mut outputs, move |grads, demands| {
+            let Some(grad) = &grads[0] else { return Ok(vec![]) };
+            // A block's destinations are few of its sources' rows, so only those are touched.
+            if let Some(sum) = demands[0].so_far.filter(|_| axis == 0 && grad.dtype.computes()) {
+                return sum.narrow(0, start, len)?.add_in_place(grad).map(|()| vec![]);
+            }
             let padded = Self::zeros_for("narrow", &whole, grad.dtype, grad.device())?;
             grad.copy_into(&padded.narrow(axis, start, len)?)?;
-            Ok(padded)
-        })
+            Ok(vec![Some(padded)])
+        })?;
+        let [out] = outputs;
+        Ok(out)
     }
 
     /// A view that repeats the elements to fill `shape`, under NumPy's rules.
