@@ -35,7 +35,7 @@ pub(crate) use ids::{HostIds, IdList};
 pub use limit::MemoryLimit;
 pub use replay::Replay;
 pub(crate) use structure::{
-    Banned, Degrees, Hop, Other, Place, SampledEdges, Sorted, Survey, WeightSums,
+    Banned, Degrees, Hop, Other, PinnedRows, Place, SampledEdges, Sorted, Survey, WeightSums,
 };
 pub(crate) use sweep::Sweep;
 pub(crate) use tiles::{Tile, TileAttention, TileGradients, Tiles};
@@ -104,6 +104,12 @@ trait Backend: Send + Sync {
         _arguments: &dyn Any,
     ) -> Result<()> {
         Err(Error::invalid("graph", "this device builds no structure"))
+    }
+
+    /// Host memory that kernels can read, and what frees it once they have; `None` if the system
+    /// has no room.
+    fn allocate_pinned(&self, _bytes: usize) -> Result<Option<(Ptr, Box<dyn Any + Send + Sync>)>> {
+        Err(Error::invalid("features", "this device pins no memory"))
     }
 
     /// Records instead of running the work that `step` submits; `None` where that gains nothing.

@@ -5,12 +5,14 @@
 mod batches;
 mod draw;
 mod excluded;
+mod features;
 mod layerwise;
 mod neighbors;
 mod resident;
 mod weights;
 
 pub use batches::{GraphLoader, negative_edges, overlap, shuffled_batches};
+pub use features::{FeatureStore, FeatureStoreBuilder};
 pub use layerwise::layerwise;
 pub use neighbors::{EdgeBatch, NeighborSampler};
 

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use fusegraph::nn::{GatConv, HeteroGraphConv, Params};
-use fusegraph::sample::{GraphLoader, NeighborSampler, layerwise, negative_edges, overlap};
-use fusegraph::{Block, Cross, Device, Error, HeteroGraph, Ids, Result, Tensor};
+use fusegraph::sample::{
+    FeatureStore, GraphLoader, NeighborSampler, layerwise, negative_edges, overlap,
+};
+use fusegraph::{Block, Cross, DType, Device, Error, HeteroGraph, Ids, Result, Tensor};
 
 use crate::common::*;
 
@@ -205,4 +207,42 @@ fn overlap_keeps_the_order_and_stops_at_an_error() {
     };
     assert_fails(overlap(0u64.., prepare, consume), "item five");
     assert_eq!(seen, [0, 2, 4, 6, 8]);
+}
+
+#[test]
+fn a_feature_store_gives_the_same_rows_however_many_it_caches() -> Result<()> {
+    let (graph, device) = (two_types(400), fresh_device());
+    device.set_pooling(false);
+    let sampler = NeighborSampler::new(&graph, &[3]).device(&device)?;
+    let blocks = sampler.sample(&[("item", &all(20))], 0)?;
+    let uses = graph.relation("buys")?.out_degrees();
+    // Rows are moved in pieces of 16, 8, 4, 2 and 1 bytes.
+    let kinds =
+        [(DType::F32, 12), (DType::F64, 3), (DType::F32, 7), (DType::F16, 9), (DType::I8, 21)];
+    for (dtype, width) in kinds {
+        let rows = Tensor::randn(&[90, width], 0, &Device::cpu())?.mul(20.0)?.cast(dtype)?;
+        let row_bytes = width * dtype.size();
+        for (bytes, cached) in [(0, 0), (360 + 30 * row_bytes, 30), (90 * row_bytes, 90)] {
+            let before = device.memory_stats().live;
+            let store =
+                FeatureStore::builder(&rows).cache_bytes(bytes).uses(&uses).build(&device)?;
+            if on_cuda() {
+                assert_eq!(
+                    (store.cached_rows(), device.memory_stats().live - before),
+                    (cached, bytes)
+                );
+            }
+            for ids in [blocks[0].src_nodes("user")?, &all(90), &all(0)] {
+                let got = store.gather(ids)?;
+                assert_eq!((got.device(), got.shape()), (&device, &[ids.len(), width][..]));
+                assert_eq!(
+                    got.to_bytes()?,
+                    rows.gather(&Ids::new(&ids.iter().collect::<Vec<_>>())?)?.to_bytes()?
+                );
+            }
+            assert_fails(store.gather(&Ids::new(&[90])?), "row 90 is out of range");
+        }
+        assert_fails(FeatureStore::builder(&rows).uses(&[1]).build(&device), "1 uses for 90 rows");
+    }
+    Ok(())
 }

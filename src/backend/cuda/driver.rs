@@ -39,7 +39,7 @@ pub(super) struct Queue {
 }
 
 pub(super) struct Context {
-    device: sys::CUdevice,
+    pub device: sys::CUdevice,
     context: sys::CUcontext,
     queue: Mutex<Queue>,
     capture_ended: Condvar,

@@ -8,6 +8,7 @@ mod dense;
 mod driver;
 mod files;
 mod kernels;
+mod pinned;
 mod staging;
 mod sweep;
 #[cfg(test)]
@@ -194,6 +195,11 @@ impl Backend for Cuda {
         let mut queue = self.context.queue()?;
         let function = queue.kernels.get(module.name, Precision::F32, module.source, name)?;
         queue.launch(function, grid, block, arguments)
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Option<(Ptr, Box<dyn Any + Send + Sync>)>> {
+        let block = pinned::Block::new(&self.context, bytes)?;
+        Ok(block.map(|block| (block.ptr(), Box::new(block) as _)))
     }
 
     fn capture(&self, step: &mut dyn FnMut() -> Result<()>) -> Result<Option<Recording>> {
