@@ -1,6 +1,7 @@
 //! One epoch of training and evaluation: on the whole graph, on sampled blocks, or on graphs.
 
 use super::ByType;
+use super::batches::Batches;
 use super::data::{Data, View};
 use super::description::{Description, Task};
 use super::examples::Examples;
@@ -8,7 +9,7 @@ use super::network::Network;
 use super::team::Team;
 use crate::nn::{Params, Pass};
 use crate::optim::Optimizer;
-use crate::sample::{GraphLoader, NeighborSampler, overlap, shuffled_batches};
+use crate::sample::{GraphLoader, overlap, shuffled_batches};
 use crate::{HeteroGraph, Ids, Replay, Result, Rng, Tensor};
 
 /// What training leaves as it is.
@@ -33,7 +34,12 @@ pub trait Epochs {
     fn run(&mut self, problem: &Problem, learner: &mut Learner, epoch: usize) -> Result<Tally>;
 }
 
-pub fn new(problem: &Problem, learner: &Learner) -> Result<Box<dyn Epochs>> {
+/// `notes` get what was chosen on the user's behalf.
+pub fn new(
+    problem: &Problem,
+    learner: &Learner,
+    notes: &mut Vec<String>,
+) -> Result<Box<dyn Epochs>> {
     let Problem { description, data, examples } = problem;
     let (settings, device) = (&description.settings, learner.params.device());
     Ok(if description.task == Task::Graph {
@@ -50,8 +56,8 @@ pub fn new(problem: &Problem, learner: &Learner) -> Result<Box<dyn Epochs>> {
         let most = |&count: &i64| count.try_into().unwrap_or(u32::MAX as usize);
         let fanout: Vec<usize> = settings.fanout.iter().map(most).collect();
         let extra = learner.network.stages() - fanout.len();
-        let sampler = NeighborSampler::new(&data.graph, &[&fanout[..extra], &fanout].concat());
-        Box::new(Sampled { sampler })
+        let fanouts = [&fanout[..extra], &fanout].concat();
+        Box::new(Sampled(Batches::new(data, &fanouts, device, notes)?))
     })
 }
 
@@ -129,24 +135,15 @@ impl Epochs for WholeGraph {
     }
 }
 
-struct Sampled {
-    sampler: NeighborSampler,
-}
+struct Sampled(Batches);
 
 impl Epochs for Sampled {
     fn run(&mut self, problem: &Problem, learner: &mut Learner, epoch: usize) -> Result<Tally> {
-        let (mut rng, device, mut tally) = (
-            epoch_rng(&problem.description, epoch),
-            learner.params.device().clone(),
-            Tally::default(),
-        );
+        let (mut rng, mut tally) = (epoch_rng(&problem.description, epoch), Tally::default());
         let prepare = |(seeds, seed): (Ids, u64)| {
-            let blocks = self.sampler.sample(&[(&problem.description.node_type, &seeds)], seed)?;
-            let views = blocks.iter().map(View::of_block).collect::<Result<Vec<_>>>()?;
-            let rows = problem.data.features.iter().map(|(name, rows)| {
-                Ok((name.clone(), rows.gather(blocks[0].src_nodes(name)?)?.to(&device)?))
-            });
-            Ok((views, rows.collect::<Result<ByType>>()?, problem.examples.labels.gather(&seeds)?))
+            let node_type = &problem.description.node_type;
+            let (views, rows) = self.0.prepare(&problem.data, (node_type, &seeds), seed)?;
+            Ok((views, rows, problem.examples.labels.gather(&seeds)?))
         };
         for (index, part) in problem.examples.parts.iter().enumerate() {
             let size =

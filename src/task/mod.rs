@@ -27,6 +27,7 @@
 //! as in `` `.fanout()` ``.
 
 mod attention;
+mod batches;
 mod builder;
 mod curves;
 mod data;

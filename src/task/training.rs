@@ -42,7 +42,7 @@ impl Training {
         team: Team,
         device: &Device,
     ) -> Result<Self> {
-        let problem = prepare(dataset, task, settings, stored.as_ref(), folder.is_some())?;
+        let mut problem = prepare(dataset, task, settings, stored.as_ref(), folder.is_some())?;
         let (description, settings) = (&problem.description, &problem.description.settings);
         let mut params = team.separate_dropout(Params::new(device, settings.seed)?);
         let network = Network::new(description, &mut params)?;
@@ -67,7 +67,9 @@ impl Training {
         }
         let folder = folder.filter(|_| team.leads());
         folder.iter().try_for_each(|folder| folder.start(description, done == 0))?;
-        let epochs = epochs::new(&problem, &learner)?;
+        let mut notes = Vec::new();
+        let epochs = epochs::new(&problem, &learner, &mut notes)?;
+        problem.data.notes.append(&mut notes);
         Ok(Self { epochs, problem, learner, progress, folder, saved: (Instant::now(), 0) })
     }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use fusegraph::io::{self, Dataset};
 use fusegraph::task::{Architecture, Model, Training, TrainingBuilder};
-use fusegraph::{Error, Result};
+use fusegraph::{Device, Error, HeteroGraph, Result, Tensor};
 
 use crate::common::*;
 
@@ -83,4 +83,31 @@ fn settings_out_of_range_are_errors_that_name_them() {
         assert_fails(result, cause);
     }
     assert_fails(new().start(Dataset::new(Vec::new()), &device()), "no graph");
+}
+
+#[test]
+fn sampled_training_learns_the_same_wherever_its_data_fit() -> Result<()> {
+    const NODES: usize = 2000;
+    let (src, dst): (Vec<_>, Vec<_>) = random_relation(NODES, NODES, 100_000, 0).edges().unzip();
+    let (mut graph, cpu) = (HeteroGraph::homogeneous(NODES, &src, &dst)?, Device::cpu());
+    // Only the first nodes have a label.
+    let labels = (0..NODES as i64).map(|node| if node < 40 { node % 3 } else { -1 }).collect();
+    graph.nodes_mut("_N")?.insert("label", Tensor::from_vec(labels, &[NODES], &cpu)?)?;
+    graph.nodes_mut("_N")?.insert("feat", Tensor::randn(&[NODES, 100], 0, &cpu)?)?;
+    let train = |device: Device, limit: Option<u64>| {
+        device.set_memory_limit(limit.map(Into::into));
+        let settings = Training::builder().model(Architecture::Sage).hidden(4).dropout(0.0);
+        let settings = settings.fanout(&[2, 2]).batch_size(8).epochs(1);
+        let mut training = settings.start(Dataset::new(vec![graph.clone()]), &device)?;
+        let on_host = training.notes().iter().any(|note| note.contains("the host draws"));
+        Ok::<_, Error>((training.next_epoch()?.unwrap().loss(), on_host))
+    };
+    let want = train(Device::cpu_builder().build()?, None)?.0;
+    // The edges take 408 kB, and the features 800 kB.
+    for (limit, crowded) in [(None, false), (Some(2_400_000), false), (Some(1_400_000), true)] {
+        let (loss, on_host) = train(fresh_device(), limit)?;
+        assert!((loss - want).abs() < 1e-4 * want, "{loss} is not {want} within {limit:?}");
+        assert_eq!(on_host, crowded && on_cuda());
+    }
+    Ok(())
 }
