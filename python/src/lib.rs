@@ -10,6 +10,7 @@ mod input;
 mod output;
 mod plan;
 mod program;
+mod sample;
 mod torch;
 
 use pyo3::prelude::*;
@@ -33,5 +34,6 @@ mod _native {
         graph::Structure,
         plan::Plan,
         program::Program,
+        sample::{Sample, Sampler, Store},
     };
 }

@@ -172,6 +172,30 @@ impl Block {
     }
 }
 
+#[cfg(feature = "interop")]
+impl Block {
+    /// The same edges as a graph in which node type `T` is `T_src` and `T_dst`. Not part of the
+    /// stable interface.
+    #[doc(hidden)]
+    pub fn to_graph(&self) -> HeteroGraph {
+        let named =
+            |end: &'static str| self.type_names.iter().map(move |name| format!("{name}{end}"));
+        let relations = self.relations.iter().map(|own| {
+            let (from, to) = (own.src_type(), own.dst_type());
+            let names = [format!("{from}_src"), own.name().into(), format!("{to}_dst")];
+            Relation::named(names.into(), own.topology.clone())
+        });
+        let nodes = self.src_nodes.iter().chain(&self.dst_nodes);
+        HeteroGraph {
+            type_names: named("_src").chain(named("_dst")).collect(),
+            nodes: nodes.map(|ids| super::Features::new(ids.len())).collect(),
+            relations: relations.collect(),
+            edges: self.relations.iter().map(|own| super::Features::new(own.num_edges())).collect(),
+            batch: None,
+        }
+    }
+}
+
 impl HeteroGraph {
     /// The block of all edges into the given destinations, in edge order. With `None`, those are
     /// the nodes that have an in-edge, ascending.
