@@ -122,6 +122,8 @@ pub(crate) struct Matmul<'a> {
     pub k: usize,
     pub left: Matrix<'a>,
     pub right: Matrix<'a>,
+    /// Whether the product is added to what `out` holds.
+    pub accumulate: bool,
     pub out: View<'a>,
 }
 

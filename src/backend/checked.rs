@@ -147,7 +147,8 @@ impl Device {
     }
 
     pub(crate) fn matmul(&self, call: &Matmul) -> Result<()> {
-        let (check, Matmul { batch, m, n, k, left, right, out }) = (self.check("matmul"), *call);
+        let (check, Matmul { batch, m, n, k, left, right, out, .. }) =
+            (self.check("matmul"), *call);
         for (matrix, rows, columns) in [(left, m, k), (right, k, n)] {
             let Matrix { view, batch_stride, row_stride, column_stride } = matrix;
             let dense = |(inner, step), (outer, stride)| {

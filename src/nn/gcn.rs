@@ -47,20 +47,25 @@ impl Norm {
     }
 }
 
-/// `aggregate(rows weight)`. The product comes first if it leaves less to aggregate, unless there
-/// are so many more sources than destinations, as in a block, that it costs more than it saves.
+/// Whether rows are multiplied by `weight` before they are aggregated. They are if that leaves less
+/// to aggregate, unless sources so outnumber destinations, as in a block, that it costs more.
+pub(super) fn multiplies_first(relation: &Relation, weight: &Tensor) -> bool {
+    /// Roughly how many multiply-adds of a product cost as much as aggregating one element.
+    const PRODUCTS_PER_ELEMENT: f64 = 16.0;
+    let (from, to) = (weight.shape()[0] as f64, weight.shape()[1] as f64);
+    let more_rows = relation.num_src().saturating_sub(relation.num_dst()) as f64;
+    let saved = relation.num_edges() as f64 * (from - to) * PRODUCTS_PER_ELEMENT;
+    from > to && saved >= more_rows * from * to
+}
+
+/// `aggregate(rows weight)`, with the product on the cheaper side.
 pub(super) fn aggregate_product(
     relation: &Relation,
     rows: &Tensor,
     weight: &Tensor,
     aggregate: impl Fn(&Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    /// Roughly how many multiply-adds of a product cost as much as aggregating one element.
-    const PRODUCTS_PER_ELEMENT: f64 = 16.0;
-    let (from, to) = (weight.shape()[0] as f64, weight.shape()[1] as f64);
-    let more_rows = relation.num_src().saturating_sub(relation.num_dst()) as f64;
-    let saved = relation.num_edges() as f64 * (from - to) * PRODUCTS_PER_ELEMENT;
-    if from > to && saved >= more_rows * from * to {
+    if multiplies_first(relation, weight) {
         aggregate(&rows.matmul(weight)?)
     } else {
         aggregate(rows)?.matmul(weight)

@@ -1,7 +1,7 @@
 //! Layers that combine a node's own row with an aggregate of its neighbours'.
 
 use super::dense::add_bias;
-use super::gcn::aggregate_product;
+use super::gcn::{aggregate_product, multiplies_first};
 use super::init::RELU_GAIN;
 use super::{Conv, Init, Inputs, Linear, Module, Param, Pass, Scope};
 use crate::{End, Reduce, Relation, Result, Tensor, u};
@@ -89,9 +89,13 @@ impl Conv for SageConv {
             (Some(pool), _) => {
                 aggregate(&pool.forward(pass, &ends.src)?.relu()?, Reduce::Max)?.matmul(&weight)?
             }
-            (None, Some(_)) => aggregate_product(relation, &ends.src, &weight, |rows| {
-                aggregate(rows, Reduce::Mean)
-            })?,
+            (None, Some(_)) if multiplies_first(relation, &weight) => {
+                aggregate(&ends.src.matmul(&weight)?, Reduce::Mean)?
+            }
+            (None, Some(own)) => {
+                let means = aggregate(&ends.src, Reduce::Mean)?;
+                return own.forward(pass, &ends.dst)?.add_matmul(&means, &weight);
+            }
             (None, None) => {
                 let sums = aggregate_product(relation, &ends.src, &weight, |rows| {
                     aggregate(rows, Reduce::Sum)

@@ -46,9 +46,26 @@ impl Tensor {
         })
     }
 
+    /// `self + left x right` for matrices. If nothing else can see `self`, the product is added in its
+    /// memory, which saves writing the product and reading it again.
+    pub(crate) fn add_matmul(self, left: &Self, right: &Self) -> Result<Self> {
+        // A long inner axis is summed in parts, which needs an output of its own.
+        let fits = matches!((self.shape(), left.shape(), right.shape()),
+            ([m, n], [rows, k], [depth, columns]) if (m, n, k) == (rows, columns, depth) && k <= m.max(n));
+        if !fits || !self.is_exclusive() || !self.dtype.computes() {
+            return left.matmul(right)?.add_reusing(&self);
+        }
+        self.require_like("matmul", left)?;
+        self.require_like("matmul", right)?;
+        let backward = left.product_into(right, &self, true)?;
+        record_result(&[left, right, &self], self.detach(), move |grad, _| {
+            let [d_left, d_right] = backward(grad)?;
+            Ok(vec![d_left, d_right, Some(grad.clone())])
+        })
+    }
+
     fn product(&self, other: &Self) -> Result<Self> {
         let ((leading, k), n) = (split_last(&self.shape), split_last(&other.shape).1);
-        let (batches, m) = split_last(leading);
         let mut shape = self.shape.clone();
         shape[leading.len()] = n;
         let out = if k == 0 {
@@ -56,21 +73,34 @@ impl Tensor {
         } else {
             self.empty_like("matmul", &shape)?
         };
+        let backward = self.product_into(other, &out, false)?;
+        record_result(&[self, other], out, move |grad, _| Ok(backward(grad)?.into()))
+    }
+
+    /// Writes the product to `out`, or adds it. Returns the function from the gradient of `out` to
+    /// those of the two factors.
+    fn product_into(
+        &self,
+        other: &Self,
+        out: &Self,
+        accumulate: bool,
+    ) -> Result<impl Fn(&Self) -> Result<[Option<Self>; 2]> + use<>> {
+        let ((leading, k), n) = (split_last(&self.shape), split_last(&other.shape).1);
+        let (batches, m) = split_last(leading);
         let (a, b) = (self.as_matrix()?, other.as_matrix()?);
         if k > 0 && !out.is_empty() {
-            let (left, right) = (a.matrix(), b.matrix());
-            let call = Matmul { batch: elements(batches), m, n, k, left, right, out: out.view() };
-            self.device().matmul(&call)?;
+            let (batch, left, right, out) = (elements(batches), a.matrix(), b.matrix(), out.view());
+            self.device().matmul(&Matmul { batch, m, n, k, left, right, accumulate, out })?;
         }
         // A transposed weight gets a transposed gradient, which is then dense in its own layout.
         let transposed = n > 1 && b.matrix().column_stride != 1;
         let (a, b) = (other.is_tracked().then_some(a), self.is_tracked().then_some(b));
-        record_result(&[self, other], out, move |grad, _| {
+        Ok(move |grad: &Self| {
             let d_left = b.as_ref().map(|b| grad.product(&b.t()?));
             let d_right = a
                 .as_ref()
                 .map(|a| if transposed { grad.t()?.product(a)?.t() } else { a.t()?.product(grad) });
-            Ok(vec![d_left.transpose()?, d_right.transpose()?])
+            Ok([d_left.transpose()?, d_right.transpose()?])
         })
     }
 

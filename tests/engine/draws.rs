@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fusegraph::nn::{Conv, GraphConv, Params, SageConv};
 use fusegraph::sample::NeighborSampler;
-use fusegraph::{Block, Device, HeteroGraph, Ids, Result, Rng, Tensor};
+use fusegraph::{Block, Device, HeteroGraph, Ids, Reduce, Result, Rng, Tape, Tensor, u};
 
 use crate::common::*;
 
@@ -247,6 +247,36 @@ fn layers_give_the_same_gradients_on_blocks_from_either_sampler() -> Result<()> 
     });
     for (got, want) in got?.iter().zip(&want?) {
         assert_close(got, want, 1e-5, "blocks");
+    }
+    Ok(())
+}
+
+#[test]
+fn sage_on_a_block_equals_its_formula_on_either_side_of_the_product() -> Result<()> {
+    let sampler = NeighborSampler::new(&market(&Device::cpu())?, &[6]).device(&device())?;
+    for (seeds, from, to) in [(60, 5, 9), (60, 50, 48), (60, 9, 2), (1, 1, 1), (2, 70, 69)] {
+        let block = sampler.sample(&[("user", &some(seeds, 60, 0)?)], 0)?.remove(0);
+        let (relation, mut params) = (block.relation("knows")?, Params::new(&device(), 0)?);
+        let layer = SageConv::builder(from, to).build(params.scope("sage"))?;
+        let (state, rows) = (params.state()?, randn(&[relation.num_src(), from], 1));
+        let pass = params.train()?;
+        let x = pass.watch(&rows);
+        let got = layer.forward(&pass, relation, &x)?;
+        let got_gradients = pass.backward(&got.mul(&got)?.sum_all()?)?;
+
+        let tape = Tape::new();
+        let names = ["sage.fc_neigh.weight", "sage.fc_self.weight", "sage.fc_self.bias"];
+        let (y, [near, own, bias]) =
+            (tape.watch(&rows), names.map(|name| tape.watch(&state[name])));
+        let means = relation.update_all(u(&y), Reduce::Mean)?.matmul(&near.t()?)?;
+        let top = y.gather(&Ids::new(&(0..seeds).collect::<Vec<_>>())?)?;
+        let want = means.add(&top.matmul(&own.t()?)?)?.add(&bias)?;
+        let gradients = tape.backward(&want.mul(&want)?.sum_all()?)?;
+        assert_close(&got, &want, 1e-5, "output");
+        assert_close(got_gradients.get(&x)?, gradients.get(&y)?, 1e-5, "rows");
+        for (name, weight) in names.iter().zip([near, own, bias]) {
+            assert_close(got_gradients.named(&params, name)?, gradients.get(&weight)?, 1e-5, name);
+        }
     }
     Ok(())
 }

@@ -121,7 +121,8 @@ fn full_fanout_and_layerwise_inference_equal_the_whole_graph() -> Result<()> {
     .unwrap();
 
     let seeds = Ids::new(&[41, 7, 8])?;
-    let blocks = NeighborSampler::new(&graph, &[usize::MAX; 2]).sample(&[("item", &seeds)], 0)?;
+    let sampler = NeighborSampler::new(&graph, &[usize::MAX; 2]).device(&device)?;
+    let blocks = sampler.sample(&[("item", &seeds)], 0)?;
     let hidden = apply(
         0,
         blocks[0].relations(),

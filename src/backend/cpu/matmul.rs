@@ -15,9 +15,9 @@ const TASK_WORK: usize = 1 << 22;
 const MAX_PARTS: usize = 32;
 
 pub(super) fn matmul<T: Real>(cpu: &Cpu, device: &Device, call: &Matmul) -> Result<()> {
-    let Matmul { batch, m, n, k, left, right, .. } = *call;
+    let Matmul { batch, m, n, k, left, right, accumulate, .. } = *call;
     // A weight's gradient has a small result and a long inner axis, so that axis is what is cut.
-    let parts = if k > m.max(n) {
+    let parts = if k > m.max(n) && !accumulate {
         (k / 512).min(m * n * k / TASK_WORK).min((1 << 21) / (m * n))
     } else {
         1
@@ -59,7 +59,8 @@ pub(super) fn matmul<T: Real>(cpu: &Cpu, device: &Device, call: &Matmul) -> Resu
                             slice::<T>(left.view, a + i * left.column_stride, 1)[0].wide()
                                 * slice::<T>(right.view, b + i * right.row_stride, 1)[0].wide()
                         };
-                        *out = T::of((0..depth).map(term).sum());
+                        let sum: f64 = (0..depth).map(term).sum();
+                        *out = T::of(if accumulate { (*out).wide() + sum } else { sum });
                         continue;
                     }
                     gemm::gemm(
@@ -69,14 +70,14 @@ pub(super) fn matmul<T: Real>(cpu: &Cpu, device: &Device, call: &Matmul) -> Resu
                         out,
                         1,
                         n as isize,
-                        false,
+                        accumulate,
                         left.view.host::<T>().add(a),
                         left.column_stride as isize,
                         left.row_stride as isize,
                         right.view.host::<T>().add(b),
                         right.column_stride as isize,
                         right.row_stride as isize,
-                        T::ZERO,
+                        if accumulate { T::ONE } else { T::ZERO },
                         T::ONE,
                         false,
                         false,

@@ -148,7 +148,7 @@ impl Blas {
                         lda,
                         b as _,
                         ldb,
-                        &0.0,
+                        &u8::from(call.accumulate).into(),
                         c as _,
                         n,
                     )
@@ -167,7 +167,7 @@ impl Blas {
                         b as _,
                         ldb,
                         strides[1],
-                        &0.0,
+                        &u8::from(call.accumulate).into(),
                         c as _,
                         n,
                         strides[2],
