@@ -219,3 +219,15 @@ fn one_class_is_an_error_that_names_the_way_out() {
         fail(folder.path(), &format!("train {arguments}"), 1, cause);
     }
 }
+
+#[test]
+fn every_model_has_the_same_loss_on_batches_that_the_device_drew() {
+    let folder = workspace();
+    for model in ["gat", "gatv2", "transformer", "gcn", "sage", "gin"] {
+        let line =
+            format!("train hetero.bin --fanout 2,3 --batch-size 64 --model {model} --epochs 1");
+        let [want, got] = [format!("{line} --device cpu"), line]
+            .map(|line| json_lines(folder.path(), &line)[0]["loss"].as_f64().unwrap());
+        assert!((got - want).abs() < 1e-3 * want, "{model}: {got} is not {want}");
+    }
+}
