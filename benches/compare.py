@@ -118,7 +118,9 @@ def run_ours(binary: str, op: str, with_inputs: bool, args: argparse.Namespace) 
 def run_builds(op: str, with_inputs: bool, args: argparse.Namespace) -> list[Row]:
     """The best round of this build, and of the other if there is one."""
     binaries = [args.binary, args.against] if args.against else [args.binary]
-    rounds = [[run_ours(own, op, with_inputs, args) for own in binaries] for _ in range(args.rounds)]
+    rounds = [
+        [run_ours(own, op, with_inputs, args) for own in binaries] for _ in range(args.rounds)
+    ]
     return [min(rows, key=lambda row: row["train_ms"]) for rows in zip(*rounds)]
 
 
