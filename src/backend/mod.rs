@@ -35,7 +35,8 @@ pub(crate) use ids::{HostIds, IdList};
 pub use limit::MemoryLimit;
 pub use replay::Replay;
 pub(crate) use structure::{
-    Banned, Degrees, Ends, Hop, Other, PinnedRows, Place, SampledEdges, Sorted, Survey, WeightSums,
+    Banned, Degrees, Ends, Hop, Other, PinnedRows, Place, SampledEdges, Sorted, Spot, Survey,
+    WeightSums,
 };
 pub(crate) use sweep::Sweep;
 pub(crate) use tiles::{Tile, TileAttention, TileGradients, Tiles};

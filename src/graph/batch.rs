@@ -1,10 +1,14 @@
 //! Many small graphs as one, and back.
 
+use std::hint::black_box;
 use std::sync::Arc;
 
 use super::{Features, HeteroGraph, Relation, RelationKey};
 use crate::topology::{Batch, Topology};
 use crate::{Error, Ids, Result};
+
+/// So many members are read ahead at once; they fit the first cache.
+const READ_AHEAD: usize = 32;
 
 impl HeteroGraph {
     /// The disjoint union of graphs with the same types and features. A batch among them
@@ -20,7 +24,12 @@ impl HeteroGraph {
             first.relations.iter().map(|_| Batch::with_capacity(graphs.len())).collect();
         let mut counts: Vec<_> =
             first.nodes.iter().map(|_| Vec::with_capacity(graphs.len())).collect();
+        let mut has_data = first.tables().any(|table| !table.tensors.is_empty());
         for (index, &graph) in graphs.iter().enumerate() {
+            if index % READ_AHEAD == 0 {
+                Self::read_ahead(&graphs[index..graphs.len().min(index + READ_AHEAD)]);
+            }
+            has_data |= graph.tables().any(|table| table.row_names().is_some());
             if let Some(what) = graph.unlike(first) {
                 let problem = format!("graph {index} has other {what} than graph 0");
                 return Err(Error::invalid("batch", problem));
@@ -35,25 +44,56 @@ impl HeteroGraph {
                 }
             }
         }
-        let join = |table: &dyn Fn(&'a Self) -> &'a Features| {
-            Features::concat(
-                &graphs.iter().map(|&graph| table(graph)).collect::<Vec<_>>(),
-                |_, _| true,
-            )
-        };
         let relations =
             first.relations.iter().zip(batches).map(|(relation, batch)| {
                 Ok(Relation::named(relation.names.clone(), batch.finish()?))
             });
-        let nodes = (0..first.nodes.len()).map(|index| join(&|graph| &graph.nodes[index]));
-        let edges = (0..first.edges.len()).map(|index| join(&|graph| &graph.edges[index]));
+        let relations = relations.collect::<Result<Vec<_>>>()?;
+        let join = |rows: usize, table: &dyn Fn(&'a Self) -> &'a Features| {
+            if !has_data {
+                return Ok(Features::new(rows));
+            }
+            let parts: Vec<_> = graphs.iter().map(|&graph| table(graph)).collect();
+            Features::concat(&parts, |_, _| true)
+        };
+        let nodes = (0..counts.len())
+            .map(|index| join(counts[index].iter().sum(), &|graph| &graph.nodes[index]));
+        let edges = (0..relations.len())
+            .map(|index| join(relations[index].topology.num_edges(), &|graph| &graph.edges[index]));
+        let (nodes, edges) = (nodes.collect::<Result<_>>()?, edges.collect::<Result<_>>()?);
         Ok(Self {
             type_names: first.type_names.clone(),
-            relations: relations.collect::<Result<_>>()?,
-            nodes: nodes.collect::<Result<_>>()?,
-            edges: edges.collect::<Result<_>>()?,
+            relations,
+            nodes,
+            edges,
             batch: Some(counts),
         })
+    }
+
+    fn tables(&self) -> impl Iterator<Item = &Features> {
+        self.nodes.iter().chain(&self.edges)
+    }
+
+    /// Brings what `batch` reads of `graphs` into the processor's cache, one level of pointers at
+    /// a time. The misses of a level overlap, whereas `batch` would wait for each in turn.
+    fn read_ahead(graphs: &[&Self]) {
+        fn level(graphs: &[&HeteroGraph], read: impl Fn(&HeteroGraph) -> usize) {
+            black_box(graphs.iter().fold(0, |all, graph| all ^ read(graph)));
+        }
+        let table = |all: usize, own: &Features| {
+            all ^ own.rows() ^ own.tensors.len() ^ usize::from(own.row_names().is_some())
+        };
+        level(graphs, |own| {
+            let lists = own.nodes.len() ^ own.relations.len() ^ own.edges.len();
+            lists ^ own.type_names.len() ^ usize::from(own.batch.is_some())
+        });
+        level(graphs, |own| {
+            let relations = own.relations.iter().map(|own| Arc::as_ptr(&own.topology).addr());
+            own.tables().fold(relations.fold(0, usize::wrapping_add), table)
+        });
+        level(graphs, |own| {
+            own.relations.iter().fold(0, |all, own| all ^ Batch::read_ahead(&own.topology))
+        });
     }
 
     /// What keeps two graphs from being batched.

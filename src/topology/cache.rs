@@ -60,6 +60,12 @@ impl Cache {
         Duration::from_nanos(BUILDS.nanoseconds.load(Ordering::Relaxed))
     }
 
+    /// Runs `build`, and adds its time to [`build_time`](Self::build_time).
+    pub fn timed<T>(build: impl FnOnce() -> T) -> T {
+        let _lap = BUILDS.start();
+        build()
+    }
+
     pub fn get<T: Any + Send + Sync>(
         &self,
         key: &[u64],
@@ -88,9 +94,7 @@ impl Cache {
             return Ok(value);
         }
         // Built outside the lock, because one form may need another.
-        let lap = BUILDS.start();
-        let value = Arc::new(build()?);
-        drop(lap);
+        let value = Arc::new(Self::timed(build)?);
         let mut entries = self.lock();
         if let Some(earlier) = find(&entries) {
             return Ok(earlier);

@@ -20,6 +20,13 @@ impl Batch {
         Self { members: Vec::with_capacity(members), counts: [0; 2], edges: 0, resident: 0 }
     }
 
+    /// Reads what `push` does. The result means nothing.
+    #[inline]
+    pub fn read_ahead(part: &Arc<Topology>) -> usize {
+        let flags = [part.is_complete(), part.mask_place.spot().is_set()].map(usize::from);
+        Arc::strong_count(part) ^ part.num_edges() ^ flags[0] ^ flags[1]
+    }
+
     /// A part that is a batch adds its members.
     #[inline]
     pub fn push(&mut self, part: &Arc<Topology>) -> Result<()> {
@@ -32,7 +39,8 @@ impl Batch {
         }
         self.resident += usize::from(part.home().is_some());
         let (counts, edges) = (counts.map(|count| count as u32), edges as u32);
-        self.members.push(Member { topology: part.clone(), counts, edges });
+        let mask = part.mask_place.spot();
+        self.members.push(Member { topology: part.clone(), counts, edges, mask });
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::adjacency::Adjacency;
 use super::cache::Cache;
-use crate::backend::{Degrees, HostIds, IdList, Place, Sizes, Survey};
+use crate::backend::{Degrees, HostIds, IdList, Place, Sizes, Spot, Survey};
 use crate::{Device, End, Error, Result};
 
 /// The most nodes of one type, and the most edges of one relation.
@@ -42,6 +42,8 @@ pub(super) struct Member {
     pub topology: Arc<Topology>,
     pub counts: [u32; 2],
     pub edges: u32,
+    /// Where its mask was when it joined. Only a member without repeated edges has one.
+    pub mask: Spot,
 }
 
 /// Where a member of batches has its lists on a device. Pairs are by end.
@@ -59,10 +61,10 @@ pub(super) struct Places {
 pub(crate) struct Topology {
     counts: [usize; 2],
     edges: usize,
+    pub(super) mask_place: Place,
     pub(super) source: Source,
     /// A bit for each pair of nodes; `None` if an edge is repeated.
     pub(super) mask: OnceLock<Option<Box<[u32]>>>,
-    pub(super) mask_place: Place,
     pub(super) places: Places,
     degree_facts: [OnceLock<Degrees>; 2],
     endpoints: [OnceLock<Arc<Vec<u32>>>; 2],
@@ -72,11 +74,17 @@ pub(crate) struct Topology {
 
 /// The value of `slot`. It is built outside the lock, because building may use rayon, whose threads
 /// may come back here.
+#[inline]
 pub(super) fn once<T>(slot: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
     match slot.get() {
         Some(known) => Ok(known),
-        None => build().map(|value| slot.get_or_init(|| value)),
+        None => fill(slot, build),
     }
+}
+
+#[cold]
+fn fill<T>(slot: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
+    Cache::timed(build).map(|value| slot.get_or_init(|| value))
 }
 
 impl Topology {
@@ -137,6 +145,7 @@ impl Topology {
     }
 
     /// The number of edges; an error for a complete relation.
+    #[inline]
     pub fn stored_edges(&self, op: &'static str) -> Result<usize> {
         let problem = "a complete relation stores no edges, so it has no edge ids or edge data";
         if self.is_complete() { Err(Error::invalid(op, problem)) } else { Ok(self.edges) }

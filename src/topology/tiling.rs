@@ -167,7 +167,7 @@ fn of_members(
     let candidates = std::mem::take(&mut chosen);
     'members: for index in candidates {
         for own in batches {
-            if own[index].topology.whole_mask()?.is_none() {
+            if !own[index].mask.is_set() && own[index].topology.whole_mask()?.is_none() {
                 continue 'members;
             }
         }
@@ -198,16 +198,19 @@ fn join_masks(
     tiles: &[Tile],
     device: &Device,
 ) -> Result<IdList> {
-    let members =
-        batches.iter().flat_map(|own| chosen.iter().map(|&index| &*own[index].topology).zip(tiles));
+    let members = batches.iter().flat_map(|own| chosen.iter().map(|&index| &own[index]).zip(tiles));
     let mask = |member| Ok(Topology::whole_mask(member)?.unwrap_or_default());
     if !device.capabilities().builds_structure {
-        let masks = members.map(|(member, _)| mask(member)).collect::<Result<Vec<_>>>()?;
+        let masks =
+            members.map(|(member, _)| mask(&member.topology)).collect::<Result<Vec<_>>>()?;
         return HostIds::new(masks.concat()).on(device, OP);
     }
     let mut masks = device.splice(batches.len() * chosen.len());
     for (member, tile) in members {
-        masks.kept(&member.mask_place, tile.cells() / 32, 0, || mask(member))?;
+        let (own, words) = (&*member.topology, tile.cells() / 32);
+        if !masks.shelved(member.mask, words, 0) {
+            masks.kept(&own.mask_place, words, 0, || mask(own))?;
+        }
     }
     masks.finish(IdList::ANY_WORD)
 }
@@ -222,7 +225,7 @@ fn without(members: &[Member], chosen: &[usize]) -> Result<Option<Arc<Topology>>
     let no_edges = |[sources, destinations]: [usize; 2]| {
         Topology::new(sources, destinations, Vec::new(), Vec::new()).map(Arc::new)
     };
-    for (index, Member { topology, counts, edges }) in members.iter().enumerate() {
+    for (index, Member { topology, counts, edges, .. }) in members.iter().enumerate() {
         if chosen.next_if_eq(&&index).is_some() || *edges == 0 {
             gap = [gap[0] + counts[0] as usize, gap[1] + counts[1] as usize];
             continue;

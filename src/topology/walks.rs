@@ -180,7 +180,7 @@ fn join<'a>(
 fn join_sorted(batch: &Topology, members: &[Member], device: &Device, end: End) -> Result<Sorted> {
     let (at, other) = (end as usize, end.other() as usize);
     let (mut offsets, mut first) = (device.splice(members.len() + 1), 0);
-    for Member { topology, counts, edges } in members {
+    for Member { topology, counts, edges, .. } in members {
         let rows = counts[at] as usize;
         match edges {
             0 => offsets.repeat(first, rows),
@@ -210,7 +210,7 @@ fn join_ends(members: &[Member], device: &Device, end: End, count: usize) -> Res
     });
     let resident = resident.collect::<Result<Vec<_>>>()?;
     let (mut ids, mut first) = (device.splice(members.len()), 0);
-    for (Member { topology, counts, edges }, list) in members.iter().zip(&resident) {
+    for (Member { topology, counts, edges, .. }, list) in members.iter().zip(&resident) {
         match list {
             Some(list) => ids.list(list, [1, first]),
             None => {

@@ -25,8 +25,8 @@ pub(crate) use lists::Other;
 pub(crate) use odds::{Banned, WeightSums};
 pub(crate) use pinned::PinnedRows;
 pub(crate) use sample::SampledEdges;
-pub(crate) use shelf::Place;
 pub(super) use shelf::Shelf;
+pub(crate) use shelf::{Place, Spot};
 pub(crate) use sort::Sorted;
 pub(crate) use survey::{Degrees, Ends, Survey};
 

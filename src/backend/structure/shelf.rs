@@ -39,6 +39,24 @@ pub(crate) struct Place {
     page: Mutex<Option<Arc<Page>>>,
 }
 
+/// A place as it once was. Pages are only appended to, so it holds for as long as its page lives.
+#[derive(Clone, Copy)]
+pub(crate) struct Spot(u64);
+
+impl Place {
+    #[inline]
+    pub fn spot(&self) -> Spot {
+        Spot(self.at.load(std::sync::atomic::Ordering::Acquire))
+    }
+}
+
+impl Spot {
+    /// Whether the form has been on a shelf.
+    pub fn is_set(self) -> bool {
+        self.0 != 0
+    }
+}
+
 /// A device's pages, oldest first. The graphs own them, since a page holds its device.
 #[derive(Default)]
 pub(in crate::backend) struct Shelf(Mutex<Vec<Weak<Page>>>);
@@ -47,10 +65,9 @@ pub(in crate::backend) struct Shelf(Mutex<Vec<Weak<Page>>>);
 pub(super) struct Pages(Vec<(u64, usize, Arc<Buffer>)>);
 
 impl Pages {
-    /// The address of the `len` words at `place`, if they are on one of these pages.
+    /// The address of the `len` words at a spot, if they are on one of these pages.
     #[inline]
-    pub fn find(&self, place: &Place, len: usize) -> Option<Ptr> {
-        let at = place.at.load(std::sync::atomic::Ordering::Acquire);
+    pub fn find(&self, Spot(at): Spot, len: usize) -> Option<Ptr> {
         let (number, first) = (at >> OFFSET_BITS, (at % (1 << OFFSET_BITS)) as usize);
         let (_, words, buffer) =
             &self.0[self.0.binary_search_by_key(&number, |page| page.0).ok()?];

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 
 use super::launch::{OP, kernels};
-use super::shelf::{Pages, Place};
+use super::shelf::{Pages, Place, Spot};
 use crate::Result;
 use crate::backend::shared::{In, Out, pointer, shared};
 use crate::backend::{Address, Buffer, Device, IdList, Ptr};
@@ -81,6 +81,13 @@ impl<'a> Splice<'a> {
         self.push(list.ptr().offset(4 * range.start.min(list.len())), range.len(), affine);
     }
 
+    /// Appends the `len` words at `spot`, plus `shift`; false if the device no longer has them.
+    #[inline]
+    pub fn shelved(&mut self, spot: Spot, len: usize, shift: u32) -> bool {
+        let pages = self.pages.get_or_insert_with(|| self.device.shelf().pages());
+        pages.find(spot, len).inspect(|&from| self.push(from, len, [1, shift])).is_some()
+    }
+
     /// Appends the `len` words of a host list, plus `shift`. They stay on the device for the next
     /// time, at `place`, and `fetch` is called for them only if they are not there.
     #[inline]
@@ -91,18 +98,14 @@ impl<'a> Splice<'a> {
         shift: u32,
         fetch: impl FnOnce() -> Result<&'w [u32]>,
     ) -> Result<()> {
-        if len == 0 {
+        if len == 0 || self.shelved(place.spot(), len, shift) {
             return Ok(());
         }
-        let pages = self.pages.get_or_insert_with(|| self.device.shelf().pages());
-        let found = pages.find(place, len);
-        if found.is_none() {
-            let words = fetch()?;
-            self.sound &= words.len() == len;
-            self.arrivals.push((self.parts.len(), self.fresh.len(), place));
-            self.fresh.extend_from_slice(words);
-        }
-        self.push(found.unwrap_or_default(), len, [1, shift]);
+        let words = fetch()?;
+        self.sound &= words.len() == len;
+        self.arrivals.push((self.parts.len(), self.fresh.len(), place));
+        self.fresh.extend_from_slice(words);
+        self.push(Ptr::NULL, len, [1, shift]);
         Ok(())
     }
 
