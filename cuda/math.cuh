@@ -16,6 +16,10 @@ INLINE u64 thread_index() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }
 INLINE T infinity() { return __uint_as_float(0x7f800000u); }
 INLINE float exponential(float x) { return __expf(x); }
 INLINE double exponential(double x) { return exp(x); }
+INLINE float logistic(float x) { return __fdividef(1, 1 + __expf(-x)); }
+INLINE double logistic(double x) { return 1 / (1 + exp(-x)); }
+// The share of a standard normal distribution that lies below `x`.
+INLINE T normal_share(T x) { return T(0.5) * erfc(T(-0.7071067811865476) * x); }
 
 // What a softmax subtracts from its scores: their maximum, unless all are masked.
 INLINE T as_shift(T largest) { return largest == -infinity() ? T(0) : largest; }

@@ -75,8 +75,8 @@ pub use graph::{
 };
 pub use ir::{End, Reduce};
 pub use message::{
-    Cross, Expr, attend_each, builtin, concat, e, explain_each, multi_attend, multi_edge_softmax,
-    multi_update_all, shared, u, v,
+    Cross, Expr, attend_each, builtin, concat, e, explain_each, lookup, multi_attend,
+    multi_edge_softmax, multi_update_all, shared, u, v,
 };
 pub use rng::Rng;
 #[cfg(feature = "interop")]

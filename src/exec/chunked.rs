@@ -35,6 +35,7 @@ struct Chunked {
     goal: Goal,
     device: Device,
     dropouts: Vec<Dropout>,
+    types: Vec<Ids>,
     /// The edges in a chunk.
     len: usize,
     relation: Relation,
@@ -76,7 +77,9 @@ impl Chunked {
     fn evaluate(&self, chunk: &Chunk, gathered: Vec<Tensor>) -> Result<Tensor> {
         let leaves = self.operands.iter().map(|operand| operand.0).zip(gathered);
         let Self { plan, device, dropouts, goal, .. } = self;
-        let context = Context { plan, device, tensors: &[], dropouts };
+        let types =
+            self.types.iter().map(|own| own.gather(&chunk.edges)).collect::<Result<Vec<_>>>()?;
+        let context = Context { plan, device, tensors: &[], dropouts, types: &types };
         Evaluator::new(context, &goal.roots(), Term::is_operand, Values(leaves.collect()))
             .on_edges(chunk.edges.len(), Some(&chunk.edges))
             .edge_value(goal.value)
@@ -141,6 +144,7 @@ pub(super) fn run(
         goal: goal.clone(),
         device: device.clone(),
         dropouts: call.inputs.dropouts.clone(),
+        types: call.inputs.types.clone(),
         len,
         relation: relation.clone(),
         operands: operands.iter().copied().zip(inputs.iter().map(|input| input.detach())).collect(),

@@ -17,12 +17,20 @@ pub(super) struct Context<'a> {
     pub device: &'a Device,
     pub tensors: &'a [Tensor],
     pub dropouts: &'a [Dropout],
+    /// The types of the edges at hand.
+    pub types: &'a [Ids],
 }
 
 impl<'a> Context<'a> {
     pub fn of(call: &'a Call) -> Self {
         let (tensors, dropouts) = (&call.inputs.tensors, &call.inputs.dropouts);
-        Self { plan: &call.plan, device: &call.device, tensors, dropouts }
+        Self {
+            plan: &call.plan,
+            device: &call.device,
+            tensors,
+            dropouts,
+            types: &call.inputs.types,
+        }
     }
 }
 
@@ -101,7 +109,8 @@ impl<'a> Evaluator<'a> {
     }
 
     fn compute(&mut self, id: TermId) -> Result<Tensor> {
-        let Context { plan: Plan { terms, dtype, .. }, device, tensors, dropouts } = self.context;
+        let Context { plan: Plan { terms, dtype, .. }, device, tensors, dropouts, types } =
+            self.context;
         let (term, gate) = (&terms[id], self.gate_of(&terms[id]));
         let rank = term.shape.len();
         let shaped = |value: Tensor| value.reshape(&with_rows(value.shape()[0], &term.shape));
@@ -135,6 +144,14 @@ impl<'a> Evaluator<'a> {
                 }
                 _ => shaped(self.ranked(term.args[0], rank)?.sum(rank)?),
             },
+            Form::SumOver(axis) => shaped(self.ranked(term.args[0], rank)?.sum(1 + axis)?),
+            Form::Shift => {
+                let largest = self.ranked(term.args[0], rank)?.detach().max(rank)?;
+                shaped(largest.maximum(dtype.precision(terms.op)?.lowest())?)
+            }
+            Form::Lookup(list) => {
+                self.value(term.args[0])?.reshape(&terms[term.args[0]].shape)?.gather(&types[list])
+            }
             Form::Matmul => {
                 let weight = self.value(term.args[1])?.reshape(&terms[term.args[1]].shape)?;
                 self.ranked(term.args[0], rank)?.matmul_gated(&weight, gate)

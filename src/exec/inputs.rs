@@ -1,10 +1,10 @@
-//! The tensors and dropouts that a call's terms name by number.
+//! The tensors, dropouts and lists of types that a call's terms name by number.
 
 use smallvec::SmallVec;
 
 use crate::ir::{End, Read, Side};
 use crate::tensor::Dropout;
-use crate::{DType, Device, Error, Relation, Result, Tensor};
+use crate::{DType, Device, Error, Ids, Relation, Result, Tensor};
 
 #[derive(Default)]
 pub(crate) struct Inputs {
@@ -12,6 +12,8 @@ pub(crate) struct Inputs {
     /// Each way in which a tensor is read.
     pub(super) reads: SmallVec<[Read; 8]>,
     pub dropouts: Vec<Dropout>,
+    /// Lists with a type for each edge.
+    pub types: Vec<Ids>,
 }
 
 impl Inputs {
@@ -26,6 +28,14 @@ impl Inputs {
             self.reads.push(read);
         }
         read
+    }
+
+    /// Adds a list of types, unless it is there already, and returns its number.
+    pub fn list_of(&mut self, types: &Ids) -> usize {
+        self.types.iter().position(|known| known.is(types)).unwrap_or_else(|| {
+            self.types.push(types.clone());
+            self.types.len() - 1
+        })
     }
 
     /// The one type and device of all the tensors.
@@ -56,6 +66,14 @@ impl Inputs {
                 let problem = format!(
                     "`{call}` needs a row for each of the {count} {what} of {relation}, not shape {shape:?}"
                 );
+                return Err(Error::shape(op, problem));
+            }
+        }
+        for types in &self.types {
+            let (count, given) = (relation.topology.stored_edges(op)?, types.len());
+            if given != count {
+                let problem =
+                    format!("there are {given} types for the {count} edges of {relation}");
                 return Err(Error::shape(op, problem));
             }
         }

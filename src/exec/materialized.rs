@@ -7,7 +7,12 @@ use crate::planner::{Goal, Task};
 use crate::tensor::{Argument, Gate};
 use crate::{Reduce, Relation, Result, Tensor};
 
-pub(super) fn run(call: &Call, goal: &Goal, relation: &Relation) -> Result<Tensor> {
+pub(super) fn run(
+    call: &Call,
+    goal: &Goal,
+    relation: &Relation,
+    earlier: &Values,
+) -> Result<Tensor> {
     let (plan, end) = (&*call.plan, goal.task.end());
     let op = plan.terms.op;
     let (groups, count) = (relation.end_ids(op, end)?, relation.topology.count(end));
@@ -18,10 +23,19 @@ pub(super) fn run(call: &Call, goal: &Goal, relation: &Relation) -> Result<Tenso
         evaluator.gate(Side::Shared, || Ok(Gate::Nonzero))?;
     }
     for id in 0..plan.terms.len() {
+        if plan.terms[id].form == Form::InverseDegree && evaluator.needs(id) {
+            let shares = relation.degree_power(end, -1.0, plan.dtype, &call.device)?;
+            evaluator.give(id, shares.gather(&groups)?);
+        }
         if let Form::Read(Read { side: Side::Node(end), slot, .. }) = plan.terms[id].form
             && evaluator.needs(id)
         {
             evaluator.give(id, call.inputs.tensors[slot].gather(&*relation.end_ids(op, end)?)?);
+        }
+    }
+    for (id, result) in &earlier.0 {
+        if evaluator.needs(*id) {
+            evaluator.give(*id, result.gather(&groups)?);
         }
     }
     let mut weights = || {

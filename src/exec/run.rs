@@ -19,6 +19,9 @@ impl Call<'_> {
 
         let mut values = vec![hoisted; self.relations.len()];
         for stage in &plan.stages {
+            for (relation, values) in self.relations.iter().zip(&mut values) {
+                self.hoist_late(stage, relation, values)?;
+            }
             let results = self.run_stage(stage, &values)?;
             if stage.stored == plan.result {
                 return Ok(results);
@@ -33,6 +36,17 @@ impl Call<'_> {
 
     pub fn run_one(&self) -> Result<Tensor> {
         self.run()?.pop().ok_or_else(|| Error::invalid(self.plan.terms.op, "there is no relation"))
+    }
+
+    /// Adds the stage's operands that are computed from the results of earlier stages.
+    fn hoist_late(&self, stage: &Stage, relation: &Relation, values: &mut Values) -> Result<()> {
+        for &id in &stage.operands {
+            if values.0.iter().all(|known| known.0 != id) {
+                let value = self.on_nodes(relation, &[id], values.clone())?.value(id)?;
+                values.0.push((id, value.contiguous()?));
+            }
+        }
+        Ok(())
     }
 
     fn run_stage(&self, stage: &Stage, values: &[Values]) -> Result<Vec<Tensor>> {
@@ -53,9 +67,9 @@ impl Call<'_> {
             &Route::Chunked { edges, .. } => each
                 .map(|(relation, values)| chunked::run(self, stage, edges, relation, values))
                 .collect(),
-            Route::Materialized => {
-                each.map(|(relation, _)| materialized::run(self, &stage.goal, relation)).collect()
-            }
+            Route::Materialized => each
+                .map(|(relation, values)| materialized::run(self, &stage.goal, relation, values))
+                .collect(),
         }
     }
 

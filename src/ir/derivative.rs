@@ -72,9 +72,39 @@ impl Op {
             Self::Neg | Self::Sub => on.apply(Self::Neg, &[grad])?,
             Self::Exp => on.apply(Self::Mul, &[grad, result])?,
             Self::Log => on.apply(Self::Div, &[grad, &args[0]])?,
-            Self::Sqrt => {
+            Self::Sqrt | Self::Root => {
                 let twice = on.apply(Self::Add, &[result, result])?;
-                on.apply(Self::Div, &[grad, &twice])?
+                let scaled = on.apply(Self::Div, &[grad, &twice])?;
+                if self == Self::Root { only_where(on, result, &scaled, true)? } else { scaled }
+            }
+            Self::Log1p => {
+                let one = on.constant(1.0);
+                let shifted = on.apply(Self::Add, &[&args[0], &one])?;
+                on.apply(Self::Div, &[grad, &shifted])?
+            }
+            Self::Sin => {
+                let slope = on.apply(Self::Cos, &[&args[0]])?;
+                on.apply(Self::Mul, &[grad, &slope])?
+            }
+            Self::Cos => {
+                let sine = on.apply(Self::Sin, &[&args[0]])?;
+                let product = on.apply(Self::Mul, &[grad, &sine])?;
+                on.apply(Self::Neg, &[&product])?
+            }
+            Self::Silu => on.apply(Self::SiluGrad, &[grad, &args[0]])?,
+            Self::Gelu => on.apply(Self::GeluGrad, &[grad, &args[0]])?,
+            // A power of zero, and zero to a power, are flat.
+            Self::Pow if which == 0 => {
+                let one = on.constant(1.0);
+                let lower = on.apply(Self::Sub, &[&args[1], &one])?;
+                let power = on.apply(Self::Pow, &[&args[0], &lower])?;
+                let slope = on.apply(Self::MulWhere, &[&args[1], &args[1], &power])?;
+                on.apply(Self::Mul, &[grad, &slope])?
+            }
+            Self::Pow => {
+                let logarithm = on.apply(Self::Log, &[&args[0]])?;
+                let slope = on.apply(Self::MulWhere, &[&args[0], result, &logarithm])?;
+                on.apply(Self::Mul, &[grad, &slope])?
             }
             Self::Abs => on.apply(Self::TimesSign, &[grad, &args[0]])?,
             Self::Relu => only_where(on, result, grad, true)?,
@@ -102,11 +132,15 @@ impl Op {
             }
             Self::Select if which > 0 => only_where(on, &args[0], grad, which == 1)?,
             // A slope is a number, and a condition is constant almost everywhere.
-            Self::LeakyRelu | Self::Select | Self::AtLeast => return Ok(None),
+            Self::LeakyRelu | Self::Select | Self::AtLeast | Self::Above | Self::Equal => {
+                return Ok(None);
+            }
             Self::TimesSign
             | Self::EluGrad
             | Self::SigmoidGrad
             | Self::TanhGrad
+            | Self::SiluGrad
+            | Self::GeluGrad
             | Self::LeakyReluGrad
             | Self::MulWhere
             | Self::AddProduct => {

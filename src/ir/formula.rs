@@ -105,7 +105,13 @@ impl Formula {
             (Op::Neg, &[a]) if is_vector => self.scaled(-1.0, a),
             // These are linear in their first argument.
             (
-                Op::LeakyReluGrad | Op::EluGrad | Op::SigmoidGrad | Op::TanhGrad | Op::TimesSign,
+                Op::LeakyReluGrad
+                | Op::EluGrad
+                | Op::SigmoidGrad
+                | Op::TanhGrad
+                | Op::SiluGrad
+                | Op::GeluGrad
+                | Op::TimesSign,
                 _,
             ) => {
                 let (Some(scale), Some(vector)) = self.factors(args[0]) else {

@@ -20,13 +20,20 @@ macro_rules! operations {
                 "a > 0 ? a : expm1(a)";
             Sigmoid(a) "sigmoid" { <$T>::ONE / (<$T>::ONE + (-a).exp()) } "1 / (1 + exp(-a))";
             Tanh(a) "tanh" { a.tanh() } "tanh(a)";
-            Softplus(a) "softplus"
-                { a.raised_to(<$T>::ZERO) + <$T>::of((-a.abs()).exp().wide().ln_1p()) }
-                "(a < 0 ? T(0) : a) + log1p(exp(-fabs(a)))";
+            Softplus(a) "softplus" { a.raised_to(<$T>::ZERO) + (-a.abs()).exp().ln_1p() }
+                "(a < 0 ? T(0) : a) + log1p(exponential(-fabs(a)))";
+            Silu(a) "silu" { a / (<$T>::ONE + (-a).exp()) } "a * logistic(a)";
+            Gelu(a) "gelu" { a * a.normal_share() } "a * normal_share(a)";
+            Log1p(a) "log1p" { a.ln_1p() } "log1p(a)";
+            Sin(a) "sin" { a.sin() } "sin(a)";
+            Cos(a) "cos" { a.cos() } "cos(a)";
+            // A square root whose slope counts as zero at zero, as a norm's does.
+            Root(a) "root" { a.sqrt() } "sqrt(a)";
             Add(a, b) "add" { a + b } "a + b";
             Sub(a, b) "sub" { a - b } "a - b";
             Mul(a, b) "mul" { a * b } "a * b";
             Div(a, b) "div" { a / b } "a / b";
+            Pow(a, b) "pow" { a.powf(b) } "pow(a, b)";
             // Both extrema are NaN if either argument is.
             Max(a, b) "maximum" { if b.beats(a, true) { b } else { a } } "beats(b, a, true) ? b : a";
             Min(a, b) "minimum" { if b.beats(a, false) { b } else { a } }
@@ -34,8 +41,10 @@ macro_rules! operations {
             LeakyRelu(a, b) "leaky_relu" { if a > <$T>::ZERO { a } else { a * b } }
                 "a > 0 ? a : a * b";
             AtLeast(a, b) "at_least" { if a >= b { <$T>::ONE } else { <$T>::ZERO } } "a >= b";
+            Above(a, b) "above" { if a > b { <$T>::ONE } else { <$T>::ZERO } } "a > b";
+            Equal(a, b) "equal" { if a == b { <$T>::ONE } else { <$T>::ZERO } } "a == b";
             Select(a, b, c) "where" { if a != <$T>::ZERO { b } else { c } } "a != 0 ? b : c";
-            // The rest appear only in gradients. The first four pass the gradient `a` through a
+            // The rest appear only in gradients. The first seven pass the gradient `a` through a
             // function whose argument or result was `b`.
             TimesSign(a, b) "abs_gradient"
                 { if b > <$T>::ZERO { a } else if b < <$T>::ZERO { -a } else { <$T>::ZERO } }
@@ -44,6 +53,18 @@ macro_rules! operations {
                 "b > 0 ? a : a * (b + 1)";
             SigmoidGrad(a, b) "sigmoid_gradient" { a * b * (<$T>::ONE - b) } "a * b * (1 - b)";
             TanhGrad(a, b) "tanh_gradient" { a * (<$T>::ONE - b * b) } "a * (1 - b * b)";
+            SiluGrad(a, b) "silu_gradient"
+                {
+                    let share = <$T>::ONE / (<$T>::ONE + (-b).exp());
+                    a * share * (<$T>::ONE + b * (<$T>::ONE - share))
+                }
+                "a * logistic(b) * (1 + b * (1 - logistic(b)))";
+            GeluGrad(a, b) "gelu_gradient"
+                {
+                    let density = <$T>::of(0.398_942_280_401_432_7) * (<$T>::of(-0.5) * b * b).exp();
+                    a * (b.normal_share() + b * density)
+                }
+                "a * (normal_share(b) + b * T(0.3989422804014327) * exponential(T(-0.5) * b * b))";
             LeakyReluGrad(a, b, c) "leaky_relu_gradient" { if b > <$T>::ZERO { a } else { a * c } }
                 "b > 0 ? a : a * c";
             MulWhere(a, b, c) "mul_where" { if a != <$T>::ZERO { b * c } else { <$T>::ZERO } }

@@ -12,10 +12,13 @@ pub enum Reduce {
     Max,
     /// The smallest of each element, like `Max`.
     Min,
+    /// Their standard deviation, which divides by their number. It is taken about the mean, in a
+    /// second pass, so that it keeps its digits. Where it is zero, so is its gradient.
+    Std,
 }
 
 impl Reduce {
-    pub(crate) const ALL: [Self; 4] = [Self::Sum, Self::Mean, Self::Max, Self::Min];
+    pub(crate) const ALL: [Self; 5] = [Self::Sum, Self::Mean, Self::Max, Self::Min, Self::Std];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -23,13 +26,14 @@ impl Reduce {
             Self::Mean => "mean",
             Self::Max => "max",
             Self::Min => "min",
+            Self::Std => "std",
         }
     }
 
-    /// The reducer that a kernel runs. A mean is a sum, which the caller divides.
+    /// The reducer that a kernel runs. The caller makes a mean or a deviation from sums.
     pub(crate) fn in_kernel(self) -> Self {
         match self {
-            Self::Sum | Self::Mean => Self::Sum,
+            Self::Sum | Self::Mean | Self::Std => Self::Sum,
             Self::Max | Self::Min => self,
         }
     }
@@ -42,7 +46,7 @@ impl Reduce {
     /// The value that changes no result.
     pub(crate) fn neutral(self) -> f64 {
         match self {
-            Self::Sum | Self::Mean => 0.0,
+            Self::Sum | Self::Mean | Self::Std => 0.0,
             Self::Max => f64::NEG_INFINITY,
             Self::Min => f64::INFINITY,
         }

@@ -32,6 +32,12 @@ pub(crate) enum Form {
     Map(Op),
     /// Over the last axis, which stays with size 1.
     Sum,
+    /// Over this axis, which is not the last and stays with size 1.
+    SumOver(usize),
+    /// What a softmax subtracts: the largest of the last axis, but finite. It has no gradient.
+    Shift,
+    /// The row of its argument, a table, that the call's list of types with this number names.
+    Lookup(usize),
     /// The second argument is the weight.
     Matmul,
     Concat,
@@ -149,10 +155,13 @@ impl Terms {
                 (Some(side), tracked)
             }
             Form::Keep(_) => (Some(Side::Edge), false),
+            Form::Lookup(_) => (Some(Side::Edge), self[args[0]].tracked),
+            Form::Shift => (self[args[0]].side, false),
             Form::InverseDegree => (Some(Side::Node(End::Dst)), false),
             Form::Constant(_)
             | Form::Map(_)
             | Form::Sum
+            | Form::SumOver(_)
             | Form::Matmul
             | Form::Concat
             | Form::Reshape
@@ -207,6 +216,72 @@ impl Terms {
         self.push(Form::Sum, &[arg], with_last(&self[arg].shape, 1))
     }
 
+    /// The sum over any axis, which stays with size 1.
+    pub fn sum_over(&mut self, arg: TermId, axis: usize) -> Result<TermId> {
+        let mut shape = self[arg].shape.clone();
+        match shape.get(axis) {
+            None => {
+                Err(Error::shape(self.op, format!("a value of shape {shape:?} has no axis {axis}")))
+            }
+            Some(&size) if size == 1 || axis + 1 == shape.len() => {
+                if size == 1 {
+                    self.require_real(arg).map(|()| arg)
+                } else {
+                    self.sum(arg)
+                }
+            }
+            Some(_) => {
+                shape[axis] = 1;
+                self.push(Form::SumOver(axis), &[arg], shape)
+            }
+        }
+    }
+
+    pub fn mean(&mut self, arg: TermId) -> Result<TermId> {
+        let (sum, count) = (self.sum(arg)?, self.constant(self[arg].width() as f64)?);
+        self.map(Op::Div, &[sum, count])
+    }
+
+    pub fn shift(&mut self, arg: TermId) -> Result<TermId> {
+        self.push(Form::Shift, &[arg], with_last(&self[arg].shape, 1))
+    }
+
+    /// `[..., m]` and `[..., n]` give `[..., m, n]`.
+    pub fn outer(&mut self, left: TermId, right: TermId) -> Result<TermId> {
+        let (leading, width) = split_last(&self[right].shape);
+        let row: Shape = leading.iter().copied().chain([1, width]).collect();
+        let (column, row) = (self.as_column(left)?, self.reshape(right, &row)?);
+        self.map(Op::Mul, &[column, row])
+    }
+
+    /// `[..., m]` times an `[..., m, n]` that may differ from edge to edge.
+    pub fn matmul_each(&mut self, vector: TermId, matrix: TermId) -> Result<TermId> {
+        if !matches!(self[matrix].shape[..], [.., depth, _] if depth == self[vector].width()) {
+            return Err(self.cannot_multiply(vector, matrix));
+        }
+        let column = self.as_column(vector)?;
+        let products = self.map(Op::Mul, &[column, matrix])?;
+        let mut shape = self[products].shape.clone();
+        let axis = shape.len() - 2;
+        shape.remove(axis);
+        let sums = self.sum_over(products, axis)?;
+        self.reshape(sums, &shape)
+    }
+
+    fn as_column(&mut self, vector: TermId) -> Result<TermId> {
+        let (leading, width) = split_last(&self[vector].shape);
+        let shape: Shape = leading.iter().copied().chain([width, 1]).collect();
+        self.reshape(vector, &shape)
+    }
+
+    fn cannot_multiply(&self, value: TermId, weight: TermId) -> Error {
+        let problem = format!(
+            "a value of shape {:?} cannot be multiplied by a weight of shape {:?}",
+            self[value].shape, self[weight].shape
+        );
+        Error::shape(self.op, problem)
+    }
+
     pub fn dot(&mut self, a: TermId, b: TermId) -> Result<TermId> {
         if self[a].width() != self[b].width() {
             let problem = format!(
@@ -224,13 +299,7 @@ impl Terms {
             [depth, out] if depth == self[arg].width() => {
                 self.push(Form::Matmul, &[arg, weight], with_last(&self[arg].shape, out))
             }
-            _ => {
-                let problem = format!(
-                    "a value of shape {:?} cannot be multiplied by a weight of shape {:?}",
-                    self[arg].shape, self[weight].shape
-                );
-                Err(Error::shape(self.op, problem))
-            }
+            _ => Err(self.cannot_multiply(arg, weight)),
         }
     }
 
@@ -269,6 +338,14 @@ impl Terms {
 
     /// Part of the last axis. A value without axes is its own only part.
     pub fn columns(&mut self, arg: TermId, start: usize, len: usize) -> Result<TermId> {
+        if start.saturating_add(len) > self[arg].width() || (len == 0 && self[arg].shape.is_empty())
+        {
+            let shape = &self[arg].shape;
+            let problem = format!(
+                "{len} positions from {start} are outside the last axis of shape {shape:?}"
+            );
+            return Err(Error::shape(self.op, problem));
+        }
         let last = self[arg].shape.len().checked_sub(1);
         last.map_or(Ok(arg), |axis| self.slice(arg, axis, start, len))
     }

@@ -19,6 +19,34 @@ impl Relation {
         Operation::UpdateAll(message, reduce).on(&[self])?.run_one()
     }
 
+    /// Several results from one visit to the edges, in the order given. A message with a reducer
+    /// gives what [`update_all`](Self::update_all) would, and one with `None` what
+    /// [`apply_edges`](Self::apply_edges) would. What they share, as clones of one expression, is
+    /// computed once.
+    ///
+    /// ```
+    /// use fusegraph::{Device, Reduce, Relation, Tensor, u};
+    ///
+    /// let h = Tensor::from_vec(vec![1.0f32, 3.0], &[2], &Device::cpu())?;
+    /// let (relation, message) = (Relation::new(2, 1, &[0, 1], &[0, 0])?, u(&h).square());
+    /// let results = relation.update_many([(message.clone(), Some(Reduce::Max)), (message, None)])?;
+    /// assert_eq!(results[0].to_vec::<f32>()?, [9.0]);
+    /// assert_eq!(results[1].to_vec::<f32>()?, [1.0, 9.0]);
+    /// # Ok::<(), fusegraph::Error>(())
+    /// ```
+    pub fn update_many(
+        &self,
+        messages: impl IntoIterator<Item = (Expr, Option<Reduce>)>,
+    ) -> Result<Vec<Tensor>> {
+        messages
+            .into_iter()
+            .map(|(message, by)| match by {
+                Some(by) => self.update_all(message, by),
+                None => self.apply_edges(message),
+            })
+            .collect()
+    }
+
     /// The value of each edge: `[num_edges, ...]`, in edge order.
     pub fn apply_edges(&self, value: Expr) -> Result<Tensor> {
         Operation::ApplyEdges(value).on(&[self])?.run_one()

@@ -21,6 +21,18 @@ impl Relation {
         Operation::UpdateAll(message, reduce).on(&[self])?.explain()
     }
 
+    /// The plan of [`update_many`](Self::update_many).
+    pub fn explain_update_many(
+        &self,
+        messages: impl IntoIterator<Item = (Expr, Option<Reduce>)>,
+    ) -> Result<Plan> {
+        let first = messages
+            .into_iter()
+            .next()
+            .ok_or_else(|| crate::Error::invalid("update_many", "there is no message"))?;
+        self.explain_update_all(first.0, first.1.unwrap_or(Reduce::Sum))
+    }
+
     /// The plan of [`apply_edges`](Self::apply_edges).
     pub fn explain_apply_edges(&self, value: Expr) -> Result<Plan> {
         Operation::ApplyEdges(value).on(&[self])?.explain()

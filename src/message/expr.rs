@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::ir::{Op, Side};
 use crate::shape::Shape;
 use crate::tensor::Dropout;
-use crate::{End, Tensor};
+use crate::{End, Ids, Tensor};
 
 #[derive(Clone, Debug)]
 pub(super) enum Kind {
@@ -16,6 +16,19 @@ pub(super) enum Kind {
     Constant(f64),
     Map(Op),
     Sum,
+    SumOver(usize),
+    Mean,
+    /// What a softmax subtracts from the last axis.
+    Shift,
+    Narrow {
+        start: usize,
+        len: usize,
+    },
+    Outer,
+    /// The second child is a matrix for each edge.
+    MatmulEach,
+    /// The child is the table.
+    Lookup(Ids),
     /// The second child is the weight.
     Matmul,
     Concat,
@@ -74,18 +87,14 @@ pub fn shared(tensor: &Tensor) -> Expr {
     Expr::read(Side::Shared, tensor)
 }
 
+/// The row of `table` that the edge's type names. `types` has one for each edge, in edge order.
+pub fn lookup(table: &Tensor, types: &Ids) -> Expr {
+    Expr::new(Kind::Lookup(types.clone()), smallvec![shared(table)])
+}
+
 /// Joins values along their last axis. A number counts as one element.
 pub fn concat(parts: impl IntoIterator<Item = Expr>) -> Expr {
     Expr::new(Kind::Concat, parts.into_iter().collect())
-}
-
-macro_rules! unary {
-    ($($(#[$doc:meta])* $name:ident => $op:ident;)*) => {$(
-        $(#[$doc])*
-        pub fn $name(self) -> Self {
-            Self::map(Op::$op, [self])
-        }
-    )*};
 }
 
 impl Expr {
@@ -103,38 +112,19 @@ impl Expr {
         Self::new(Kind::Map(op), args.into_iter().collect())
     }
 
-    unary! {
-        /// `e^x`.
-        exp => Exp;
-        /// The natural logarithm.
-        log => Log;
-        /// The square root.
-        sqrt => Sqrt;
-        /// `|x|`.
-        abs => Abs;
-        /// `max(x, 0)`.
-        relu => Relu;
-        /// `x` above zero, and `e^x - 1` otherwise.
-        elu => Elu;
-        /// `1 / (1 + e^-x)`.
-        sigmoid => Sigmoid;
-        /// The hyperbolic tangent.
-        tanh => Tanh;
-    }
-
-    /// `x * x`.
-    pub fn square(self) -> Self {
-        self.clone() * self
-    }
-
-    /// `x` above zero, and `slope * x` otherwise.
-    pub fn leaky_relu(self, slope: f64) -> Self {
-        Self::map(Op::LeakyRelu, [self, slope.into()])
-    }
-
     /// The sum over the last axis, which is kept with size 1.
     pub fn sum(self) -> Self {
         Self::new(Kind::Sum, smallvec![self])
+    }
+
+    /// The sum over `axis` of one edge's value, which is kept with size 1.
+    pub fn sum_over(self, axis: usize) -> Self {
+        Self::new(Kind::SumOver(axis), smallvec![self])
+    }
+
+    /// The mean over the last axis, which is kept with size 1.
+    pub fn mean(self) -> Self {
+        Self::new(Kind::Mean, smallvec![self])
     }
 
     /// The dot product over the last axis, which must be equally long in both and is kept with
@@ -148,6 +138,28 @@ impl Expr {
     /// endpoints is taken first, so that it keeps its digits.
     pub fn matmul(self, weight: &Tensor) -> Self {
         Self::new(Kind::Matmul, smallvec![self, shared(weight)])
+    }
+
+    /// The product with a `[..., width, out]` matrix that differs from edge to edge, such as one
+    /// that a network computes from the edge's features.
+    pub fn matmul_each(self, matrix: Self) -> Self {
+        Self::new(Kind::MatmulEach, smallvec![self, matrix])
+    }
+
+    /// The product with the one of `[types, width, out]` matrices that the edge's type names.
+    pub fn matmul_by_type(self, weights: &Tensor, types: &Ids) -> Self {
+        self.matmul_each(lookup(weights, types))
+    }
+
+    /// The product of each element with each of `other`'s: `[..., m]` and `[..., n]` give
+    /// `[..., m, n]`.
+    pub fn outer(self, other: Self) -> Self {
+        Self::new(Kind::Outer, smallvec![self, other])
+    }
+
+    /// `len` positions of the last axis from `start`.
+    pub fn narrow(self, start: usize, len: usize) -> Self {
+        Self::new(Kind::Narrow { start, len }, smallvec![self])
     }
 
     /// The same elements in another shape, such as `[heads, width]` after a product.

@@ -88,6 +88,21 @@ impl Lowering {
             Kind::Map(op) => terms.map(*op, &args)?,
             Kind::Sum if args.len() == 2 => terms.dot(args[0], args[1])?,
             Kind::Sum => terms.sum(args[0])?,
+            Kind::SumOver(axis) => terms.sum_over(args[0], *axis)?,
+            Kind::Mean => terms.mean(args[0])?,
+            Kind::Shift => terms.shift(args[0])?,
+            Kind::Narrow { start, len } => terms.columns(args[0], *start, *len)?,
+            Kind::Outer => terms.outer(args[0], args[1])?,
+            Kind::MatmulEach => terms.matmul_each(args[0], args[1])?,
+            Kind::Lookup(types) => {
+                let table = terms[args[0]].shape.clone();
+                let no_rows = || {
+                    Error::shape(terms.op, "a table needs a row for each type, not a single number")
+                };
+                let (&rows, row) = table.split_first().ok_or_else(no_rows)?;
+                types.require_below(terms.op, "type", rows)?;
+                terms.push(Form::Lookup(inputs.list_of(types)), &args, row.into())?
+            }
             Kind::Matmul => terms.matmul(args[0], args[1])?,
             Kind::Concat => terms.concat(&args)?,
             Kind::Reshape(shape) => terms.reshape(args[0], shape)?,

@@ -101,7 +101,15 @@ fn matches<'a>(model: &Expr, expr: &'a Expr, reads: &mut Reads<'a>) -> bool {
         (Kind::Constant(a), Kind::Constant(b)) => a == b,
         (Kind::Map(a), Kind::Map(b)) => a == b,
         (Kind::Reshape(a), Kind::Reshape(b)) => a == b,
+        (Kind::SumOver(a), Kind::SumOver(b)) => a == b,
+        (Kind::Narrow { start, len }, Kind::Narrow { start: from, len: own }) => {
+            (start, len) == (from, own)
+        }
         (Kind::Sum, Kind::Sum)
+        | (Kind::Mean, Kind::Mean)
+        | (Kind::Shift, Kind::Shift)
+        | (Kind::Outer, Kind::Outer)
+        | (Kind::MatmulEach, Kind::MatmulEach)
         | (Kind::Matmul, Kind::Matmul)
         | (Kind::Concat, Kind::Concat)
         | (Kind::Mask, Kind::Mask) => true,

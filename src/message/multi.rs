@@ -50,15 +50,15 @@ impl Cross {
                 ),
             ));
         }
-        let Some(by) = self.reducer() else {
+        if self == Self::Stack {
             return Tensor::stack(&parts.iter().collect::<Vec<_>>(), 1);
-        };
+        }
         let (count, mut parts) = (parts.len(), parts.into_iter());
         let first = parts.next().ok_or_else(|| Error::invalid(op, "there is no relation"))?;
-        let total = parts.try_fold(first, |total, part| match by {
-            Reduce::Sum | Reduce::Mean => total.add_reusing(&part),
-            Reduce::Max => total.maximum(&part),
-            Reduce::Min => total.minimum(&part),
+        let total = parts.try_fold(first, |total, part| match self {
+            Self::Sum | Self::Mean | Self::Stack => total.add_reusing(&part),
+            Self::Max => total.maximum(&part),
+            Self::Min => total.minimum(&part),
         })?;
         if self == Self::Mean { total.div(count as f64) } else { Ok(total) }
     }
@@ -119,12 +119,12 @@ fn update_one_type(messages: &[&(&Relation, Expr, Reduce)], cross: Cross) -> Res
         }
         let stacked =
             out.reshape(&with_rows(relations[0].num_dst(), &with_rows(count, &out.shape()[1..])))?;
-        return match cross.reducer() {
-            Some(Reduce::Sum) => stacked.sum(1),
-            Some(Reduce::Mean) => stacked.mean(1),
-            Some(Reduce::Max) => stacked.max(1),
-            Some(Reduce::Min) => stacked.min(1),
-            None => Ok(stacked),
+        return match cross {
+            Cross::Sum => stacked.sum(1),
+            Cross::Mean => stacked.mean(1),
+            Cross::Max => stacked.max(1),
+            Cross::Min => stacked.min(1),
+            Cross::Stack => Ok(stacked),
         };
     }
 

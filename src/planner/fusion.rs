@@ -70,6 +70,9 @@ impl Fusion {
         for term in ids.iter().map(|&id| &terms[id]).filter(|term| !term.is_operand()) {
             match term.form {
                 Form::Matmul => return unfused("matrix product"),
+                Form::SumOver(_) => return unfused("sum over an inner axis"),
+                Form::Shift => return unfused("softmax of a vector"),
+                Form::Lookup(_) => return unfused("table to look up"),
                 Form::Concat => return unfused("concatenation"),
                 Form::Reshape | Form::Slice { .. } | Form::Transpose => {
                     return unfused("change of shape");

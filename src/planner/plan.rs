@@ -16,7 +16,8 @@ pub(crate) struct Plan {
     pub dtype: DType,
     /// Whether a mask leaves values out. A zero gradient then stays zero against any slope.
     pub masked: bool,
-    /// What is computed before any edge is visited: the stages' operands, but for stored results.
+    /// What is computed before any edge is visited: the stages' operands, but for those that wait
+    /// for a stage.
     pub hoisted: Vec<TermId>,
     pub stages: Vec<Stage>,
     /// A dense expression over the stages' results.

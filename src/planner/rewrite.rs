@@ -85,7 +85,9 @@ impl<'a> Rewriter<'a> {
             {
                 self.split_dot(a, b)?.map_or_else(|| self.split_dot(b, a), |done| Ok(Some(done)))
             }
-            (Form::Slice { start, .. }, Form::Matmul, &[value, weight]) => {
+            (Form::Slice { start, .. }, Form::Matmul, &[value, weight])
+                if inner.is_node_level() =>
+            {
                 let weight = self.terms.columns(weight, start, term.width())?;
                 self.terms.matmul(value, weight).map(Some)
             }

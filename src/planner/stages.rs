@@ -40,7 +40,13 @@ pub(super) fn plan(request: &Request) -> Result<Plan> {
     let Planner { terms, stages, notes, .. } = planner;
     let mut hoisted: Vec<TermId> =
         stages.iter().flat_map(|stage| stage.operands.iter().copied()).collect();
-    hoisted.retain(|&id| !matches!(terms[id].form, Form::Stored { .. }));
+    let mut waits = Vec::with_capacity(terms.len());
+    for term in (0..terms.len()).map(|id| &terms[id]) {
+        waits.push(
+            matches!(term.form, Form::Stored { .. }) || term.args.iter().any(|&arg| waits[arg]),
+        );
+    }
+    hoisted.retain(|&id| !waits[id]);
     hoisted.sort_unstable();
     hoisted.dedup();
     let masked = request.terms.has_mask() || (task != Task::Attend && control.is_some());
@@ -56,6 +62,7 @@ impl Planner<'_> {
         }
         match (task, control) {
             (Task::Edges, _) => self.stage(task, value, None),
+            (Task::Reduce(Reduce::Std), keep) => self.deviation(value, keep),
             (Task::Reduce(by), None) => self.reduce(by, value),
             (Task::Reduce(by), Some(keep)) => self.masked_reduce(by, value, keep),
             (Task::ArgMax, keep) => self.argmax(value, keep),
@@ -75,7 +82,7 @@ impl Planner<'_> {
         let term = &self.terms[value];
         let (Form::Matmul, &[inner, weight]) = (term.form, &term.args[..]) else { return Ok(None) };
         let is_linear = match (task, control) {
-            (Task::Reduce(by), None) => !by.has_winner(),
+            (Task::Reduce(by), None) => matches!(by, Reduce::Sum | Reduce::Mean),
             (Task::Attend, Some(score)) => self.terms[score].width() == 1,
             _ => false,
         };
@@ -98,6 +105,14 @@ impl Planner<'_> {
         }
         let scaled = self.terms.map(Op::Mul, &[value, share])?;
         self.reduce(Reduce::Sum, scaled)
+    }
+
+    fn deviation(&mut self, value: TermId, keep: Option<TermId>) -> Result<TermId> {
+        let mean = self.call(Task::Reduce(Reduce::Mean), value, keep)?;
+        let distance = self.terms.map(Op::Sub, &[value, mean])?;
+        let square = self.terms.map(Op::Mul, &[distance, distance])?;
+        let variance = self.call(Task::Reduce(Reduce::Mean), square, keep)?;
+        self.terms.map(Op::Root, &[variance])
     }
 
     /// A fused extremum skips masked edges itself. Otherwise they get the reducer's neutral value,

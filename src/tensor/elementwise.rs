@@ -88,7 +88,12 @@ impl Algebra for Dense {
     type Value = Argument;
 
     fn apply(&mut self, op: Op, args: &[&Argument]) -> Result<Argument> {
-        Tensor::apply(op, args).map(Argument::Tensor)
+        // Only a power's derivative computes on numbers alone.
+        match (op, args) {
+            (Op::Sub, [Argument::Number(a), Argument::Number(b)]) => Ok(Argument::Number(a - b)),
+            (Op::Log, [Argument::Number(a)]) => Ok(Argument::Number(a.ln())),
+            _ => Tensor::apply(op, args).map(Argument::Tensor),
+        }
     }
 
     fn constant(&mut self, value: f64) -> Argument {

@@ -165,6 +165,11 @@ impl Ids {
         self.fetch().map_or(&[], |values| values)
     }
 
+    /// Whether one is a clone of the other.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(crate) fn cache(&self) -> &Cache {
         &self.0.cache
     }

@@ -2,7 +2,8 @@
 //! promises about hoisting.
 
 use fusegraph::{
-    DType, Device, End, Expr, Reduce, Relation, Result, Rng, Tensor, concat, e, shared, u, v,
+    DType, Device, End, Expr, Ids, Reduce, Relation, Result, Rng, Tensor, concat, e, lookup,
+    shared, u, v,
 };
 
 use crate::common::*;
@@ -23,11 +24,16 @@ fn draw(rng: &mut Rng, tensors: &[Tensor], wide: bool, depth: usize) -> Expr {
         square,
         stacked,
         _keep,
+        table,
+        matrices,
     ] = tensors
     else {
         unreachable!()
     };
-    let choice = rng.below(if depth == 0 { 5 } else { 24 });
+    let choice = rng.below(if depth == 0 { 5 } else { 44 });
+    let [edges, heads, width] = *edge.shape() else { unreachable!() };
+    let types = || Ids::new(&(0..edges).map(|edge| edge * edge % 3).collect::<Vec<_>>()).unwrap();
+    let cut = rng.below(width);
     let mixed = wide && rng.below(3) > 0;
     let mut next = |wide| draw(rng, tensors, wide, depth.saturating_sub(1));
     match (choice, wide) {
@@ -35,13 +41,8 @@ fn draw(rng: &mut Rng, tensors: &[Tensor], wide: bool, depth: usize) -> Expr {
         (1, _) => v(if wide { dst } else { dst_scalar }),
         (2, true) => e(edge),
         (3, true) => shared(parameter) * u(one_head),
-        (2..=4, _) => {
-            if wide {
-                u(src)
-            } else {
-                e(edge_scalar) + v(dst_scalar)
-            }
-        }
+        (2..=4, true) => u(src),
+        (2..=4, false) => e(edge_scalar) + v(dst_scalar),
         (5 | 6, _) => next(wide) + next(mixed),
         (7, _) => next(mixed) - next(wide),
         (8 | 9, _) => next(mixed) * next(wide) * 0.5,
@@ -55,9 +56,42 @@ fn draw(rng: &mut Rng, tensors: &[Tensor], wide: bool, depth: usize) -> Expr {
         (17, _) => 0.5 - next(wide).relu(),
         (18, _) => next(wide).dropout(0.3, choice as u64),
         (19..=21, true) => next(true).matmul(square) * 0.5,
-        (_, true) => concat([next(true), next(true)]).matmul(stacked) * 0.3,
+        (22 | 23, true) => concat([next(true), next(true)]).matmul(stacked) * 0.3,
         (19..=21, false) => next(true).dot(next(true)) * 0.3,
-        (_, false) => next(true).sum() * 0.3,
+        (22, false) => next(true).sum() * 0.3,
+        (23, false) => next(true).mean(),
+        (24, _) => next(wide).sin() + next(mixed).cos(),
+        (25, _) => next(wide).silu(),
+        (26, _) => next(wide).gelu(),
+        (27, _) => next(wide).softplus().log1p(),
+        (28, _) => (next(wide).square() + 0.5).pow(next(mixed).tanh()),
+        (29, _) => (next(wide).tanh().pow(3.0) + 1.5).pow(-1.5),
+        (30, _) => next(wide).clamp(-0.7, 0.9),
+        // The numbers rule out ties, at which there is no derivative.
+        (31, _) => next(wide).maximum(next(mixed) + 0.123).minimum(next(false) + 0.777),
+        (32, _) => next(false).gt(0.111).select(next(wide), next(mixed)),
+        (33, _) => {
+            next(wide) * (next(mixed).le(0.222) + next(false).lt(0.333) - next(false).ge(0.444))
+        }
+        (34, _) => next(wide) + e(edge_scalar).relu().eq(0.0) * next(false).ne(7.0),
+        (35 | 36, false) => (next(true) + 0.555).norm() * 0.3,
+        (37 | 38, false) => next(true).narrow(cut, 1),
+        (39 | 40, false) => next(true).matmul(&square.narrow(1, cut, 1).unwrap()) * 0.3,
+        (_, false) => next(false).sum_over(0) * next(false) * 0.3,
+        (35, true) => next(true).layer_norm(0.1),
+        (36, true) => next(true).softmax(),
+        (37, true) => next(true).log_softmax() * 0.3,
+        (38, true) => {
+            let value = next(true);
+            concat([value.clone().narrow(cut, width - cut), value.narrow(0, cut)])
+        }
+        (39, true) => {
+            next(true).outer(next(true)).tanh().sum_over(1).reshape(&[heads, width]) * 0.3
+        }
+        (40, true) => lookup(table, &types()) * next(mixed),
+        (41, true) => next(true).matmul_by_type(matrices, &types()) * 0.3,
+        (42, true) => next(true).matmul_each(next(true).outer(v(dst)).tanh()) * 0.3,
+        (_, true) => next(false).matmul(&square.narrow(0, cut, 1).unwrap()),
     }
 }
 
@@ -77,15 +111,17 @@ fn check_finite_differences(
         }
     };
     let tensors = tensors.iter().map(place).collect::<Result<Vec<_>>>()?;
-    for (index, gradient) in
-        step(layer, relations, &tensors, DType::F64, &device())?[1..].iter().enumerate()
-    {
+    let floats: Vec<_> =
+        (0..tensors.len()).filter(|&own| tensors[own].dtype().is_float()).collect();
+    let results = step(layer, relations, &tensors, DType::F64, &device())?;
+    for (&index, gradient) in floats.iter().zip(&results[results.len() - floats.len()..]) {
         let direction = upstream(gradient, 50 + index as u64)?;
         let loss = |sign: f64| {
             let mut moved = tensors.clone();
             moved[index] = moved[index].add(&direction.mul(sign * STEP)?)?;
-            let out = layer(relations, &moved)?.remove(0);
-            out.mul(&upstream(&out, 0)?)?.sum_all()?.item()
+            let part =
+                |(seed, out): (u64, &Tensor)| out.mul(&upstream(out, seed)?)?.sum_all()?.item();
+            (0..).zip(&layer(relations, &moved)?).map(part).sum::<Result<f64>>()
         };
         let (numeric, exact) = (
             (loss(1.0)? - loss(-1.0)?) / (2.0 * STEP),
@@ -124,6 +160,7 @@ impl Case {
         ]);
         let keep = (0..edges).map(|_| !seed.is_multiple_of(3) || rng.below(4) > 0).collect();
         tensors.push(Tensor::from_vec(keep, &[edges], &Device::cpu()).unwrap());
+        tensors.extend(inputs(&[&[3, heads, width], &[3, width, width]]));
         Self { seed, rng, tensors }
     }
 
@@ -142,14 +179,24 @@ impl Case {
         let (score, message) =
             (draw(&mut rng, tensors, seed % 5 == 0, 3), draw(&mut rng, tensors, true, 3));
         let masked = |expr: Expr| if seed % 3 == 0 { expr.mask(keep.clone()) } else { expr };
+        // The edge's own term rules out ties, at which there is no derivative.
+        let distinct = |expr: Expr| expr + e(&tensors[2]).tanh();
+        if seed % 8 == 7 {
+            let (both, apart) = (message.clone() * score, masked(distinct(message.clone())));
+            return relation.update_many([
+                (masked(message), Some([Reduce::Sum, Reduce::Mean][seed / 8 % 2])),
+                (apart.clone(), Some([Reduce::Max, Reduce::Min, Reduce::Std][seed / 24 % 3])),
+                (masked(both).exp().tanh(), None),
+                (apart, Some(Reduce::Mean)),
+            ]);
+        }
         Ok(vec![match seed % 7 {
             0 => relation.apply_edges(masked(message + score).exp().tanh())?,
             1 => relation.edge_softmax(masked(score), [End::Src, End::Dst][seed % 2])?,
             2 => relation.update_all(masked(message), [Reduce::Sum, Reduce::Mean][seed % 2])?,
-            // The edge's own term rules out ties, at which there is no derivative.
             3 => relation.update_all(
-                masked(message + e(&tensors[2]).tanh()),
-                [Reduce::Max, Reduce::Min][seed % 2],
+                masked(distinct(message)),
+                [Reduce::Max, Reduce::Min, Reduce::Std][seed / 21 % 3],
             )?,
             _ => relation.attend(masked(score), message)?,
         }])
@@ -190,7 +237,7 @@ impl Case {
 /// `FUSEGRAPH_EXPRESSIONS` sets how many are drawn.
 fn count() -> usize {
     let default = if small_sizes() {
-        7
+        8
     } else if on_cuda() {
         70
     } else {

@@ -4,6 +4,7 @@
 //! results do not depend on the number of threads.
 
 mod elementwise;
+mod functions;
 mod indexed;
 mod lanes;
 mod matmul;

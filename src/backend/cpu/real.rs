@@ -2,6 +2,7 @@
 
 use std::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Sub};
 
+use super::functions;
 use super::lanes::{LaneJob, Portable, Simd};
 
 pub(super) trait Real:
@@ -25,6 +26,12 @@ pub(super) trait Real:
     fn wide(self) -> f64;
     fn exp(self) -> Self;
     fn ln(self) -> Self;
+    fn ln_1p(self) -> Self;
+    fn sin(self) -> Self;
+    fn cos(self) -> Self;
+    /// The share of a standard normal distribution that lies below this.
+    fn normal_share(self) -> Self;
+    fn powf(self, exponent: Self) -> Self;
     fn sqrt(self) -> Self;
     fn abs(self) -> Self;
     fn tanh(self) -> Self;
@@ -76,6 +83,11 @@ macro_rules! common {
             self as f64
         }
 
+        #[inline(always)]
+        fn powf(self, exponent: Self) -> Self {
+            Self::powf(self, exponent)
+        }
+
         $(#[inline(always)]
         fn $name(self) -> $result {
             Self::$name(self)
@@ -84,37 +96,26 @@ macro_rules! common {
 }
 
 impl Real for f64 {
-    common!(exp -> Self, ln -> Self, sqrt -> Self, abs -> Self, tanh -> Self, is_nan -> bool);
+    common!(exp -> Self, ln -> Self, ln_1p -> Self, sin -> Self, cos -> Self, sqrt -> Self,
+        abs -> Self, tanh -> Self, is_nan -> bool);
+
+    fn normal_share(self) -> Self {
+        0.5 * libm::erfc(-std::f64::consts::FRAC_1_SQRT_2 * self)
+    }
+}
+
+macro_rules! our_own {
+    ($($name:ident),*) => {$(
+        #[inline(always)]
+        fn $name(self) -> Self {
+            functions::$name(self)
+        }
+    )*};
 }
 
 impl Real for f32 {
-    common!(ln -> Self, sqrt -> Self, abs -> Self, is_nan -> bool);
-
-    /// Free of branches and calls, so that loops over it vectorise. Within two units in the last
-    /// place; results below 2^-125 are flushed to zero.
-    #[inline(always)]
-    fn exp(self) -> Self {
-        // Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits.
-        const ROUND: f32 = 12_582_912.0;
-        const LN2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-        let x = if self > 89.0 { 89.0 } else { self };
-        let rounded = x * std::f32::consts::LOG2_E + ROUND;
-        let power = rounded - ROUND;
-        let r = x - power * LN2[0] - power * LN2[1];
-        let r2 = r * r;
-        let low = (0.5 + r * (1.0 / 6.0)) + r2 * (1.0 / 24.0 + r * (1.0 / 120.0));
-        let series = 1.0 + (r + r2 * (low + r2 * r2 * (1.0 / 720.0 + r * (1.0 / 5040.0))));
-        // Half the power of two, because 2^128 is not a float.
-        let half_scale = f32::from_bits(rounded.to_bits().wrapping_add(126) << 23);
-        if x < -86.6 { 0.0 } else { (series + series) * half_scale }
-    }
-
-    #[inline(always)]
-    fn tanh(self) -> Self {
-        let x2 = self * self;
-        let near_zero = self + self * x2 * (-1.0 / 3.0 + x2 * (2.0 / 15.0 - x2 * (17.0 / 315.0)));
-        if x2 < 0.03 { near_zero } else { 1.0 - 2.0 / (Real::exp(self + self) + 1.0) }
-    }
+    common!(sqrt -> Self, abs -> Self, is_nan -> bool);
+    our_own!(exp, ln, ln_1p, sin, cos, tanh, normal_share);
 
     fn vectorize(simd: Simd, kernel: impl LaneJob<Self>) {
         simd.run(kernel);
@@ -152,21 +153,4 @@ pub(super) use with_op;
 #[inline(always)]
 pub(super) fn inlined<F>(closure: F) -> F {
     closure
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Real;
-
-    #[test]
-    fn exp_and_tanh_match_the_standard_library() {
-        for x in (-86_000..88_700).map(|i| i as f32 / 1000.0) {
-            let (exp, tanh) = (f64::from(x).exp(), f64::from(x).tanh());
-            assert!((Real::exp(x).wide() - exp).abs() <= 2.4e-7 * exp, "exp({x})");
-            assert!((Real::tanh(x).wide() - tanh).abs() <= 1e-6 * tanh.abs(), "tanh({x})");
-        }
-        let special = [f32::NEG_INFINITY, -1e30, 0.0, 89.0, f32::INFINITY].map(Real::exp);
-        assert_eq!(special, [0.0, 0.0, 1.0, f32::INFINITY, f32::INFINITY]);
-        assert!(Real::exp(f32::NAN).is_nan());
-    }
 }

@@ -36,7 +36,7 @@ fn definitions(program: &Program, layout: &Layout) -> String {
         (table(chunks.map(|n| n.to_string())), table(exact.map(|is| is.to_string())));
     let unroll = if chunks.iter().all(|&count| count * pack <= 64) { "unroll" } else { "unroll 1" };
     let mode = match program.mode {
-        Mode::Reduce { by: Reduce::Sum | Reduce::Mean, .. } => "SUM",
+        Mode::Reduce { by: Reduce::Sum | Reduce::Mean | Reduce::Std, .. } => "SUM",
         Mode::Reduce { by: Reduce::Max, .. } => "EXTREMUM true",
         Mode::Reduce { by: Reduce::Min, .. } => "EXTREMUM false",
         Mode::Softmax { .. } => "SOFTMAX",
