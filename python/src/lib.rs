@@ -12,6 +12,7 @@ mod plan;
 mod program;
 mod sample;
 mod torch;
+mod types;
 
 use pyo3::prelude::*;
 
@@ -35,5 +36,6 @@ mod _native {
         plan::Plan,
         program::Program,
         sample::{Sample, Sampler, Store},
+        types::Types,
     };
 }

@@ -87,7 +87,7 @@ def explain(call: "_native._Call", tensors: list[Tensor]) -> _native.Plan:
 
 
 def run(call: "_native._Call", tensors: list[Tensor]) -> Sequence[Tensor]:
-    """The call's result on each of its relations. 16-bit `tensors` are replaced in the list."""
+    """The call's result for each relation or message. 16-bit `tensors` are replaced in the list."""
     if _is_compiling():
         return _run_outside_compiler(call, tensors)
     device, tracked, seeds = tensors[0].device, False, call[3]

@@ -12,6 +12,7 @@ from ._graph import EdgeType, Graph
 from ._program import translate
 
 Bound = tuple["_native._Call", list[Tensor]]
+_REDUCERS = ("sum", "mean", "max", "min", "std")
 
 
 def _on_each(task: str, graph: Graph, relations: list[int], *roots: Expr) -> Bound:
@@ -36,10 +37,29 @@ def attend_each(
     return _on_each("attend", own, [own._number(name) for name in names], score, message)
 
 
+def _unknown(reduce: object) -> ValueError:
+    return ValueError(f"reduce must be 'sum', 'mean', 'max', 'min' or 'std', not {reduce!r}")
+
+
 def update_all(graph: Graph | Any, message: Expr, reduce: str) -> Bound:
-    if reduce not in ("sum", "mean", "max", "min"):
-        raise ValueError(f"reduce must be 'sum', 'mean', 'max' or 'min', not {reduce!r}")
+    if reduce not in _REDUCERS:
+        raise _unknown(reduce)
     return _on_sole(reduce, graph, message)
+
+
+def update_many(graph: Graph | Any, messages: Iterable[tuple[Expr, str | None]]) -> Bound:
+    roots, tasks = [], []
+    for pair in messages:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError(f"update_many takes (message, reduce) pairs, not {type(pair).__name__}")
+        message, reduce = pair
+        if reduce is not None and reduce not in _REDUCERS:
+            raise _unknown(reduce)
+        roots.append(message)
+        tasks.append(reduce or "edges")
+    if not roots:
+        raise ValueError("update_many needs at least one message")
+    return _on_sole("many:" + ",".join(tasks), graph, *roots)
 
 
 def apply_edges(graph: Graph | Any, value: Expr) -> Bound:

@@ -1,20 +1,27 @@
 """Expressions over the ends of an edge."""
 
+import math
 from collections.abc import Iterable, Sequence
 from numbers import Real
+from operator import index
+from typing import Literal, NoReturn
 
 import torch
 from torch import Tensor
+
+from ._shapes import shape_of
+from ._types import as_types
 
 
 class Expr:
     """A value for each edge, which is not computed until an operation runs it.
 
-    Start from `u`, `v`, `e` and `shared`, and combine with `+ - * /`, numbers and the methods here.
-    A value has the shape of a tensor's row, and values broadcast as in NumPy.
+    Start from `u`, `v`, `e` and `shared`, and combine with operators, numbers and the methods here.
+    A value has the shape of a tensor's row, and values broadcast as in NumPy. `==` compares
+    expressions by identity; `eq` compares their values.
     """
 
-    __slots__ = ("_children", "_name", "_setting", "_tensors")
+    __slots__ = ("_children", "_name", "_setting", "_shape", "_tensors")
 
     def __init__(
         self,
@@ -55,6 +62,15 @@ class Expr:
     def __neg__(self) -> "Expr":
         return Expr("neg", (self,))
 
+    def __rpow__(self, base: float) -> "Expr":
+        return Expr("pow", (as_expr(base), self))
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "an expression has a value for each edge, so it is neither true nor false; choose "
+            "with ops.where, and join conditions with * and maximum"
+        )
+
     def exp(self) -> "Expr":
         """`e^x`."""
         return Expr("exp", (self,))
@@ -83,9 +99,11 @@ class Expr:
         """`x` above zero, and `negative_slope * x` otherwise."""
         return Expr("leaky_relu", (self,), setting=negative_slope)
 
-    def elu(self) -> "Expr":
-        """`x` above zero, and `e^x - 1` otherwise."""
-        return Expr("elu", (self,))
+    def elu(self, alpha: float = 1.0) -> "Expr":
+        """`x` above zero, and `alpha * (e^x - 1)` otherwise."""
+        if alpha == 1:
+            return Expr("elu", (self,))
+        return self.relu() + self.minimum(0).elu() * alpha
 
     def sigmoid(self) -> "Expr":
         """`1 / (1 + e^-x)`."""
@@ -95,9 +113,112 @@ class Expr:
         """The hyperbolic tangent."""
         return Expr("tanh", (self,))
 
-    def sum(self) -> "Expr":
-        """The sum over the last axis, which is kept with size 1."""
-        return Expr("sum", (self,))
+    def silu(self) -> "Expr":
+        """`x * sigmoid(x)`."""
+        return Expr("silu", (self,))
+
+    def gelu(self, approximate: Literal["none", "tanh"] = "none") -> "Expr":
+        """`x` times the share of a standard normal distribution that lies below it."""
+        if approximate == "none":
+            return Expr("gelu", (self,))
+        if approximate != "tanh":
+            raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+        # (1 + tanh(y)) / 2 is sigmoid(2y).
+        scale = math.sqrt(8 / math.pi)
+        return self * (self * (self.square() * (0.044715 * scale) + scale)).sigmoid()
+
+    def softplus(self, beta: float = 1.0) -> "Expr":
+        """`log(1 + e^(beta * x)) / beta`, without overflow."""
+        return Expr("softplus", (self,)) if beta == 1 else (self * beta).softplus() / beta
+
+    def log1p(self) -> "Expr":
+        """`log(1 + x)`, exact for small `x`."""
+        return Expr("log1p", (self,))
+
+    def sin(self) -> "Expr":
+        """The sine of an angle in radians."""
+        return Expr("sin", (self,))
+
+    def cos(self) -> "Expr":
+        """The cosine of an angle in radians."""
+        return Expr("cos", (self,))
+
+    def pow(self, exponent: "Expr | float") -> "Expr":
+        """`x` to the power of a number or an expression."""
+        return Expr("pow", (self, as_expr(exponent)))
+
+    def maximum(self, other: "Expr | float") -> "Expr":
+        """The larger of each pair, or NaN if either is. Of equals, `self` gets the gradient."""
+        return Expr("maximum", (self, as_expr(other)))
+
+    def minimum(self, other: "Expr | float") -> "Expr":
+        """The smaller of each pair, like `maximum`."""
+        return Expr("minimum", (self, as_expr(other)))
+
+    def clamp(self, min: "Expr | float | None" = None, max: "Expr | float | None" = None) -> "Expr":
+        """The nearest value that is no less than `min` and no more than `max`."""
+        if min is None and max is None:
+            raise ValueError("clamp needs min, max or both")
+        raised = self if min is None else self.maximum(min)
+        return raised if max is None else raised.minimum(max)
+
+    def lt(self, other: "Expr | float") -> "Expr":
+        """1 where `self < other`, and 0 elsewhere."""
+        return Expr("lt", (self, as_expr(other)))
+
+    def le(self, other: "Expr | float") -> "Expr":
+        """1 where `self <= other`, and 0 elsewhere."""
+        return Expr("le", (self, as_expr(other)))
+
+    def gt(self, other: "Expr | float") -> "Expr":
+        """1 where `self > other`, and 0 elsewhere."""
+        return Expr("gt", (self, as_expr(other)))
+
+    def ge(self, other: "Expr | float") -> "Expr":
+        """1 where `self >= other`, and 0 elsewhere."""
+        return Expr("ge", (self, as_expr(other)))
+
+    def eq(self, other: "Expr | float") -> "Expr":
+        """1 where the values are equal, and 0 elsewhere."""
+        return Expr("eq", (self, as_expr(other)))
+
+    def ne(self, other: "Expr | float") -> "Expr":
+        """1 where the values differ, and 0 elsewhere."""
+        return Expr("ne", (self, as_expr(other)))
+
+    def sum(self, axis: int = -1) -> "Expr":
+        """The sum over an axis of one edge's value, which is kept with size 1."""
+        if axis == -1:
+            return Expr("sum", (self,))
+        shape = shape_of(self)
+        if not -len(shape) <= index(axis) < len(shape):
+            raise ValueError(f"a value of shape {list(shape)} has no axis {axis}")
+        return Expr("sum_over", (self,), setting=axis % len(shape))
+
+    def mean(self) -> "Expr":
+        """The mean over the last axis, which is kept with size 1."""
+        return Expr("mean", (self,))
+
+    def norm(self) -> "Expr":
+        """The Euclidean length of the last axis, kept with size 1. At zero its gradient is zero."""
+        return Expr("norm", (self,))
+
+    def softmax(self) -> "Expr":
+        """The softmax over the last axis. A value that is all `-inf` gives zeros."""
+        return Expr("softmax", (self,))
+
+    def log_softmax(self) -> "Expr":
+        """The logarithm of `softmax`, without underflow."""
+        return Expr("log_softmax", (self,))
+
+    def layer_norm(
+        self, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+    ) -> "Expr":
+        """The last axis with mean 0 and variance 1, times `weight`, plus `bias`."""
+        value = Expr("layer_norm", (self,), setting=eps)
+        if weight is not None:
+            value = value * shared(weight)
+        return value if bias is None else value + shared(bias)
 
     def dot(self, other: "Expr") -> "Expr":
         """The dot product over the last axis, which is kept with size 1."""
@@ -106,6 +227,24 @@ class Expr:
     def matmul(self, weight: Tensor) -> "Expr":
         """The product with a `[width, out]` matrix, taken once for each node where it can be."""
         return Expr("matmul", (self,), (weight,))
+
+    def matmul_each(self, matrix: "Expr") -> "Expr":
+        """The product with a `[..., width, out]` matrix that differs from edge to edge."""
+        return Expr("matmul_each", (self, as_expr(matrix)))
+
+    def matmul_by_type(self, weights: Tensor, types: Tensor) -> "Expr":
+        """The product with the one of `[types, width, out]` matrices that the edge's type names."""
+        return self.matmul_each(lookup(weights, types))
+
+    def outer(self, other: "Expr") -> "Expr":
+        """The product of each pair of elements: `[..., m]` and `[..., n]` give `[..., m, n]`."""
+        return Expr("outer", (self, as_expr(other)))
+
+    def narrow(self, start: int, length: int) -> "Expr":
+        """`length` positions of the last axis from `start`."""
+        if index(start) < 0 or index(length) < 0:
+            raise ValueError(f"narrow takes no negative start or length, but got {start}, {length}")
+        return Expr("narrow", (self,), setting=(start, length))
 
     def reshape(self, *shape: int) -> "Expr":
         """The same elements in another shape, such as `[heads, width]` after a product."""
@@ -126,6 +265,9 @@ class Expr:
         if p == 0:
             return self
         return Expr("dropout", (self,), setting=(p, draw_seed()))
+
+    __abs__, __pow__, __matmul__ = abs, pow, matmul
+    __lt__, __le__, __gt__, __ge__ = lt, le, gt, ge
 
 
 def draw_seed() -> int:
@@ -161,6 +303,25 @@ def e(tensor: Tensor) -> Expr:
 def shared(tensor: Tensor) -> Expr:
     """A whole tensor, the same for every edge, such as a parameter."""
     return Expr("shared", (), (tensor,))
+
+
+def lookup(table: Tensor, types: Tensor) -> Expr:
+    """The row of `table` that the edge's type names. `types` has an integer for each edge.
+
+    The types are checked on the host when a tensor is first seen, and after a change in place, so
+    keep that tensor between steps.
+    """
+    return Expr("lookup", (), (table,), as_types(types))
+
+
+def where(condition: Expr, input: Expr | float, other: Expr | float) -> Expr:
+    """`input` where `condition` is true or not zero, and `other` elsewhere.
+
+    The one that is not chosen gives no gradient, even if it is infinite or NaN.
+    """
+    if isinstance(condition, bool):
+        raise TypeError("the condition is a bool; compare expressions with eq and ne, not == or !=")
+    return Expr("where", (as_expr(condition), as_expr(input), as_expr(other)))
 
 
 def concat(parts: Iterable[Expr | float]) -> Expr:

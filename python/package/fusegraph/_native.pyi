@@ -37,6 +37,10 @@ class Structure:
     def batch_num_edges(self, relation: int) -> list[int]: ...
 
 @final
+class Types:
+    def __new__(cls, types: Tensor) -> Types: ...
+
+@final
 class Program:
     def __new__(
         cls, task: str, steps: Sequence[_Step], roots: Sequence[int], views: Sequence[_View]

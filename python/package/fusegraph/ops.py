@@ -14,19 +14,24 @@ from typing import Any, Literal, ParamSpec, Protocol
 
 from torch import Tensor
 
-from . import _autograd, _calls, _native
+from . import _autograd, _calls, _native, _torch_functions
 from ._convert import as_graph
 from ._expr import Expr as Expr
 from ._expr import concat as concat
 from ._expr import e as e
+from ._expr import lookup as lookup
 from ._expr import shared as shared
 from ._expr import u as u
 from ._expr import v as v
+from ._expr import where as where
 from ._graph import EdgeType, Graph
 from ._native import Plan as Plan
 from ._program import template
 
 _Arguments = ParamSpec("_Arguments")
+_Reduce = Literal["sum", "mean", "max", "min", "std"]
+
+_torch_functions.install()
 
 
 def attend(graph: Graph | Any, score: Expr, message: Expr) -> Tensor:
@@ -49,11 +54,20 @@ def attend_each(
     return tuple(_autograd.run(call, tensors)) if call[2] else ()
 
 
-def update_all(
-    graph: Graph | Any, message: Expr, reduce: Literal["sum", "mean", "max", "min"]
-) -> Tensor:
-    """Combines the messages into each destination."""
+def update_all(graph: Graph | Any, message: Expr, reduce: _Reduce) -> Tensor:
+    """Combines the messages into each destination. `"std"` divides by their number."""
     return _autograd.run(*_calls.update_all(graph, message, reduce))[0]
+
+
+def update_many(
+    graph: Graph | Any, messages: Iterable[tuple[Expr, _Reduce | None]]
+) -> list[Tensor]:
+    """A result for each `(message, reduce)`, from one visit to the edges.
+
+    A reducer gives what `update_all` would, and `None` what `apply_edges` would. An expression
+    that several messages use is computed once.
+    """
+    return list(_autograd.run(*_calls.update_many(graph, messages)))
 
 
 def apply_edges(graph: Graph | Any, value: Expr) -> Tensor:
@@ -72,6 +86,7 @@ _CALLS: dict[Callable[..., object], Callable[..., _calls.Bound]] = {
     attend: _calls.attend,
     attend_each: _calls.attend_each,
     update_all: _calls.update_all,
+    update_many: _calls.update_many,
     apply_edges: _calls.apply_edges,
     edge_softmax: _calls.edge_softmax,
 }
@@ -82,9 +97,9 @@ def explain(
 ) -> Plan:
     """How `operation(*args, **kwargs)` would run, without running it.
 
-    `operation` is `attend`, `attend_each`, `update_all`, `apply_edges` or `edge_softmax`, as in
-    `print(explain(update_all, graph, u(x), "max"))`. The plan has backward's passes if a tensor
-    requires a gradient and gradients are enabled.
+    `operation` is `attend`, `attend_each`, `update_all`, `update_many`, `apply_edges` or
+    `edge_softmax`, as in `print(explain(update_all, graph, u(x), "max"))`. The plan has backward's
+    passes if a tensor requires a gradient and gradients are enabled.
     """
     if not any(operation is known for known in _CALLS):
         names = ", ".join(known.__name__ for known in _CALLS)
