@@ -59,6 +59,7 @@ class Graph:
         self._node_data = {name: Features(name, rows) for name, rows in self._counts.items()}
         self._edge_data = {name: Features(name, own[1]) for name, own in self._relations.items()}
         self._is_slice = False
+        self._memberships: dict[str, Graph] = {}
 
     @property
     def ntypes(self) -> list[str]:
@@ -202,6 +203,16 @@ class Graph:
     def _degrees(self, etype: EdgeType | None, incoming: bool, device: torch.device) -> Tensor:
         with selected(device):
             return self._structure.degrees(context(device), self._number(etype), incoming)
+
+    def _membership(self) -> "Graph":
+        """The graph whose edge `i` goes from node `i` of the one type to its batch member."""
+        ntype = self._ntype(None)
+        if ntype not in self._memberships:
+            members = torch.repeat_interleave(self.batch_num_nodes(ntype))
+            counts = {"member": self.batch_size, "node": len(members)}
+            edges = {("node", "in", "member"): (torch.arange(len(members), device=CPU), members)}
+            self._memberships[ntype] = Graph(build_structure(counts, edges))
+        return self._memberships[ntype]
 
     def _has_unreached(self) -> bool:
         return self._structure.has_unreached(self._number(None))

@@ -1,76 +1,39 @@
-"""Attention layers with DGL's constructor arguments, call form, shapes and `state_dict` keys.
+"""Layers that sum their neighbours under the softmax of a score."""
 
-They take a `Graph` or a `DGLGraph`. Unlike DGL's, they accept nodes without in-edges by default.
-"""
-
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ._attention import aggregate, attention, biaffine, gat, gatv2, scaled_dot
-from ._convert import as_graph
-from ._graph import EdgeType, Graph
+from .._attention import aggregate, attention, biaffine, gat, gatv2, scaled_dot
+from .._convert import as_graph
+from .._graph import EdgeType, Graph
+from ._inputs import Activation, DegreeChecked, Features, ends
 
-__all__ = ["BiaffineAttention", "DotGatConv", "GATConv", "GATv2Conv"]
-
-_Features = Tensor | tuple[Tensor, Tensor]
 _Result = Tensor | tuple[Tensor, Tensor]
-_Activation = Callable[[Tensor], Tensor]
-
-
-def _is_idle(drop: nn.Module) -> bool:
-    """Whether calling a dropout module would neither change its input nor be seen by a hook."""
-    if type(drop) is not nn.Dropout or drop._forward_hooks or drop._forward_pre_hooks:
-        return False
-    return drop.p == 0 or not drop.training
-
-
-def _ends(graph: Graph, feat: _Features, drop: nn.Module | None = None) -> tuple[Tensor, Tensor]:
-    """The features of the sources and of the destinations."""
-    parts = list(feat) if isinstance(feat, tuple) else [feat]
-    if not (0 < len(parts) <= 2 and isinstance(parts[0], Tensor) and isinstance(parts[-1], Tensor)):
-        kinds = ", ".join(type(part).__name__ for part in parts)
-        raise TypeError(f"feat must be a tensor or a tuple of two, not {kinds or 'an empty one'}")
-    if drop is not None and not _is_idle(drop):
-        parts = [drop(part) for part in parts]
-    if len(parts) == 1 and graph.is_block:
-        return parts[0], parts[0][: graph.num_dst_nodes()]
-    return parts[0], parts[-1]
 
 
 def _rate(drop: nn.Dropout) -> float:
     return drop.p if drop.training else 0.0
 
 
-def _finish(out: Tensor, weights: Tensor | None, activation: _Activation | None = None) -> _Result:
+def _finish(out: Tensor, weights: Tensor | None, activation: Activation | None = None) -> _Result:
     if activation is not None:
         # Backward reads the aggregate.
         out = activation(out.clone() if getattr(activation, "inplace", False) else out)
     return out if weights is None else (out, weights)
 
 
-class _MultiHead(nn.Module):
+class _MultiHead(DegreeChecked):
     def __init__(
         self, in_feats: int | tuple[int, int], out_feats: int, heads: int, allow_zero: bool
     ) -> None:
-        super().__init__()
+        super().__init__(allow_zero)
         if min(out_feats, heads) < 1:
             raise ValueError(f"{heads} heads of width {out_feats} are not possible")
         self._in_src, self._in_dst = in_feats if isinstance(in_feats, tuple) else (in_feats,) * 2
         self._heads, self._width = (heads, out_feats), heads * out_feats
-        self._allow_zero_in_degree = allow_zero
-
-    def set_allow_zero_in_degree(self, set_value: bool) -> None:
-        """Sets whether a node without in-edges gets a zero aggregate, or is an error."""
-        self._allow_zero_in_degree = set_value
-
-    def _checked(self, graph: Graph | Any) -> Graph:
-        own = as_graph(graph)
-        if not self._allow_zero_in_degree and own._has_unreached():
-            raise ValueError("a node has no in-edge; add self loops, or set allow_zero_in_degree")
-        return own
 
     def _add_projections(self, bipartite: bool) -> None:
         if bipartite:
@@ -87,7 +50,7 @@ class _MultiHead(nn.Module):
     def _split(self, rows: Tensor) -> Tensor:
         return rows.unflatten(-1, self._heads)
 
-    def _project(self, feat: _Features, src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
+    def _project(self, feat: Features, src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
         """Both ends as `[nodes, heads * width]`."""
         both = getattr(self, "fc", None)
         first, second = (self.fc_src, self.fc_dst) if both is None else (both, both)
@@ -118,7 +81,7 @@ class GATConv(_MultiHead):
         attn_drop: float = 0.0,
         negative_slope: float = 0.2,
         residual: bool = False,
-        activation: _Activation | None = None,
+        activation: Activation | None = None,
         allow_zero_in_degree: bool = True,
         bias: bool = True,
     ) -> None:
@@ -141,13 +104,13 @@ class GATConv(_MultiHead):
     def forward(
         self,
         graph: Graph | Any,
-        feat: _Features,
+        feat: Features,
         edge_weight: Tensor | None = None,
         get_attention: bool = False,
     ) -> _Result:
         """`get_attention` adds the `[num_edges, num_heads, 1]` weights to the result."""
         graph = self._checked(graph)
-        src, dst = _ends(graph, feat, self.feat_drop)
+        src, dst = ends(graph, feat, self.feat_drop)
         out, weights = attention(
             graph,
             get_attention,
@@ -178,7 +141,7 @@ class GATv2Conv(_MultiHead):
         attn_drop: float = 0.0,
         negative_slope: float = 0.2,
         residual: bool = False,
-        activation: _Activation | None = None,
+        activation: Activation | None = None,
         allow_zero_in_degree: bool = True,
         bias: bool = True,
         share_weights: bool = False,
@@ -200,10 +163,10 @@ class GATv2Conv(_MultiHead):
         """Draws the weights as DGL does, and zeroes the biases."""
         self._reset_gat()
 
-    def forward(self, graph: Graph | Any, feat: _Features, get_attention: bool = False) -> _Result:
+    def forward(self, graph: Graph | Any, feat: Features, get_attention: bool = False) -> _Result:
         """`get_attention` adds the `[num_edges, num_heads, 1]` weights to the result."""
         graph = self._checked(graph)
-        src, dst = _ends(graph, feat, self.feat_drop)
+        src, dst = ends(graph, feat, self.feat_drop)
         out, weights = attention(
             graph,
             get_attention,
@@ -232,11 +195,11 @@ class DotGatConv(_MultiHead):
         super().__init__(in_feats, out_feats, num_heads, allow_zero_in_degree)
         self._add_projections(isinstance(in_feats, tuple))
 
-    def forward(self, graph: Graph | Any, feat: _Features, get_attention: bool = False) -> _Result:
+    def forward(self, graph: Graph | Any, feat: Features, get_attention: bool = False) -> _Result:
         """`get_attention` adds the `[num_edges, num_heads, 1]` weights to the result."""
         graph = self._checked(graph)
-        ends, scale = self._project(feat, *_ends(graph, feat)), self._heads[1] ** -0.5
-        return _finish(*attention(graph, get_attention, scaled_dot, scale, self._heads, *ends))
+        both, scale = self._project(feat, *ends(graph, feat)), self._heads[1] ** -0.5
+        return _finish(*attention(graph, get_attention, scaled_dot, scale, self._heads, *both))
 
 
 class BiaffineAttention(nn.Module):
@@ -255,7 +218,7 @@ class BiaffineAttention(nn.Module):
     def forward(
         self,
         graph: Graph | Any,
-        feat: _Features,
+        feat: Features,
         get_attention: bool = False,
         *,
         etypes: Iterable[EdgeType] | None = None,
@@ -267,12 +230,12 @@ class BiaffineAttention(nn.Module):
         """
         graph, weight = as_graph(graph), (self.weight,)
         if etypes is None:
-            src, dst = _ends(graph, feat)
+            src, dst = ends(graph, feat)
             return _finish(*attention(graph, get_attention, biaffine, 0, None, src, dst, weight))
         if get_attention:
             raise ValueError("get_attention takes one relation; pass graph[etype] and no etypes")
         names = list(etypes)
-        src, dst = _ends(graph[names[0]] if graph.is_block and names else graph, feat)
+        src, dst = ends(graph[names[0]] if graph.is_block and names else graph, feat)
         relations = [graph._number(name) for name in names]
         outputs = aggregate(graph, relations, biaffine, 0, None, src, dst, weight) if names else ()
         return dict(zip(names, outputs, strict=True))

@@ -1,0 +1,60 @@
+"""How layers take their graph and their features."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+
+from .._convert import as_graph
+from .._expr import Expr, e
+from .._graph import Graph
+
+Features = Tensor | tuple[Tensor, Tensor]
+Activation = Callable[[Tensor], Tensor]
+
+
+def _is_idle(drop: nn.Module) -> bool:
+    """Whether calling a dropout module would neither change its input nor be seen by a hook."""
+    if type(drop) is not nn.Dropout or drop._forward_hooks or drop._forward_pre_hooks:
+        return False
+    return drop.p == 0 or not drop.training
+
+
+def ends(graph: Graph, feat: Features, drop: nn.Module | None = None) -> tuple[Tensor, Tensor]:
+    """The features of the sources and of the destinations."""
+    parts = list(feat) if isinstance(feat, tuple) else [feat]
+    if not (0 < len(parts) <= 2 and isinstance(parts[0], Tensor) and isinstance(parts[-1], Tensor)):
+        kinds = ", ".join(type(part).__name__ for part in parts)
+        raise TypeError(f"feat must be a tensor or a tuple of two, not {kinds or 'an empty one'}")
+    if drop is not None and not _is_idle(drop):
+        parts = [drop(part) for part in parts]
+    if len(parts) == 1 and graph.is_block:
+        return parts[0], parts[0][: graph.num_dst_nodes()]
+    return parts[0], parts[-1]
+
+
+def edge_parts(edge_feat: Tensor | None, edge_feat_size: int) -> list[Expr]:
+    """What a layer whose edge features are optional adds to the input of its network."""
+    if edge_feat_size == 0:
+        return []
+    if edge_feat is None:
+        raise ValueError(f"edge_feat is needed, because edge_feat_size is {edge_feat_size}")
+    return [e(edge_feat)]
+
+
+class DegreeChecked(nn.Module):
+    """A layer with DGL's `allow_zero_in_degree`."""
+
+    def __init__(self, allow_zero_in_degree: bool) -> None:
+        super().__init__()
+        self._allow_zero_in_degree = allow_zero_in_degree
+
+    def set_allow_zero_in_degree(self, set_value: bool) -> None:
+        """Sets whether a node without in-edges gets a zero aggregate, or is an error."""
+        self._allow_zero_in_degree = set_value
+
+    def _checked(self, graph: Graph | Any) -> Graph:
+        own = as_graph(graph)
+        if not self._allow_zero_in_degree and own._has_unreached():
+            raise ValueError("a node has no in-edge; add self loops, or set allow_zero_in_degree")
+        return own
