@@ -2,6 +2,7 @@
 
 import weakref
 
+import numpy as np
 import pytest
 import torch
 from cases import small_graph
@@ -35,6 +36,10 @@ FUNCTIONS = {
     ">": [lambda a, b: (a.relu() > 0) * b],
     ">=": [lambda a, b: (a.relu() >= b.relu()) * b],
     "reflected": [lambda a, b: (0.3 < a) * b],
+    "NumPy on the left": [
+        lambda a, b: (np.float64(0.25) < a) * (np.float64(2) * b),
+        lambda a, b: (a > 0.25) * 2 * b,
+    ],
     "eq": [lambda a, b: a.relu().eq(b.relu()) * a],
     "ne": [lambda a, b: a.relu().ne(0) * b],
     "where": [lambda a, b: ops.where(a > b, a, 2), lambda a, b: torch.where(a > b, a, 2)],
@@ -133,6 +138,8 @@ def test_bad_types(device):
     for types, kind, cause in (
         (good.float(), TypeError, "integers, not torch.float32"),
         (good.bool(), TypeError, "integers, not torch.bool"),
+        (good.to_sparse(), TypeError, "must be dense"),
+        (good.to("meta"), TypeError, "on meta"),
         ([0] * 8, TypeError, "Tensor, not list"),
         (good.view(2, 4), ValueError, r"not shape \[2, 4\]"),
         (good - 1, ValueError, "-1 at position 0"),

@@ -22,6 +22,8 @@ class Expr:
     """
 
     __slots__ = ("_children", "_name", "_setting", "_shape", "_tensors")
+    # Makes a NumPy number on the left of a comparison leave it to the expression.
+    __array_ufunc__ = None
 
     def __init__(
         self,

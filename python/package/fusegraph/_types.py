@@ -24,6 +24,10 @@ def as_types(types: Tensor) -> _native.Types:
     """Reads `types` back from its device only if it is new, or was changed in place."""
     if not isinstance(types, Tensor):
         raise TypeError(f"types must be a torch.Tensor, not {type(types).__name__}")
+    if types.layout != torch.strided or types.is_meta:
+        raise TypeError(
+            f"types must be dense and hold values, not {types.layout} on {types.device}"
+        )
     # Such a tensor has no version, so a change would go unnoticed.
     if types.is_inference():
         return _convert(types)

@@ -15,8 +15,8 @@ def _statistics(graph: Graph, value: Expr, norm: Any) -> tuple[Tensor, Tensor]:
     count = graph.num_edges()
     if not norm.training or count == 0:
         return norm.running_mean, norm.running_var
-    if type(norm) is not nn.BatchNorm1d:
-        raise TypeError(f"EdgeConv trains only a BatchNorm1d, not a {type(norm).__name__}")
+    if (kind := type(norm)) is not nn.BatchNorm1d:
+        raise TypeError(f"EdgeConv trains only a BatchNorm1d, not a {kind.__name__}")
     if count == 1:
         raise ValueError("batch normalisation needs more than one edge in training")
     mean = update_all(graph, value, "sum").sum(0) / count
