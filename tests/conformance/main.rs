@@ -13,7 +13,7 @@ mod transforms;
 use fusegraph::DType;
 use suite::Suite;
 
-const FAMILIES: [&str; 10] = [
+const FAMILIES: [&str; 11] = [
     "gspmm",
     "gsddmm",
     "edge_softmax",
@@ -21,6 +21,7 @@ const FAMILIES: [&str; 10] = [
     "biaffine",
     "readout",
     "layers",
+    "edge_layers",
     "training",
     "transforms",
     "files",
