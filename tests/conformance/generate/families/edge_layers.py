@@ -78,15 +78,16 @@ def gated_gcn(family: Family) -> None:
 
 
 def pna(family: Family) -> None:
+    # DGL's `std` loses its digits where a node has a few similar messages, so it gets many.
     every = {
         "aggregators": ["mean", "max", "min", "std", "sum"],
         "scalers": ["identity", "amplification", "attenuation"],
     }
-    few = {"aggregators": ["std", "max"], "scalers": ["attenuation", "identity"]}
+    few = {"aggregators": ["mean", "max"], "scalers": ["attenuation", "identity"]}
     variants: list[tuple[str, str, Json]] = [
-        ("residual", "mixed", every | {"in_size": 3, "out_size": 3}),
+        ("residual", "dense_batch", every | {"in_size": 3, "out_size": 3}),
         ("towers", "ragged_batch", few | {"in_size": 6, "out_size": 4, "num_towers": 2}),
-        ("edge_feat", "dense_batch", few | {"in_size": 4, "out_size": 4, "num_towers": 2}),
+        ("edge_feat", "dense_batch", every | {"in_size": 4, "out_size": 4, "num_towers": 2}),
         ("training", "mixed", few | {"in_size": 3, "out_size": 3, "residual": False}),
     ]
     for label, graph, options in variants:
