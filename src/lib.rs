@@ -101,6 +101,8 @@ mod docs {
     struct Readme;
     #[doc = include_str!("../docs/messages.md")]
     struct Messages;
+    #[doc = include_str!("../docs/layers.md")]
+    struct Layers;
     #[doc = include_str!("../docs/memory.md")]
     struct Memory;
     #[doc = include_str!("../docs/commands.md")]

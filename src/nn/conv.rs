@@ -1,7 +1,7 @@
 //! What all graph layers have in common.
 
 use super::Pass;
-use crate::{Error, Expr, Relation, Result, Tensor, e};
+use crate::{Error, Expr, Reduce, Relation, Result, Tensor, e};
 
 /// The tensors that a layer reads. Make it from one `&Tensor`, or from a (source, destination) pair.
 ///
@@ -32,6 +32,38 @@ pub(super) struct Ends {
     pub dst: Tensor,
     /// Whether the destinations are the first rows of `src`.
     pub shared: bool,
+}
+
+impl Ends {
+    /// These, if the sources and the destinations have the given widths. In a message, a wrong
+    /// width could broadcast, or be made up for by another part of a concatenation.
+    pub fn of_widths(self, op: &'static str, widths: [usize; 2]) -> Result<Self> {
+        for (rows, width) in [&self.src, &self.dst].into_iter().zip(widths) {
+            if rows.shape().last() != Some(&width) {
+                let problem = format!("needs node rows of width {width}, not {:?}", rows.shape());
+                return Err(Error::shape(op, problem));
+            }
+        }
+        Ok(self)
+    }
+
+    pub fn of_width(self, op: &'static str, width: usize) -> Result<Self> {
+        self.of_widths(op, [width; 2])
+    }
+}
+
+/// The width of a concatenation. One that overflows is left for the weight's shape to refuse.
+pub(super) fn joined_width(parts: &[usize]) -> usize {
+    parts.iter().fold(0, |total, &part| total.saturating_add(part))
+}
+
+/// [`Relation::update_many`] for a known number of messages.
+pub(super) fn results<const N: usize>(
+    relation: &Relation,
+    messages: [(Expr, Option<Reduce>); N],
+) -> Result<[Tensor; N]> {
+    let results = relation.update_many(messages)?;
+    Ok(std::array::from_fn(|index| results[index].clone()))
 }
 
 impl<'a> Inputs<'a> {
@@ -87,6 +119,39 @@ impl<'a> Inputs<'a> {
             |dst| checked(dst, relation.num_dst()),
         )?;
         Ok(Ends { shared: self.dst.is_none() || dst.is(&src), src, dst })
+    }
+
+    /// The edge features, which must be `[num_edges, width]`. `None` allows any width.
+    pub(super) fn edge_rows(
+        &self,
+        op: &'static str,
+        relation: &Relation,
+        width: Option<usize>,
+    ) -> Result<Expr> {
+        let count = relation.num_edges();
+        let given = match self.edges.map(|edges| (edges, edges.shape())) {
+            Some((edges, &[rows, own])) if rows == count && width.is_none_or(|to| to == own) => {
+                return Ok(e(edges));
+            }
+            Some((_, shape)) => format!(", not {shape:?}"),
+            None => "; see `Inputs::with_edges`".into(),
+        };
+        let width = width.map_or("width".into(), |width| width.to_string());
+        Err(Error::shape(op, format!("needs edge features of shape [{count}, {width}]{given}")))
+    }
+
+    /// The edge features of a layer that was built for `width` of them, or for none.
+    pub(super) fn optional_edge_rows(
+        &self,
+        op: &'static str,
+        relation: &Relation,
+        width: Option<usize>,
+    ) -> Result<Option<Expr>> {
+        match (width, self.edges) {
+            (None, None) => Ok(None),
+            (None, Some(_)) => Err(Error::invalid(op, "this layer takes no edge features")),
+            (Some(_), _) => self.edge_rows(op, relation, width).map(Some),
+        }
     }
 
     /// `message` times the edge weights, if there are any.

@@ -1,7 +1,10 @@
 //! Layers that treat each row alone, and the normalisations.
 
 use super::{Init, Param, Pass, Scope};
-use crate::{Error, Ids, Result, Tensor};
+use crate::{Error, Expr, Ids, Reduce, Relation, Result, Tensor, shared};
+
+/// What the normalisations add to a variance.
+const EPSILON: f64 = 1e-5;
 
 /// A function of one tensor, with or without parameters. Closures are modules too.
 pub trait Module: Send + Sync {
@@ -15,11 +18,26 @@ impl<F: Fn(&Pass, &Tensor) -> Result<Tensor> + Send + Sync> Module for F {
     }
 }
 
+/// A function of each edge's value, which gives what [`Module::forward`] would give on a tensor of
+/// those values, without that tensor. Closures are such functions too.
+///
+/// As in any expression, shapes broadcast, and are checked when it runs.
+pub trait ExprModule: Send + Sync {
+    /// Applies it.
+    fn forward_expr(&self, pass: &Pass, input: Expr) -> Result<Expr>;
+}
+
+impl<F: Fn(&Pass, Expr) -> Result<Expr> + Send + Sync> ExprModule for F {
+    fn forward_expr(&self, pass: &Pass, input: Expr) -> Result<Expr> {
+        self(pass, input)
+    }
+}
+
 /// `x weight' + bias`, with `weight` of shape `[out_width, in_width]`.
 #[derive(Clone, Debug)]
 pub struct Linear {
     pub(super) weight: Param,
-    bias: Option<Param>,
+    pub(super) bias: Option<Param>,
 }
 
 builder! {
@@ -63,6 +81,13 @@ impl Module for Linear {
             return Err(Error::shape("Linear", problem));
         }
         add_bias(pass, input.matmul(&weight.t()?)?, self.bias)
+    }
+}
+
+impl ExprModule for Linear {
+    fn forward_expr(&self, pass: &Pass, input: Expr) -> Result<Expr> {
+        let product = input.matmul(&pass.get(self.weight)?.t()?);
+        self.bias.into_iter().try_fold(product, |sum, bias| Ok(sum + shared(pass.get(bias)?)))
     }
 }
 
@@ -115,7 +140,6 @@ impl LayerNorm {
     }
 
     fn scale(&self, pass: &Pass, centered: &Tensor, variance: &Tensor) -> Result<Tensor> {
-        const EPSILON: f64 = 1e-5;
         let normalised = centered.div(&variance.add(EPSILON)?.sqrt()?)?;
         add_bias(pass, normalised.mul(pass.get(self.weight)?)?, Some(self.bias))
     }
@@ -124,11 +148,14 @@ impl LayerNorm {
 impl Module for LayerNorm {
     fn forward(&self, pass: &Pass, input: &Tensor) -> Result<Tensor> {
         self.width(pass, "LayerNorm", input)?;
-        let last = input.shape().len() - 1;
-        let mean =
-            |values: &Tensor| values.mean(last)?.reshape(&[&input.shape()[..last], &[1]].concat());
-        let centered = input.sub(&mean(input)?)?;
-        self.scale(pass, &centered, &mean(&centered.mul(&centered)?)?)
+        add_bias(pass, input.layer_norm(EPSILON)?.mul(pass.get(self.weight)?)?, Some(self.bias))
+    }
+}
+
+impl ExprModule for LayerNorm {
+    fn forward_expr(&self, pass: &Pass, input: Expr) -> Result<Expr> {
+        Ok(input.layer_norm(EPSILON) * shared(pass.get(self.weight)?)
+            + shared(pass.get(self.bias)?))
     }
 }
 
@@ -165,11 +192,44 @@ impl BatchNorm {
     fn by_running_statistics(&self, pass: &Pass, input: &Tensor) -> Result<Tensor> {
         self.affine.scale(pass, &input.sub(pass.get(self.mean)?)?, pass.get(self.variance)?)
     }
+
+    /// Normalises `value` as if each edge were a row. In training, its mean and its variance each
+    /// take a visit to the edges.
+    pub(super) fn over_edges(&self, pass: &Pass, relation: &Relation, value: Expr) -> Result<Expr> {
+        let (mean, variance) = if pass.is_training() {
+            let edges = relation.num_edges();
+            if edges < 2 {
+                let problem = format!("training needs two edges or more, not {edges}");
+                return Err(Error::shape("BatchNorm", problem));
+            }
+            let mean_of =
+                |value| relation.update_all(value, Reduce::Sum)?.sum(0)?.div(edges as f64);
+            let mean = mean_of(value.clone())?;
+            let variance = mean_of((value.clone() - shared(&mean)).square())?;
+            self.track(pass, &mean, &variance, edges as f64)?;
+            (mean, variance)
+        } else {
+            (pass.get(self.mean)?.clone(), pass.get(self.variance)?.clone())
+        };
+        let factor = pass.get(self.affine.weight)?.div(&variance.add(EPSILON)?.sqrt()?)?;
+        Ok((value - shared(&mean)) * shared(&factor) + shared(pass.get(self.affine.bias)?))
+    }
+
+    /// Moves the running statistics towards those of a batch of so many `rows`.
+    fn track(&self, pass: &Pass, mean: &Tensor, variance: &Tensor, rows: f64) -> Result<()> {
+        const MOMENTUM: f64 = 0.1;
+        for (buffer, batch, unbias) in
+            [(self.mean, mean, 1.0), (self.variance, variance, rows / (rows - 1.0))]
+        {
+            let share = batch.detach().mul(MOMENTUM * unbias)?;
+            pass.update_buffer(buffer, |old| old.mul(1.0 - MOMENTUM)?.add(&share))?;
+        }
+        pass.update_buffer(self.batches, |old| old.add(1.0))
+    }
 }
 
 impl Module for BatchNorm {
     fn forward(&self, pass: &Pass, input: &Tensor) -> Result<Tensor> {
-        const MOMENTUM: f64 = 0.1;
         let width = self.affine.width(pass, "BatchNorm", input)?;
         if !pass.is_training() {
             return self.by_running_statistics(pass, input);
@@ -189,13 +249,7 @@ impl Module for BatchNorm {
         let mean = input.mean(0)?;
         let centered = input.sub(&mean)?;
         let variance = centered.mul(&centered)?.mean(0)?;
-        for (buffer, batch, unbias) in
-            [(self.mean, &mean, 1.0), (self.variance, &variance, rows / (rows - 1.0))]
-        {
-            let share = batch.detach().mul(MOMENTUM * unbias)?;
-            pass.update_buffer(buffer, |old| old.mul(1.0 - MOMENTUM)?.add(&share))?;
-        }
-        pass.update_buffer(self.batches, |old| old.add(1.0))?;
+        self.track(pass, &mean, &variance, rows)?;
         self.affine.scale(pass, &centered, &variance)
     }
 }

@@ -52,32 +52,54 @@ macro_rules! builder {
     };
 }
 
+mod activation;
 mod attention;
 mod biaffine;
 mod conv;
 mod dense;
 mod dot;
+mod edge_conv;
+mod egnn;
+mod filters;
 mod gat;
+mod gated;
 mod gcn;
+mod gine;
+mod gru;
 mod hetero;
 mod init;
+mod mesh;
 pub mod metrics;
+mod mlp;
 mod params;
 mod pass;
+mod pna;
+mod pooling;
 mod sage;
 mod typed;
 
+pub use activation::Activation;
 pub use biaffine::BiaffineAttention;
 pub use conv::{Conv, Inputs};
-pub use dense::{BatchNorm, Embedding, LayerNorm, Linear, LinearBuilder, Module};
+pub use dense::{BatchNorm, Embedding, ExprModule, LayerNorm, Linear, LinearBuilder, Module};
 pub use dot::{DotGatConv, DotGatConvBuilder, TransformerConv, TransformerConvBuilder};
+pub use edge_conv::{EdgeConv, EdgeConvBuilder};
+pub use egnn::{EgnnConv, EgnnConvBuilder};
+pub use filters::{CfConv, CfConvBuilder, NnConv, NnConvBuilder};
 pub use gat::{
     EdgeGatConv, EdgeGatConvBuilder, GatConv, GatConvBuilder, GatV2Conv, GatV2ConvBuilder,
 };
+pub use gated::{GatedGcnConv, GatedGcnConvBuilder};
 pub use gcn::{Appnp, GraphConv, GraphConvBuilder, Norm};
+pub use gine::{GineConv, GineConvBuilder};
+pub use gru::{GruCell, GruCellBuilder};
 pub use hetero::HeteroGraphConv;
 pub use init::Init;
+pub use mesh::{MeshGraphNetBlock, MeshGraphNetBlockBuilder};
+pub use mlp::{Mlp, MlpBuilder};
 pub use params::{Param, Params, Scope};
 pub use pass::{ParamGradients, Pass};
+pub use pna::{PnaConv, PnaConvBuilder, Scaler};
+pub use pooling::GlobalAttentionPooling;
 pub use sage::{Aggregator, GinConv, GinConvBuilder, SageConv, SageConvBuilder};
 pub use typed::{HgtConv, HgtConvBuilder, RelGraphConv, RelGraphConvBuilder};

@@ -42,7 +42,11 @@ impl sealed::Sealed for &Tensor {
 }
 
 impl Argument {
-    fn tensor(&self) -> Option<&Tensor> {
+    pub(super) fn of(operand: impl Operand) -> Self {
+        operand.argument()
+    }
+
+    pub(super) fn tensor(&self) -> Option<&Tensor> {
         match self {
             Self::Tensor(tensor) => Some(tensor),
             Self::Number(_) => None,

@@ -34,6 +34,25 @@ impl Tensor {
         difference.mul(&difference)?.mean_all()
     }
 
+    /// The mean absolute difference from targets of the same shape.
+    #[doc(alias = "mae")]
+    pub fn l1(&self, targets: &Self) -> Result<Self> {
+        self.require_targets("l1", targets)?;
+        self.sub(targets)?.abs()?.mean_all()
+    }
+
+    /// The Huber loss against targets of the same shape: half the square of a difference up to
+    /// `delta`, and growing with slope `delta` beyond.
+    pub fn huber(&self, targets: &Self, delta: f64) -> Result<Self> {
+        self.require_targets("huber", targets)?;
+        if delta.is_nan() || delta <= 0.0 {
+            return Err(Error::invalid("huber", format!("delta must be above zero, not {delta}")));
+        }
+        let distance = self.sub(targets)?.abs()?;
+        let near = distance.minimum(delta)?;
+        near.mul(&distance.sub(&near.mul(0.5)?)?)?.mean_all()
+    }
+
     /// Targets may not broadcast: `[n, 1]` against `[n]` would silently compare all pairs.
     fn require_targets(&self, op: &'static str, targets: &Self) -> Result<()> {
         if self.shape != targets.shape {

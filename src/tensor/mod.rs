@@ -2,6 +2,7 @@
 
 mod dot;
 mod elementwise;
+mod functions;
 mod host;
 mod ids;
 #[cfg(feature = "interop")]
@@ -9,9 +10,11 @@ pub mod interop;
 mod loss;
 mod matmul;
 mod noise;
+mod operators;
 mod reduce;
 mod tape;
 mod top_k;
+mod vectors;
 mod view;
 
 use std::fmt;
@@ -38,6 +41,21 @@ use crate::{DType, Device, Error, Result};
 /// let x = Tensor::from_array(array![[1.0f32, 2.0], [3.0, 4.0]], &Device::cpu())?;
 /// let y = x.matmul(&x.t()?)?.add(1.0)?;
 /// assert_eq!(y.to_vec::<f32>()?, [6.0, 12.0, 12.0, 26.0]);
+/// # Ok::<(), fusegraph::Error>(())
+/// ```
+///
+/// # Operators
+///
+/// `+ - * /` and unary minus give a `Result`, which can be the next operand beside a tensor, so
+/// one `?` serves a whole formula. A tensor on the left is always borrowed. A `Result` beside a
+/// number or another `Result` needs its own `?`.
+///
+/// ```
+/// use fusegraph::{Device, Tensor};
+///
+/// let x = &Tensor::from_vec(vec![1.0f32, 2.0], &[2], &Device::cpu())?;
+/// let y = ((1.0 - x) * x + (x.square() / x)?)?;
+/// assert_eq!((0.5 * (-&y)?)?.to_vec::<f32>()?, [-0.5, 0.0]);
 /// # Ok::<(), fusegraph::Error>(())
 /// ```
 #[derive(Clone)]

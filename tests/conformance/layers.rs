@@ -10,23 +10,23 @@ use crate::messages::{cross, reduce};
 use crate::suite::{Case, Tensors, number, numbers, text};
 
 /// A constructor's keyword arguments.
-struct Args<'a>(&'a Value);
+pub struct Args<'a>(pub &'a Value);
 
 impl Args<'_> {
-    fn size(&self, name: &str) -> usize {
+    pub fn size(&self, name: &str) -> usize {
         number(&self.0[name])
     }
 
-    fn optional(&self, name: &str) -> Option<usize> {
+    pub fn optional(&self, name: &str) -> Option<usize> {
         self.0.get(name).map(number)
     }
 
-    fn flag(&self, name: &str, default: bool) -> bool {
+    pub fn flag(&self, name: &str, default: bool) -> bool {
         self.0[name].as_bool().unwrap_or(default)
     }
 
     /// An input width, or a pair of them.
-    fn widths(&self, name: &str) -> (usize, Option<usize>) {
+    pub fn widths(&self, name: &str) -> (usize, Option<usize>) {
         let widths = &self.0[name];
         if widths.is_array() {
             (number(&widths[0]), Some(number(&widths[1])))
@@ -109,17 +109,17 @@ fn conv(op: &str, args: &Args, stored: &Tensors, mut scope: Scope) -> Result<Box
     })
 }
 
-fn inputs_of(tensors: &Tensors) -> Inputs<'_> {
+pub fn inputs_of(tensors: &Tensors) -> Inputs<'_> {
     let nodes = tensors
         .get("feat")
         .map_or_else(|| (&tensors["feat_src"], &tensors["feat_dst"]).into(), Inputs::from);
-    let edges = ["edge_weight", "edge_feat", "edge_attr", "norm"]
+    let edges = ["edge_weight", "edge_feat", "edge_feats", "efeat", "edge_attr", "norm"]
         .into_iter()
         .filter_map(|name| tensors.get(name));
     edges.fold(nodes, Inputs::with_edges)
 }
 
-type Forward<'a> = Box<dyn Fn(&Pass, &Tensors) -> Result<Tensors> + 'a>;
+pub type Forward<'a> = Box<dyn Fn(&Pass, &Tensors) -> Result<Tensors> + 'a>;
 
 pub fn run(case: &Case) -> Result<()> {
     let (graph, args, stored) = (case.graph()?, Args(&case.json["args"]), case.stored("params"));
@@ -171,8 +171,14 @@ pub fn run(case: &Case) -> Result<()> {
             Box::new(move |pass, inputs| out(layer.forward(pass, &relations[0], inputs_of(inputs))))
         }
     };
-    params.load(&stored)?;
-    let pass = params.eval_with_gradients();
+    compare(case, params, forward)
+}
+
+/// Loads the case's weights, and checks the outputs and the gradients of `forward`.
+pub fn compare(case: &Case, mut params: Params, forward: Forward) -> Result<()> {
+    params.load(&case.stored("params"))?;
+    let training = case.json["training"] == true;
+    let pass = if training { params.train()? } else { params.eval_with_gradients() };
     let inputs: Tensors =
         case.floats("inputs").into_iter().map(|(name, input)| (name, pass.watch(&input))).collect();
     let outputs = forward(&pass, &inputs)?;

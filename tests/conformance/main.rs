@@ -4,6 +4,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod edge_layers;
 mod files;
 mod layers;
 mod messages;
@@ -59,6 +60,7 @@ families! {
     readout: 1e-5, messages::run;
     biaffine: 1e-4, messages::biaffine;
     layers: 1e-4, layers::run;
+    edge_layers: 1e-4, edge_layers::run;
     training: 1e-4, layers::training;
 }
 

@@ -14,6 +14,7 @@ pub fn reduce(name: &str) -> Reduce {
         "mean" => Reduce::Mean,
         "max" => Reduce::Max,
         "min" => Reduce::Min,
+        "std" => Reduce::Std,
         other => panic!("unknown reducer {other}"),
     }
 }
