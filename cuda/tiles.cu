@@ -1,9 +1,5 @@
-// Dot-product attention on dense tiles, on tensor cores at f32 accuracy.
-//
-// Each factor is split into two TF32 numbers, and the three products that matter are summed. One
-// warp computes one piece of a tile straight from global memory, with no barrier. The order of the
-// inner axis is free, and so is that of the output's columns, so both are permuted such that a
-// lane's share of a fragment is one vector load. Lane 4g + t is called (g, t).
+// Dot-product attention on dense tiles, with the products of tensor_cores.cuh. One warp computes one
+// piece of a tile straight from global memory, with no barrier.
 //
 // The host defines ALIGNED if widths and addresses allow 16-byte loads.
 
@@ -11,34 +7,6 @@
 constexpr u32 ABSENT = 0x80000000u;
 INLINE bool is_absent(float cell) { return __float_as_uint(cell) == ABSENT; }
 INLINE bool is_finite(float x) { return fabsf(x) < infinity(); }
-
-struct Halves { u32 high, low; };
-
-INLINE Halves split(float x) {
-  u32 high = (__float_as_uint(x) + 0x1000) & ~0x1fffu;
-  return {high, __float_as_uint(x - __uint_as_float(high))};
-}
-
-INLINE void mma(float (&d)[4], u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
-#ifdef CUDA_SIM
-  u32 a[] = {a0, a1, a2, a3}, b[] = {b0, b1};
-  sim::mma_m16n8k8_tf32(d, a, b, d);
-#else
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
-#endif
-}
-
-// d[j] += a b[j] for the first `count` of `N` fragments, the small products first.
-template <int N> INLINE void multiply(float (&d)[N][4], const Halves (&a)[4], const Halves (&b)[N][2], int count) {
-  UNROLLED for (int j = 0; j < N; j++)
-    if (j < count) mma(d[j], a[0].low, a[1].low, a[2].low, a[3].low, b[j][0].high, b[j][1].high);
-  UNROLLED for (int j = 0; j < N; j++)
-    if (j < count) mma(d[j], a[0].high, a[1].high, a[2].high, a[3].high, b[j][0].low, b[j][1].low);
-  UNROLLED for (int j = 0; j < N; j++)
-    if (j < count) mma(d[j], a[0].high, a[1].high, a[2].high, a[3].high, b[j][0].high, b[j][1].high);
-}
 
 // Four elements of a row from `column`, with zeros from `width` on.
 INLINE Pack<float, 4> load4(const float* row, u32 column, u32 width) {

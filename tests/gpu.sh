@@ -44,7 +44,7 @@ sanitize() {
 }
 
 stage_sanitize() {
-  local groups=(kernels:: odd_shapes:: tensors:: edge_cases:: absent:: structure:: sampling:: optimizers_ dropout_) jobs=() status=0
+  local groups=(kernels:: networks:: odd_shapes:: tensors:: edge_cases:: absent:: structure:: sampling:: optimizers_ dropout_) jobs=() status=0
   for tool in memcheck initcheck; do
     sanitize $tool "${groups[*]}" &
     jobs+=($!)
@@ -70,8 +70,8 @@ stage_python() {
 }
 
 stage_jobs() {
-  python3 -m jobs stream short long thin molecules sage --device cuda --loops $bundle/loops \
-    --json $bundle/jobs.jsonl
+  python3 -m jobs stream short long thin molecules sage egnn schnet mesh --device cuda \
+    --loops $bundle/loops --json $bundle/jobs.jsonl
 }
 
 stage_bench() {

@@ -58,8 +58,8 @@ def egnn(way: str, device: str) -> Step:
     def ours(graph: Any, f: ModuleType) -> list[Tensor]:
         gap = (f.u(x) - f.v(x)).square().sum()
         first = f.concat([f.u(h), f.v(h), gap]).matmul(w1) + f.shared(b1)
-        second = (first * first.sigmoid()).matmul(w2) + f.shared(b2)
-        return [f.update_all(graph, second * second.sigmoid(), "sum")]
+        second = first.silu().matmul(w2) + f.shared(b2)
+        return [f.update_all(graph, second.silu(), "sum")]
 
     return choose(way, peer, ours, [h, w1, b1, w2, b2], [nodes], (src, dst))
 
@@ -79,7 +79,7 @@ def schnet(way: str, device: str) -> Step:
     def ours(graph: Any, f: ModuleType) -> list[Tensor]:
         distance = (f.u(x) - f.v(x)).square().sum().sqrt()
         basis = (-20 * (distance - f.shared(centres)).square()).exp()
-        hidden = ((basis.matmul(w1) + f.shared(b1)).exp() + 1).log()
+        hidden = (basis.matmul(w1) + f.shared(b1)).softplus()
         return [f.update_all(graph, (hidden.matmul(w2) + f.shared(b2)) * f.u(h), "sum")]
 
     return choose(way, peer, ours, [h, x, w1, b1, w2, b2], [nodes], (src, dst))
@@ -137,10 +137,8 @@ def mesh(way: str, device: str) -> Step:
     def ours(graph: Any, f: ModuleType) -> list[Tensor]:
         first = (f.concat([f.e(state), f.u(h), f.v(h)]).matmul(w1) + f.shared(b1)).relu()
         third = (first.matmul(w2) + f.shared(b2)).relu().matmul(w3) + f.shared(b3)
-        centred = third - third.sum() / WIDTH
-        normal = centred / (centred.square().sum() / WIDTH + 1e-5).sqrt()
-        new = f.apply_edges(graph, f.e(state) + normal)
-        return [f.update_all(graph, f.e(new), "sum"), new]
+        new = f.e(state) + third.layer_norm()
+        return list(f.update_many(graph, [(new, "sum"), (new, None)]))
 
     inputs = [h, state, w1, b1, w2, b2, w3, b3]
     return choose(way, peer, ours, inputs, [nodes, len(src)], (src, dst))

@@ -19,10 +19,35 @@ pub(crate) struct Capabilities {
     pub stores_score_gradients: bool,
     /// The elements in a chunk of edges: enough to keep the device busy.
     pub chunk_elements: usize,
+    /// `None` if it runs no edge networks.
+    pub networks: Option<NetworkLimits>,
     /// How many bytes of gathered rows stay in the cache, if walking in blocks pays at all.
     pub block_bytes: Option<usize>,
     /// How many warps run at once, if lanes run in step with each other.
     pub warps: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct NetworkLimits {
+    /// The most numbers for each edge that stay on the chip between products.
+    pub columns: usize,
+    /// The edges that the device works on at once.
+    pub wave: usize,
+    /// The elements that a strip may hand from one kernel to the next.
+    pub elements: usize,
+    pub most_waves: usize,
+}
+
+impl NetworkLimits {
+    /// The edges in a strip if each takes `width` elements: whole waves, unless they are very wide.
+    pub fn strip_edges(&self, width: usize) -> usize {
+        let Some(edges) = self.elements.checked_div(width) else { return 1 << 30 };
+        (edges / self.wave)
+            .min(self.most_waves)
+            .checked_mul(self.wave)
+            .filter(|&whole| whole > 0)
+            .unwrap_or((2 * edges).clamp(1, self.wave))
+    }
 }
 
 impl Capabilities {

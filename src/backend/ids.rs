@@ -90,6 +90,12 @@ impl IdList {
         self.bound
     }
 
+    /// Up to `len` ids from `start`.
+    pub fn part(&self, start: usize, len: usize) -> Self {
+        let start = start.min(self.len);
+        Self { first: self.first + start, len: len.min(self.len - start), ..self.clone() }
+    }
+
     /// The ids as `u32` elements that cannot be written.
     pub fn view(&self) -> View<'_> {
         View { writable: false, ..self.buffer.view(4 * self.first, DType::U32, self.len) }

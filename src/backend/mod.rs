@@ -17,6 +17,7 @@ mod ids;
 mod limit;
 mod replay;
 mod shared;
+mod strips;
 mod structure;
 mod sweep;
 mod tiles;
@@ -34,6 +35,7 @@ pub use device::{CpuBuilder, Device};
 pub(crate) use ids::{HostIds, IdList};
 pub use limit::MemoryLimit;
 pub use replay::Replay;
+pub(crate) use strips::{Compiled, Fold, NetworkCall, Outer};
 pub(crate) use structure::{
     Banned, Degrees, Ends, Hop, Other, PinnedRows, Place, SampledEdges, Sorted, Spot, Survey,
     WeightSums,
@@ -81,6 +83,14 @@ trait Backend: Send + Sync {
     fn total_rows(&self, work: &Work) -> usize;
     fn sweep(&self, launch: &sweep::Launch) -> Result<()>;
     fn merge(&self, call: &sweep::Merge) -> Result<()>;
+
+    fn network(&self, call: &NetworkCall) -> Result<()>;
+    /// How many partial sums a `Room::Total` store is left in, after `len` edges.
+    fn network_totals(&self, compiled: &Compiled, len: usize) -> usize;
+    fn fold(&self, device: &Device, edges: &IdList, jobs: &[Fold]) -> Result<()>;
+    fn outer(&self, jobs: &[Outer]) -> Result<()>;
+    /// How many parts of outer products with these shapes keep the device busy.
+    fn outer_parts(&self, shapes: &[[usize; 2]]) -> usize;
 
     /// The lists of pieces that the tile kernels work through, if they do not take whole tiles: one
     /// after another, and where each ends.

@@ -22,20 +22,20 @@ impl<'a> Call<'a> {
     /// Checks the tensors against the relations, and finds the plan.
     pub fn new(
         terms: Terms,
-        goal: Goal,
+        goals: SmallVec<[Goal; 1]>,
         inputs: Inputs,
         relations: &'a [&'a Relation],
     ) -> Result<Self> {
         let (dtype, device) = inputs.placement(terms.op)?;
         for relation in relations {
             inputs.check_rows(terms.op, relation)?;
-            if goal.task.is_per_edge() || goal.task == Task::ArgMax {
+            if goals.iter().any(|goal| goal.task.is_per_edge() || goal.task == Task::ArgMax) {
                 relation.topology.stored_edges(terms.op)?;
             }
         }
         let request = Request {
             terms,
-            goal,
+            goals,
             dtype,
             complete: relations.iter().any(|relation| relation.topology.is_complete()),
             materialized: relations.iter().any(|relation| relation.materialized),

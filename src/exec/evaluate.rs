@@ -4,16 +4,18 @@
 use smallvec::SmallVec;
 
 use super::call::{Call, Values};
-use crate::ir::{Form, Op, Side, Term, TermId};
-use crate::planner::Plan;
+use crate::ir::{Form, Op, Side, Term, TermId, Terms};
 use crate::shape::{split_last, with_rows};
 use crate::tensor::{Argument, Dropout, Gate};
-use crate::{Device, Error, Ids, Result, Tensor};
+use crate::{DType, Device, Error, Ids, Result, Tensor};
 
 /// What terms refer to.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
-    pub plan: &'a Plan,
+    pub terms: &'a Terms,
+    pub dtype: DType,
+    /// Whether a zero gradient must stay zero against any slope.
+    pub masked: bool,
     pub device: &'a Device,
     pub tensors: &'a [Tensor],
     pub dropouts: &'a [Dropout],
@@ -25,7 +27,9 @@ impl<'a> Context<'a> {
     pub fn of(call: &'a Call) -> Self {
         let (tensors, dropouts) = (&call.inputs.tensors, &call.inputs.dropouts);
         Self {
-            plan: &call.plan,
+            terms: &call.plan.terms,
+            dtype: call.plan.dtype,
+            masked: call.plan.masked,
             device: &call.device,
             tensors,
             dropouts,
@@ -54,7 +58,7 @@ impl<'a> Evaluator<'a> {
         is_leaf: impl Fn(&Term) -> bool,
         known: Values,
     ) -> Self {
-        let uses = context.plan.terms.uses(roots, is_leaf);
+        let uses = context.terms.uses(roots, is_leaf);
         Self { context, values: known, uses, gates: Vec::new(), edges: (0, None) }
     }
 
@@ -81,7 +85,7 @@ impl<'a> Evaluator<'a> {
 
     fn gate_of(&self, term: &Term) -> Gate {
         let own = self.gates.iter().find(|known| Some(known.0) == term.side);
-        let otherwise = if self.context.plan.masked { Gate::Nonzero } else { Gate::Open };
+        let otherwise = if self.context.masked { Gate::Nonzero } else { Gate::Open };
         own.map_or(otherwise, |own| own.1.clone())
     }
 
@@ -97,20 +101,37 @@ impl<'a> Evaluator<'a> {
         Ok(value)
     }
 
+    /// Computes all that is needed in the order of the terms, which takes no stack.
+    pub fn compute_in_order(&mut self) -> Result<()> {
+        for id in 0..self.uses.len() {
+            let is_known = || self.values.0.iter().any(|known| known.0 == id);
+            if self.needs(id) && self.context.terms[id].number().is_none() && !is_known() {
+                let value = self.compute(id)?;
+                self.give(id, value);
+            }
+        }
+        Ok(())
+    }
+
+    /// The values of the roots.
+    pub fn all(mut self, roots: &[TermId]) -> Result<Values> {
+        self.compute_in_order()?;
+        roots.iter().map(|&id| Ok((id, self.value(id)?))).collect::<Result<_>>().map(Values)
+    }
+
     /// The value with a row for each edge, even if all edges share it.
     pub fn edge_value(&mut self, id: TermId) -> Result<Tensor> {
         let (value, (count, _)) = (self.value(id)?, self.edges);
-        let shape = with_rows(count, &self.context.plan.terms[id].shape);
+        let shape = with_rows(count, &self.context.terms[id].shape);
         if *value.shape() == *shape { Ok(value) } else { value.broadcast_to(&shape) }
     }
 
     fn ranked(&mut self, id: TermId, rank: usize) -> Result<Tensor> {
-        self.value(id)?.cast(self.context.plan.dtype)?.with_row_rank(rank)
+        self.value(id)?.cast(self.context.dtype)?.with_row_rank(rank)
     }
 
     fn compute(&mut self, id: TermId) -> Result<Tensor> {
-        let Context { plan: Plan { terms, dtype, .. }, device, tensors, dropouts, types } =
-            self.context;
+        let Context { terms, dtype, device, tensors, dropouts, types, .. } = self.context;
         let (term, gate) = (&terms[id], self.gate_of(&terms[id]));
         let rank = term.shape.len();
         let shaped = |value: Tensor| value.reshape(&with_rows(value.shape()[0], &term.shape));
@@ -122,7 +143,7 @@ impl<'a> Evaluator<'a> {
             Form::InverseDegree | Form::Stored { .. } => {
                 Err(Error::invalid("plan", "an operand was not computed"))
             }
-            Form::Constant(bits) => Tensor::full(&[1], f64::from_bits(bits), *dtype, device),
+            Form::Constant(bits) => Tensor::full(&[1], f64::from_bits(bits), dtype, device),
             Form::Map(op) => {
                 let all_numbers = term.args.iter().all(|&arg| terms[arg].number().is_some());
                 let args = term.args.iter().map(|&arg| match terms[arg].number() {
@@ -174,10 +195,29 @@ impl<'a> Evaluator<'a> {
             Form::Slice { axis, start } => {
                 self.ranked(term.args[0], rank)?.narrow(1 + axis, start, term.shape[axis])
             }
+            Form::Pad { axis, start } => {
+                let part = self.ranked(term.args[0], rank)?;
+                let shape = with_rows(part.shape()[0], &term.shape);
+                let whole = Tensor::zeros_for(terms.op, &shape, dtype, device)?;
+                part.copy_into(&whole.narrow(1 + axis, start, part.shape()[1 + axis])?)
+                    .map(|()| whole)
+            }
+            Form::Expand => {
+                let value = self.ranked(term.args[0], rank)?;
+                value.broadcast_to(&with_rows(value.shape()[0], &term.shape))
+            }
+            Form::Won => {
+                let ids =
+                    self.edges.1.ok_or_else(|| Error::invalid("plan", "the edges have no ids"))?;
+                let sides =
+                    [self.value(term.args[0])?, ids.to_tensor(device)?.with_row_rank(rank)?];
+                let [winners, ids] = sides.map(|side| side.cast(DType::F64).map(Argument::Tensor));
+                Tensor::apply(Op::Equal, &[&winners?, &ids?])?.cast(dtype)
+            }
             Form::Transpose => self.value(term.args[0])?.t(),
             Form::Keep(dropout) => {
                 let (count, ids) = self.edges;
-                let ones = Tensor::full(&with_rows(count, &term.shape), 1.0, *dtype, device)?;
+                let ones = Tensor::full(&with_rows(count, &term.shape), 1.0, dtype, device)?;
                 dropouts[dropout].apply(&ones, ids)
             }
         }

@@ -5,7 +5,9 @@ use std::fmt;
 use super::call::Call;
 use crate::error::format_bytes;
 use crate::ir::{End, Form, Read, Side, Target, Term};
-use crate::planner::{Describer, Fused, Goal, Pass, Route, Stage, Task};
+use crate::planner::{
+    Describer, Fused, Goal, Outcome, Pass, Route, Stage, StripPass, Strips, Task,
+};
 use crate::shape::{elements, with_rows};
 use crate::{Relation, Result};
 
@@ -68,13 +70,18 @@ impl Call<'_> {
             bytes = self.bytes(rows, &plan.terms[id].shape).saturating_add(bytes);
             text.define("hoisted", id, &remark);
         }
-        for (number, stage) in (1..).zip(&plan.stages) {
-            bytes = self.explain_stage(number, stage, &mut text)?.saturating_add(bytes);
+        for stage in &plan.stages {
+            bytes = self.explain_stage(stage, &mut text)?.saturating_add(bytes);
         }
-        if !matches!(plan.terms[plan.result].form, Form::Stored { .. }) {
-            let result = text.text(plan.result);
-            text.lines.push(("result", format!("{result}, once for each destination")));
-            bytes = bytes.saturating_add(self.result_bytes(&self.request.goal));
+        for (&id, goal) in plan.results.iter().zip(&self.request.goals) {
+            let result = text.text(id);
+            if !matches!(plan.terms[id].form, Form::Stored { .. }) {
+                let row = if goal.task.is_per_edge() { "edge" } else { "destination" };
+                text.lines.push(("result", format!("{result}, once for each {row}")));
+                bytes = bytes.saturating_add(self.result_bytes(goal));
+            } else if plan.results.len() > 1 {
+                text.lines.push(("result", result));
+            }
         }
         let materialized_bytes = self.materialized_bytes();
         Ok(Plan { lines: text.lines, fused_bytes: bytes, materialized_bytes })
@@ -93,9 +100,8 @@ impl Call<'_> {
         self.bytes(self.total(rows), &goal.shape)
     }
 
-    /// Adds a stage's lines, and returns the bytes that it allocates.
-    fn explain_stage(&self, number: usize, stage: &Stage, text: &mut Describer) -> Result<u64> {
-        let (goal, terms) = (&stage.goal, &self.plan.terms);
+    fn explain_outcome(&self, Outcome { goal, stored }: &Outcome, text: &mut Describer) {
+        let Form::Stored { stage, .. } = self.plan.terms[*stored].form else { return };
         let (control, value) = (goal.control.map(|id| text.text(id)), text.text(goal.value));
         let what = match goal.task {
             Task::Edges => "the message of each edge".into(),
@@ -104,23 +110,21 @@ impl Call<'_> {
             Task::Softmax(end) => format!("the softmax of the scores at each {}", end.name()),
             Task::Attend => "the sum of the messages under the softmax of the scores".into(),
         };
-        text.lines.push(("stage", format!("stage{number} = {what}")));
+        text.lines.push(("stage", format!("stage{} = {what}", stage + 1)));
         let label = if goal.task == Task::Attend { "score" } else { "mask" };
         text.lines.extend(control.map(|control| (label, control)));
         let label = if matches!(goal.task, Task::Softmax(_)) { "score" } else { "message" };
         text.lines.push((label, value));
+    }
 
+    /// Adds a stage's lines, and returns the bytes that it allocates.
+    fn explain_stage(&self, stage: &Stage, text: &mut Describer) -> Result<u64> {
+        stage.outcomes.iter().for_each(|outcome| self.explain_outcome(outcome, text));
         let mut line = |label, line: String| text.lines.push((label, line));
         let scratch = match &stage.route {
-            Route::Fused(route) => self.explain_fused(goal, route, line)?,
-            Route::Chunked { edges, because } => {
-                let most = self.relations.iter().map(|relation| relation.num_edges()).max();
-                let edges = most.unwrap_or(0).min(*edges);
-                line("kernel", format!("chunks of {edges} edges, recomputed in backward"));
-                line("because", because.clone());
-                let values = goal.edge_terms(terms).into_iter().map(|id| &terms[id]);
-                let values = values.filter(|term| term.side != Some(Side::Shared));
-                values.map(|term| self.bytes(edges, &term.shape)).fold(0, u64::saturating_add)
+            Route::Fused(route) => self.explain_fused(&stage.outcomes[0].goal, route, line)?,
+            Route::Strips { strips, because } => {
+                self.explain_strips(stage, strips, because, line)?
             }
             Route::Materialized => {
                 line("kernel", "dense operations on tensors with a row for each edge".into());
@@ -128,7 +132,40 @@ impl Call<'_> {
                 0
             }
         };
-        Ok(scratch.saturating_add(self.result_bytes(goal)))
+        let results = stage.outcomes.iter().map(|own| self.result_bytes(&own.goal));
+        Ok(results.fold(scratch, u64::saturating_add))
+    }
+
+    fn explain_strips(
+        &self,
+        stage: &Stage,
+        strips: &Strips,
+        because: &str,
+        mut line: impl FnMut(&'static str, String),
+    ) -> Result<u64> {
+        let most = self.relations.iter().map(|relation| relation.num_edges()).max().unwrap_or(0);
+        let describe = |pass: &StripPass| {
+            let edges = counted(most.min(pass.edges), "edge");
+            match &pass.network {
+                Ok(wiring) => {
+                    let products = counted(wiring.compiled.network().products(), "product");
+                    (format!("fused edge network: {products}, on strips of {edges}"), String::new())
+                }
+                Err(limit) => {
+                    (format!("dense operations on chunks of {edges}"), format!(", and {limit}"))
+                }
+            }
+        };
+        let (kernel, limit) = describe(&strips.forward);
+        line("kernel", kernel);
+        line("because", format!("{because}{limit}"));
+        let tracked: Vec<bool> =
+            stage.outcomes.iter().map(|own| self.plan.terms[own.stored].tracked).collect();
+        if tracked.contains(&true) {
+            let (kernel, limit) = describe(&*strips.backward(&tracked)?);
+            line("backward", format!("{kernel}, which computes the values again{limit}"));
+        }
+        Ok(self.bytes(most.min(strips.forward.edges), &[strips.forward.width]))
     }
 
     fn explain_fused(
@@ -195,24 +232,25 @@ impl Call<'_> {
     }
 
     fn materialized_bytes(&self) -> u64 {
-        let (terms, goal) = (&self.request.terms, &self.request.goal);
+        let (terms, goals) = (&self.request.terms, &self.request.goals);
         let is_new = |term: &&Term| {
             term.side != Some(Side::Shared)
                 && !matches!(term.form, Form::Read(Read { side: Side::Edge, .. }) | Form::Reshape)
         };
         let per_edge = (0..terms.len()).map(|id| &terms[id]).filter(is_new);
         // A softmax keeps about four more tensors of scores, and attention its weighted messages.
-        let more: Vec<&[usize]> = match (goal.task, goal.control) {
+        let more = goals.iter().flat_map(|goal| match (goal.task, goal.control) {
             (Task::Attend, Some(score)) => {
                 [vec![&terms[score].shape[..]; 4], vec![&goal.shape]].concat()
             }
-            (Task::Softmax(_), _) => vec![&goal.shape; 3],
+            (Task::Softmax(_), _) => vec![&goal.shape[..]; 3],
             _ => Vec::new(),
-        };
+        });
         let edges = self.total(Relation::num_edges);
         let sizes = per_edge.map(|term| &term.shape[..]).chain(more);
         sizes
             .map(|shape| self.bytes(edges, shape))
-            .fold(self.result_bytes(goal), u64::saturating_add)
+            .chain(goals.iter().map(|goal| self.result_bytes(goal)))
+            .fold(0, u64::saturating_add)
     }
 }

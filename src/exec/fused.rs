@@ -8,7 +8,7 @@ use super::call::{Call, Values};
 use crate::backend::Sweep;
 use crate::backend::calls::RowOp;
 use crate::ir::{End, Operand, Output, Target};
-use crate::planner::{Fills, Fused, Pass, Role, Stage, Task};
+use crate::planner::{Fills, Fused, Goal, Pass, Role, Task};
 use crate::shape::with_rows;
 use crate::tensor::{Demand, Dropout, record_demands};
 use crate::topology::Topology;
@@ -131,7 +131,7 @@ impl Bound {
 
 pub(super) fn run(
     call: &Call,
-    Stage { goal, .. }: &Stage,
+    goal: &Goal,
     route: &Arc<Fused>,
     relation: &Relation,
     values: &Values,

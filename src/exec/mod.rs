@@ -2,12 +2,15 @@
 
 mod call;
 mod chunked;
+mod engine;
 mod evaluate;
 mod explain;
 mod fused;
 mod inputs;
 mod materialized;
+mod network;
 mod run;
+mod strips;
 mod tiled;
 
 pub(crate) use call::Call;

@@ -2,14 +2,14 @@
 
 use super::call::{Call, Values};
 use super::evaluate::{Context, Evaluator};
-use super::{chunked, fused, materialized, tiled};
+use super::{fused, materialized, strips, tiled};
 use crate::ir::{End, Form, Side, TermId};
 use crate::planner::{Route, Stage};
 use crate::tensor::Gate;
 use crate::{Error, Relation, Result, Tensor};
 
 impl Call<'_> {
-    /// The result on each relation.
+    /// For each relation, the result of each goal.
     pub fn run(&self) -> Result<Vec<Tensor>> {
         let Some(first) = self.relations.first() else { return Ok(Vec::new()) };
         let plan = &*self.plan;
@@ -22,16 +22,19 @@ impl Call<'_> {
             for (relation, values) in self.relations.iter().zip(&mut values) {
                 self.hoist_late(stage, relation, values)?;
             }
-            let results = self.run_stage(stage, &values)?;
-            if stage.stored == plan.result {
-                return Ok(results);
+            let mut results = self.run_stage(stage, &values)?.into_iter();
+            for own in &mut values {
+                own.0.extend(stage.outcomes.iter().map(|own| own.stored).zip(&mut results));
             }
-            values.iter_mut().zip(results).for_each(|(own, out)| own.0.push((stage.stored, out)));
         }
-        let finish = |(relation, values): (&&Relation, Values)| {
-            self.on_nodes(relation, &[plan.result], values)?.value(plan.result)
-        };
-        self.relations.iter().zip(values).map(finish).collect()
+        let mut results = Vec::with_capacity(values.len() * plan.results.len());
+        for (relation, values) in self.relations.iter().zip(values) {
+            let mut evaluator = self.on_nodes(relation, &plan.results, values)?;
+            for &id in &plan.results {
+                results.push(evaluator.value(id)?);
+            }
+        }
+        Ok(results)
     }
 
     pub fn run_one(&self) -> Result<Tensor> {
@@ -49,26 +52,29 @@ impl Call<'_> {
         Ok(())
     }
 
+    /// For each relation, the result of each outcome.
     fn run_stage(&self, stage: &Stage, values: &[Values]) -> Result<Vec<Tensor>> {
-        let each = self.relations.iter().zip(values);
+        let (each, goal) = (self.relations.iter().zip(values), &stage.outcomes[0].goal);
         match &stage.route {
             Route::Fused(route) => {
                 let gather = |relation: &Relation, values: &Values| {
-                    fused::run(self, stage, route, relation, values)
+                    fused::run(self, goal, route, relation, values)
                 };
                 match self.tiles(route)? {
                     Ok((tiles, tiling)) => {
                         let rest = |relation: &Relation| gather(relation, &values[0]);
-                        tiled::run(tiles, tiling, &stage.goal.shape, &values[0], rest)
+                        tiled::run(tiles, tiling, &goal.shape, &values[0], rest)
                     }
                     Err(_) => each.map(|(relation, values)| gather(relation, values)).collect(),
                 }
             }
-            &Route::Chunked { edges, .. } => each
-                .map(|(relation, values)| chunked::run(self, stage, edges, relation, values))
-                .collect(),
+            Route::Strips { strips: route, .. } => {
+                let results =
+                    each.map(|(relation, values)| strips::run(self, route, relation, values));
+                Ok(results.collect::<Result<Vec<_>>>()?.concat())
+            }
             Route::Materialized => each
-                .map(|(relation, values)| materialized::run(self, &stage.goal, relation, values))
+                .map(|(relation, values)| materialized::run(self, goal, relation, values))
                 .collect(),
         }
     }

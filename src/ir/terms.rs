@@ -10,6 +10,8 @@ use crate::{DType, Error, Result};
 
 /// Larger expressions would strain the planner, and no layer needs them.
 const MAX_TERMS: usize = 4096;
+/// With what rewrites and derivatives add.
+const MAX_DERIVED: usize = 16 * MAX_TERMS;
 
 pub(crate) type TermId = usize;
 
@@ -48,6 +50,15 @@ pub(crate) enum Form {
         axis: usize,
         start: usize,
     },
+    /// The reverse of a slice: zeros around its argument, up to the term's own shape.
+    Pad {
+        axis: usize,
+        start: usize,
+    },
+    /// Repeated to the term's own shape.
+    Expand,
+    /// 1 where its argument, the winners of an extremum, names this edge.
+    Won,
     /// Of a weight.
     Transpose,
     /// The factor of the call's dropout with this number.
@@ -109,6 +120,8 @@ impl Term {
 pub(crate) struct Terms {
     pub op: &'static str,
     list: Vec<Term>,
+    /// Whether new terms come from the planner, and not from a caller.
+    derived: bool,
 }
 
 impl std::ops::Index<TermId> for Terms {
@@ -125,7 +138,12 @@ fn with_last(shape: &[usize], last: usize) -> Shape {
 
 impl Terms {
     pub fn new(op: &'static str) -> Self {
-        Self { op, list: Vec::with_capacity(12) }
+        Self { op, list: Vec::with_capacity(12), derived: false }
+    }
+
+    /// The same terms, to which no term is added twice from now on.
+    pub fn derived(self) -> Self {
+        Self { derived: true, ..self }
     }
 
     pub fn len(&self) -> usize {
@@ -138,14 +156,20 @@ impl Terms {
     }
 
     pub fn push(&mut self, form: Form, args: &[TermId], shape: Shape) -> Result<TermId> {
-        if shape.len() + 2 > MAX_RANK || self.list.len() == MAX_TERMS {
+        let most = if self.derived { MAX_DERIVED } else { MAX_TERMS };
+        if shape.len() + 2 > MAX_RANK || self.list.len() >= most {
             let problem =
                 format!("a message has at most {} axes and {MAX_TERMS} terms", MAX_RANK - 2);
             return Err(Error::shape(self.op, problem));
         }
         // Flags may only decide between values, or between other flags.
-        let values = &args[if matches!(form, Form::Map(Op::Select)) { 3 } else { 0 }..];
-        values.iter().try_for_each(|&arg| self.require_real(arg))?;
+        if !matches!(form, Form::Map(Op::Select) | Form::Won) {
+            args.iter().try_for_each(|&arg| self.require_real(arg))?;
+        }
+        Ok(self.add(form, args, shape))
+    }
+
+    fn add(&mut self, form: Form, args: &[TermId], shape: Shape) -> TermId {
         let join = |side: Option<Side>, &arg: &TermId| match (side?, self[arg].side?) {
             (Side::Shared, side) | (side, Side::Shared) => Some(side),
             (a, b) => (a == b).then_some(a),
@@ -154,7 +178,7 @@ impl Terms {
             Form::Read(Read { side, tracked, .. }) | Form::Stored { side, tracked, .. } => {
                 (Some(side), tracked)
             }
-            Form::Keep(_) => (Some(Side::Edge), false),
+            Form::Keep(_) | Form::Won => (Some(Side::Edge), false),
             Form::Lookup(_) => (Some(Side::Edge), self[args[0]].tracked),
             Form::Shift => (self[args[0]].side, false),
             Form::InverseDegree => (Some(Side::Node(End::Dst)), false),
@@ -166,13 +190,19 @@ impl Terms {
             | Form::Concat
             | Form::Reshape
             | Form::Slice { .. }
+            | Form::Pad { .. }
+            | Form::Expand
             | Form::Transpose => (
                 args.iter().fold(Some(Side::Shared), join),
                 args.iter().any(|&arg| self[arg].tracked),
             ),
         };
-        self.list.push(Term { form, args: args.into(), shape, side, tracked });
-        Ok(self.list.len() - 1)
+        let (term, len) = (Term { form, args: args.into(), shape, side, tracked }, self.list.len());
+        let first = if self.derived { args.iter().max().map_or(0, |last| last + 1) } else { len };
+        (first..len).find(|&id| self.list[id] == term).unwrap_or_else(|| {
+            self.list.push(term);
+            len
+        })
     }
 
     pub fn require_real(&self, id: TermId) -> Result<()> {
@@ -194,6 +224,19 @@ impl Terms {
 
     pub fn constant(&mut self, value: f64) -> Result<TermId> {
         self.push(Form::Constant(value.to_bits()), &[], smallvec![])
+    }
+
+    /// A constant that a derivative needs, for which there is always room.
+    pub fn literal(&mut self, value: f64) -> TermId {
+        self.add(Form::Constant(value.to_bits()), &[], smallvec![])
+    }
+
+    pub fn expand(&mut self, arg: TermId, shape: &[usize]) -> Result<TermId> {
+        if *self[arg].shape == *shape {
+            Ok(arg)
+        } else {
+            self.push(Form::Expand, &[arg], shape.into())
+        }
     }
 
     /// `value` where `keep` is not zero, and `fill` elsewhere.
@@ -352,6 +395,12 @@ impl Terms {
 
     pub fn transpose(&mut self, weight: TermId) -> Result<TermId> {
         self.push(Form::Transpose, &[weight], self[weight].shape.iter().rev().copied().collect())
+    }
+
+    /// The terms that `roots` compute for each edge, and those that such terms read, in order.
+    pub fn on_edges(&self, roots: &[TermId]) -> Vec<TermId> {
+        let uses = self.uses(roots, Term::is_operand);
+        (0..uses.len()).filter(|&id| uses[id] > 0).collect()
     }
 
     /// How often each term is used by `roots` and by what they need, not looking inside `is_leaf`.

@@ -38,13 +38,7 @@ impl Relation {
         &self,
         messages: impl IntoIterator<Item = (Expr, Option<Reduce>)>,
     ) -> Result<Vec<Tensor>> {
-        messages
-            .into_iter()
-            .map(|(message, by)| match by {
-                Some(by) => self.update_all(message, by),
-                None => self.apply_edges(message),
-            })
-            .collect()
+        Operation::many(messages, &[self])?.run()
     }
 
     /// The value of each edge: `[num_edges, ...]`, in edge order.

@@ -26,11 +26,7 @@ impl Relation {
         &self,
         messages: impl IntoIterator<Item = (Expr, Option<Reduce>)>,
     ) -> Result<Plan> {
-        let first = messages
-            .into_iter()
-            .next()
-            .ok_or_else(|| crate::Error::invalid("update_many", "there is no message"))?;
-        self.explain_update_all(first.0, first.1.unwrap_or(Reduce::Sum))
+        Operation::many(messages, &[self])?.explain()
     }
 
     /// The plan of [`apply_edges`](Self::apply_edges).

@@ -23,7 +23,16 @@ pub(super) enum Operation {
 }
 
 impl Operation {
-    pub fn on<'a>(self, relations: &'a [&'a Relation]) -> Result<Call<'a>> {
+    /// A reducer gives a row for each destination, and `None` one for each edge.
+    fn update((message, by): (Expr, Option<Reduce>)) -> Self {
+        match by {
+            Some(by) => Self::UpdateAll(message, by),
+            None => Self::ApplyEdges(message),
+        }
+    }
+
+    /// Its name, and its task with the value and the control.
+    fn parts(self) -> (&'static str, Parts) {
         let (op, task, (value, control)) = match self {
             Self::ApplyEdges(value) => ("apply_edges", Task::Edges, (value, None)),
             Self::UpdateAll(value, by) => ("update_all", Task::Reduce(by), value.unmasked()),
@@ -34,13 +43,38 @@ impl Operation {
                 ("attend", Task::Attend, (zero_where_masked(&score, message), Some(score)))
             }
         };
-        let mut lowering =
-            Lowering { terms: Terms::new(op), inputs: Inputs::default(), done: SmallVec::new() };
-        let control = control.as_ref().map(|control| lowering.root(control)).transpose()?;
-        let value = lowering.root(&value)?;
-        let goal = Goal::new(&lowering.terms, task, value, control)?;
-        Call::new(lowering.terms, goal, lowering.inputs, relations)
+        (op, (task, value, control))
     }
+
+    pub fn on<'a>(self, relations: &'a [&'a Relation]) -> Result<Call<'a>> {
+        let (op, parts) = self.parts();
+        lower(op, &[parts], relations)
+    }
+
+    pub fn many<'a>(
+        messages: impl IntoIterator<Item = (Expr, Option<Reduce>)>,
+        relations: &'a [&'a Relation],
+    ) -> Result<Call<'a>> {
+        let all: Vec<Parts> = messages.into_iter().map(|own| Self::update(own).parts().1).collect();
+        if all.is_empty() {
+            return Err(Error::invalid("update_many", "there is no message"));
+        }
+        lower("update_many", &all, relations)
+    }
+}
+
+type Parts = (Task, Expr, Option<Expr>);
+
+fn lower<'a>(op: &'static str, all: &[Parts], relations: &'a [&'a Relation]) -> Result<Call<'a>> {
+    let mut lowering =
+        Lowering { terms: Terms::new(op), inputs: Inputs::default(), done: SmallVec::new() };
+    let goals = all.iter().map(|(task, value, control)| {
+        let control = control.as_ref().map(|control| lowering.root(control)).transpose()?;
+        let value = lowering.root(value)?;
+        Goal::new(&lowering.terms, *task, value, control)
+    });
+    let goals = goals.collect::<Result<_>>()?;
+    Call::new(lowering.terms, goals, lowering.inputs, relations)
 }
 
 /// A mask on the message of an attention masks its score.

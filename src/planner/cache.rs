@@ -38,10 +38,10 @@ mod tests {
             let (mut terms, dtype) = (Terms::new("test"), DType::F32);
             let read = Read { side: Side::Node(End::Src), slot: 0, dtype, tracked: false };
             let value = terms.read(read, &[width])?;
-            let goal = Goal::new(&terms, Task::Reduce(Reduce::Sum), value, None)?;
+            let goals = [Goal::new(&terms, Task::Reduce(Reduce::Sum), value, None)?].into();
             let (complete, materialized) = (false, false);
             let capabilities = Device::cpu().capabilities();
-            cached_plan(&Request { terms, goal, dtype, complete, materialized, capabilities })
+            cached_plan(&Request { terms, goals, dtype, complete, materialized, capabilities })
         };
         assert!(Arc::ptr_eq(&request(3)?, &request(3)?));
         assert!(!Arc::ptr_eq(&request(3)?, &request(4)?));

@@ -58,6 +58,9 @@ impl<'a> Describer<'a> {
             Form::Slice { axis, start } => {
                 format!("narrow({}, {axis}, {start}, {})", args[0], term.shape[axis])
             }
+            Form::Pad { axis, start } => format!("pad({}, {axis}, {start})", args[0]),
+            Form::Expand => format!("expand({}, {:?})", args[0], term.shape),
+            Form::Won => call("won"),
             Form::Keep(_) => "dropout's factor".into(),
             Form::InverseDegree => "(1 / in-degree)".into(),
             Form::Stored { side: Side::Edge, stage, .. } => format!("e(stage{})", stage + 1),

@@ -42,7 +42,7 @@ fn require(holds: bool, limit: impl FnOnce() -> String) -> Result<(), String> {
 impl Fusion {
     /// The error names the limit that the goal is past.
     pub fn new(terms: &Terms, goal: &Goal) -> Result<Self, String> {
-        let ids = goal.edge_terms(terms);
+        let ids = terms.on_edges(&goal.roots());
         require(ids.iter().all(|&id| elements(&terms[id].shape) > 0), || {
             "the values are empty".into()
         })?;
@@ -74,7 +74,12 @@ impl Fusion {
                 Form::Shift => return unfused("softmax of a vector"),
                 Form::Lookup(_) => return unfused("table to look up"),
                 Form::Concat => return unfused("concatenation"),
-                Form::Reshape | Form::Slice { .. } | Form::Transpose => {
+                Form::Won => return unfused("winner to test"),
+                Form::Reshape
+                | Form::Slice { .. }
+                | Form::Pad { .. }
+                | Form::Expand
+                | Form::Transpose => {
                     return unfused("change of shape");
                 }
                 Form::Constant(_) | Form::Map(_) | Form::Sum | Form::Keep(_) => {}

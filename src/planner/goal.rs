@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::backend::Capabilities;
-use crate::ir::{End, Reduce, Term, TermId, Terms};
+use crate::ir::{End, Reduce, TermId, Terms};
 use crate::shape::{self, Shape};
 use crate::{DType, Error, Result};
 
@@ -30,6 +30,16 @@ impl Task {
     /// Whether the result has a row for each edge, and not for each destination.
     pub fn is_per_edge(self) -> bool {
         matches!(self, Self::Edges | Self::Softmax(_))
+    }
+
+    /// Whether a product with a weight may as well be taken of the result as of each message.
+    pub fn is_linear(self, terms: &Terms, control: Option<TermId>) -> bool {
+        let is_sum = match (self, control) {
+            (Self::Reduce(by), None) => matches!(by, Reduce::Sum | Reduce::Mean),
+            (Self::Attend, Some(score)) => terms[score].width() == 1,
+            _ => false,
+        };
+        is_sum && !terms.has_mask()
     }
 
     pub fn reducer(self) -> Option<Reduce> {
@@ -73,19 +83,14 @@ impl Goal {
     pub fn roots(&self) -> SmallVec<[TermId; 2]> {
         self.control.into_iter().chain([self.value]).collect()
     }
-
-    /// The terms that are computed for each edge, or that such terms read, in order.
-    pub fn edge_terms(&self, terms: &Terms) -> Vec<TermId> {
-        let uses = terms.uses(&self.roots(), Term::is_operand);
-        (0..uses.len()).filter(|&id| uses[id] > 0).collect()
-    }
 }
 
 /// All that a plan depends on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Request {
     pub terms: Terms,
-    pub goal: Goal,
+    /// One for each result.
+    pub goals: SmallVec<[Goal; 1]>,
     pub dtype: DType,
     /// Whether a relation joins all pairs and stores no edges.
     pub complete: bool,

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::fusion::Binding;
 use super::goal::Goal;
 use super::passes::Passes;
+use super::strips::Strips;
 use super::tiles::TileRoute;
 use crate::DType;
 use crate::ir::{TermId, Terms};
@@ -20,33 +23,51 @@ pub(crate) struct Plan {
     /// for a stage.
     pub hoisted: Vec<TermId>,
     pub stages: Vec<Stage>,
-    /// A dense expression over the stages' results.
-    pub result: TermId,
+    /// For each goal, a dense expression over the stages' results.
+    pub results: Vec<TermId>,
     /// The rewrites that were made or declined, each with its reason.
     pub notes: Vec<&'static str>,
+}
+
+/// One result of a stage.
+#[derive(Clone, Debug)]
+pub(crate) struct Outcome {
+    pub goal: Goal,
+    /// The term by which later stages, and the plan's results, read it.
+    pub stored: TermId,
 }
 
 /// One visit to the edges.
 #[derive(Debug)]
 pub(crate) struct Stage {
-    pub goal: Goal,
+    /// Only strips give more than one.
+    pub outcomes: SmallVec<[Outcome; 1]>,
     /// The terms that reach the edges as tensors.
     pub operands: Vec<TermId>,
-    /// The term by which later stages, and the plan's result, read this one's.
-    pub stored: TermId,
     pub route: Route,
 }
 
 #[derive(Debug)]
 pub(crate) enum Route {
     Fused(Arc<Fused>),
-    /// Dense operations on so many edges at a time, because of this limit of the fused kernel.
-    Chunked {
-        edges: usize,
+    /// A bounded number of edges at a time, because of this limit of the fused kernel.
+    Strips {
+        strips: Arc<Strips>,
         because: String,
     },
     /// Dense operations on all edges at once.
     Materialized,
+}
+
+impl Route {
+    /// Whether each step is a dense operation of its own.
+    pub(super) fn is_dense(&self) -> bool {
+        match self {
+            Self::Fused(_) => false,
+            Self::Strips { strips, .. } => strips.forward.network.is_err(),
+            Self::Materialized => true,
+        }
+    }
 }
 
 #[derive(Debug)]

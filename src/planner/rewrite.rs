@@ -5,16 +5,19 @@
 
 use smallvec::SmallVec;
 
+use super::goal::{Goal, Task};
 use crate::Result;
 use crate::ir::{End, Form, Op, Side, TermId, Terms};
 
-/// The widest difference whose product is written out, which costs three operands a column.
+/// The deepest product that is written out. Each column costs up to three operands.
 const MAX_WRITTEN_OUT: usize = 4;
 
 pub(super) struct Rewriter<'a> {
     terms: &'a mut Terms,
     /// Whether there are no chunks to fall back on, because the relation is complete.
     must_fuse: bool,
+    /// A product that will be taken after the sum, however small it is.
+    spared: Option<TermId>,
     done: Vec<(TermId, TermId)>,
     /// What was rewritten or left alone, and why.
     pub notes: Vec<&'static str>,
@@ -22,15 +25,30 @@ pub(super) struct Rewriter<'a> {
 
 impl<'a> Rewriter<'a> {
     pub fn new(terms: &'a mut Terms, must_fuse: bool) -> Self {
-        Self { terms, must_fuse, done: Vec::new(), notes: Vec::new() }
+        Self { terms, must_fuse, spared: None, done: Vec::new(), notes: Vec::new() }
+    }
+
+    pub fn goal(&mut self, goal: &mut Goal) -> Result<()> {
+        self.spared = goal.task.is_linear(self.terms, goal.control).then_some(goal.value);
+        goal.value = match goal.task {
+            Task::Softmax(end) => self.score(goal.value, end)?,
+            Task::Edges | Task::Reduce(_) | Task::ArgMax | Task::Attend => {
+                self.value(goal.value)?
+            }
+        };
+        if let (Task::Attend, Some(score)) = (goal.task, goal.control) {
+            goal.control = Some(self.score(score, End::Dst)?);
+        }
+        Ok(())
     }
 
     /// An equal term in which as much as possible depends on one endpoint alone.
-    pub fn value(&mut self, id: TermId) -> Result<TermId> {
+    fn value(&mut self, id: TermId) -> Result<TermId> {
         if let Some(known) = self.done.iter().find(|known| known.0 == id) {
             return Ok(known.1);
         }
-        let new = match self.step(id)? {
+        let better = self.step(id)?.map_or_else(|| self.small_product(id), |own| Ok(Some(own)))?;
+        let new = match better {
             Some(better) => self.value(better)?,
             None => {
                 let term = self.terms[id].clone();
@@ -49,7 +67,7 @@ impl<'a> Rewriter<'a> {
 
     /// Like [`value`](Self::value), for a softmax over the edges at `end`. Where a dot product
     /// falls apart, the part that is the same for all those edges cancels and is dropped.
-    pub fn score(&mut self, root: TermId, end: End) -> Result<TermId> {
+    fn score(&mut self, root: TermId, end: End) -> Result<TermId> {
         let mut score = self.value(root)?;
         while let (Form::Sum, Form::Map(Op::Add), &[a, b]) =
             (self.terms[root].form, self.terms[score].form, &self.terms[score].args[..])
@@ -123,6 +141,46 @@ impl<'a> Rewriter<'a> {
         }
     }
 
+    /// A product on the edges as plain arithmetic, if it is too small to be worth a tile.
+    fn small_product(&mut self, id: TermId) -> Result<Option<TermId>> {
+        let term = &self.terms[id];
+        let (Form::Matmul, &[value, weight]) = (term.form, &term.args[..]) else { return Ok(None) };
+        let depth = self.terms[value].width();
+        if term.is_node_level() || self.spared == Some(id) || depth == 0 {
+            return Ok(None);
+        }
+        if term.width() == 1 && depth > 1 {
+            self.note("a product of width 1 is a dot product");
+            let column = self.terms.reshape(weight, &[depth])?;
+            return self.terms.dot(value, column).map(Some);
+        }
+        if depth > MAX_WRITTEN_OUT {
+            return Ok(None);
+        }
+        self.note("a product with a few rows of a weight is written out");
+        self.written_out(
+            weight,
+            |terms, at| if depth == 1 { Ok(value) } else { terms.columns(value, at, 1) },
+        )
+    }
+
+    /// The sum of the weight's rows, each times `factor(its number)`.
+    fn written_out(
+        &mut self,
+        weight: TermId,
+        factor: impl Fn(&mut Terms, usize) -> Result<TermId>,
+    ) -> Result<Option<TermId>> {
+        let (mut total, width) = (None, self.terms[weight].width());
+        for index in 0..self.terms[weight].shape[0] {
+            let factor = factor(self.terms, index)?;
+            let row = self.terms.slice(weight, 0, index, 1)?;
+            let row = self.terms.reshape(row, &[width])?;
+            let addend = self.terms.map(Op::Mul, &[factor, row])?;
+            total = Some(self.add(total, addend)?);
+        }
+        Ok(total)
+    }
+
     /// Whether the term is visibly the negative of another: `-a`, `1 - a`, `a * -2` and the like.
     fn is_negated(&self, id: TermId) -> bool {
         let (term, number) = (&self.terms[id], |arg: TermId| self.terms[arg].number());
@@ -140,19 +198,13 @@ impl<'a> Rewriter<'a> {
     /// The product of `weight` with the sum or difference of two endpoints' values.
     fn split_sum(&mut self, op: Op, parts: [TermId; 2], weight: TermId) -> Result<Option<TermId>> {
         let is_difference = op == Op::Sub || parts.iter().any(|&part| self.is_negated(part));
-        let &[depth, out] = &self.terms[weight].shape[..] else { return Ok(None) };
-        if is_difference && (1..=MAX_WRITTEN_OUT).contains(&depth) {
+        if is_difference && (1..=MAX_WRITTEN_OUT).contains(&self.terms[weight].shape[0]) {
             self.note("the product with a short difference is written out, to keep its digits");
-            let mut total = None;
-            for column in 0..depth {
-                let [a, b] = parts.map(|part| self.terms.columns(part, column, 1));
-                let difference = self.terms.map(op, &[a?, b?])?;
-                let row = self.terms.slice(weight, 0, column, 1)?;
-                let row = self.terms.reshape(row, &[out])?;
-                let addend = self.terms.map(Op::Mul, &[difference, row])?;
-                total = Some(self.add(total, addend)?);
-            }
-            return Ok(total);
+            let difference = |terms: &mut Terms, column| {
+                let [a, b] = parts.map(|part| terms.columns(part, column, 1));
+                terms.map(op, &[a?, b?])
+            };
+            return self.written_out(weight, difference);
         }
         if is_difference && !self.must_fuse {
             self.note("a difference is taken before its product, to keep its digits");

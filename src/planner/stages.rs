@@ -1,11 +1,10 @@
-//! Cuts a request into stages and chooses the route of each. No route is chosen anywhere else.
+//! Cuts a request into the visits to the edges that its results need.
 
 use super::fusion::Fusion;
 use super::goal::{Goal, Request, Task};
-use super::passes::Passes;
-use super::plan::{Fused, Plan, Route, Stage};
+use super::plan::{Outcome, Plan};
 use super::rewrite::Rewriter;
-use super::tiles::TileRoute;
+use super::routes::{Router, needs_stored_edges};
 use crate::ir::{End, Form, Op, Reduce, Side, TermId, Terms};
 use crate::shape::{Shape, elements};
 use crate::{Error, Result};
@@ -14,51 +13,55 @@ struct Planner<'a> {
     request: &'a Request,
     materialized: bool,
     terms: Terms,
-    stages: Vec<Stage>,
+    outcomes: Vec<Outcome>,
     notes: Vec<&'static str>,
 }
 
 pub(super) fn plan(request: &Request) -> Result<Plan> {
-    let Goal { task, mut value, mut control, .. } = request.goal;
+    let mut goals = request.goals.clone();
     // Winning edges have no materialized form.
-    let materialized = request.materialized && task != Task::ArgMax;
-    let (mut terms, mut notes) = (request.terms.clone(), Vec::new());
+    let materialized = request.materialized && goals.iter().all(|goal| goal.task != Task::ArgMax);
+    let (mut terms, mut notes) = (request.terms.clone().derived(), Vec::new());
     if !materialized {
         let mut rewriter = Rewriter::new(&mut terms, request.complete);
-        value = match task {
-            Task::Softmax(end) => rewriter.score(value, end)?,
-            Task::Edges | Task::Reduce(_) | Task::ArgMax | Task::Attend => rewriter.value(value)?,
-        };
-        if let (Task::Attend, Some(score)) = (task, control) {
-            control = Some(rewriter.score(score, End::Dst)?);
-        }
+        goals.iter_mut().try_for_each(|goal| rewriter.goal(goal))?;
         notes = rewriter.notes;
     }
-    let mut planner = Planner { request, materialized, terms, stages: Vec::new(), notes };
-    let result = planner.call(task, value, control)?;
-
-    let Planner { terms, stages, notes, .. } = planner;
-    let mut hoisted: Vec<TermId> =
-        stages.iter().flat_map(|stage| stage.operands.iter().copied()).collect();
-    let mut waits = Vec::with_capacity(terms.len());
-    for term in (0..terms.len()).map(|id| &terms[id]) {
-        waits.push(
-            matches!(term.form, Form::Stored { .. }) || term.args.iter().any(|&arg| waits[arg]),
-        );
+    let mut planner = Planner { request, materialized, terms, outcomes: Vec::new(), notes };
+    let mut results = Vec::new();
+    for goal in &goals {
+        let mut result = planner.call(goal.task, goal.value, goal.control)?;
+        // Each result has memory of its own.
+        while results.contains(&result) {
+            result = planner.terms.map(Op::Identity, &[result])?;
+        }
+        results.push(result);
     }
-    hoisted.retain(|&id| !waits[id]);
+
+    let Planner { terms, outcomes, mut notes, .. } = planner;
+    let mut depths: Vec<usize> = Vec::with_capacity(terms.len());
+    for term in (0..terms.len()).map(|id| &terms[id]) {
+        let deepest = |ids: &[TermId]| ids.iter().map(|&id| depths[id]).max().unwrap_or(0);
+        depths.push(match term.form {
+            Form::Stored { stage, .. } => 1 + deepest(&outcomes[stage].goal.roots()),
+            _ => deepest(&term.args),
+        });
+    }
+    let stages = Router { request, terms: &terms, materialized }.stages(outcomes, &depths)?;
+    let operands = stages.iter().flat_map(|stage| stage.operands.iter().copied());
+    let mut hoisted: Vec<TermId> = operands.filter(|&id| depths[id] == 0).collect();
     hoisted.sort_unstable();
     hoisted.dedup();
-    let masked = request.terms.has_mask() || (task != Task::Attend && control.is_some());
-    Ok(Plan { terms, dtype: request.dtype, masked, hoisted, stages, result, notes })
+    notes.dedup();
+    let is_masked = |goal: &Goal| goal.task != Task::Attend && goal.control.is_some();
+    let masked = request.terms.has_mask() || goals.iter().any(is_masked);
+    Ok(Plan { terms, dtype: request.dtype, masked, hoisted, stages, results, notes })
 }
 
 impl Planner<'_> {
     fn call(&mut self, task: Task, value: TermId, control: Option<TermId>) -> Result<TermId> {
-        if let Some((inner, weight)) = self.final_product(task, value, control)? {
-            self.notes.push("a final product is taken after the sum, once for each destination");
-            let sums = self.call(task, inner, control)?;
-            return self.terms.matmul(sums, weight);
+        if let Some(result) = self.final_product(task, value, control)? {
+            return Ok(result);
         }
         match (task, control) {
             (Task::Edges, _) => self.stage(task, value, None),
@@ -71,27 +74,37 @@ impl Planner<'_> {
         }
     }
 
-    /// The factors of a message that is a product on the edges, if its left factor can be summed
-    /// by a fused kernel.
+    /// The result of a message that ends in a product on the edges, with or without a bias, if
+    /// the product can wait until the messages are summed.
     fn final_product(
-        &self,
+        &mut self,
         task: Task,
         value: TermId,
         control: Option<TermId>,
-    ) -> Result<Option<(TermId, TermId)>> {
-        let term = &self.terms[value];
-        let (Form::Matmul, &[inner, weight]) = (term.form, &term.args[..]) else { return Ok(None) };
-        let is_linear = match (task, control) {
-            (Task::Reduce(by), None) => matches!(by, Reduce::Sum | Reduce::Mean),
-            (Task::Attend, Some(score)) => self.terms[score].width() == 1,
-            _ => false,
+    ) -> Result<Option<TermId>> {
+        let terms = &self.terms;
+        let (product, bias) = match (terms[value].form, &terms[value].args[..], task) {
+            (Form::Map(Op::Add), &[a, b], Task::Reduce(_))
+                if terms[b].side == Some(Side::Shared) =>
+            {
+                (&terms[a], Some(b))
+            }
+            _ => (&terms[value], None),
         };
-        let pays = is_linear
-            && !self.materialized
-            && !term.is_node_level()
-            && !self.terms.has_mask()
-            && self.fuses(task, inner, control)?;
-        Ok(pays.then_some((inner, weight)))
+        let (Form::Matmul, &[inner, weight]) = (product.form, &product.args[..]) else {
+            return Ok(None);
+        };
+        if self.materialized || product.is_node_level() || !task.is_linear(terms, control) {
+            return Ok(None);
+        }
+        self.notes.push("a final product is taken after the sum, once for each destination");
+        let sums = self.call(task, inner, control)?;
+        let product = self.terms.matmul(sums, weight)?;
+        let Some(bias) = bias else { return Ok(Some(product)) };
+        let one = self.terms.constant(1.0)?;
+        let counts = self.call(task, one, None)?;
+        let biases = self.terms.map(Op::Mul, &[counts, bias])?;
+        self.terms.map(Op::Add, &[product, biases]).map(Some)
     }
 
     fn reduce(&mut self, by: Reduce, value: TermId) -> Result<TermId> {
@@ -99,7 +112,8 @@ impl Planner<'_> {
             return self.stage(Task::Reduce(by), value, None);
         }
         let share = self.terms.push(Form::InverseDegree, &[], Shape::new())?;
-        if self.materialized {
+        // Among several reducers, the mean shares the plain values.
+        if self.materialized || self.request.goals.len() > 1 {
             let sums = self.reduce(Reduce::Sum, value)?;
             return self.terms.map(Op::Mul, &[sums, share]);
         }
@@ -180,54 +194,22 @@ impl Planner<'_> {
         Ok(Fusion::new(&self.terms, &Goal::new(&self.terms, task, value, control)?).is_ok())
     }
 
-    /// Adds a stage, and returns the term that reads its result.
+    /// Asks for a result from the edges, and returns the term that reads it.
     fn stage(&mut self, task: Task, value: TermId, control: Option<TermId>) -> Result<TermId> {
         let goal = Goal::new(&self.terms, task, value, control)?;
-        let (route, mut operands) = (self.route(&goal)?, goal.edge_terms(&self.terms));
-        operands.retain(|&id| self.terms[id].is_operand() && !self.materialized);
+        if let Some(known) = self.outcomes.iter().find(|known| known.goal == goal) {
+            return Ok(known.stored);
+        }
+        if self.request.complete && task.is_per_edge() {
+            let limit = Fusion::new(&self.terms, &goal).err();
+            let because = limit.as_deref().unwrap_or("part of it must be stored for each edge");
+            return Err(needs_stored_edges(self.terms.op, because));
+        }
         let side = if task.is_per_edge() { Side::Edge } else { Side::Node(End::Dst) };
-        if self.request.complete && side == Side::Edge && !self.request.goal.task.is_per_edge() {
-            return Err(self.needs_stored_edges("part of it must be stored for each edge"));
-        }
         let tracked = goal.roots().iter().any(|&root| self.terms[root].tracked);
-        let form = Form::Stored { side, stage: self.stages.len(), tracked };
+        let form = Form::Stored { side, stage: self.outcomes.len(), tracked };
         let stored = self.terms.push(form, &[], goal.shape.clone())?;
-        self.stages.push(Stage { goal, operands, stored, route });
+        self.outcomes.push(Outcome { goal, stored });
         Ok(stored)
-    }
-
-    fn route(&self, goal: &Goal) -> Result<Route> {
-        let (terms, request) = (&self.terms, self.request);
-        if self.materialized {
-            return Ok(Route::Materialized);
-        }
-        let because = match Fusion::new(terms, goal) {
-            Ok(fusion) => {
-                let passes = Passes::new(&fusion, goal.task, terms.has_mask(), request)?;
-                let Fusion { bindings, heads, dropout, .. } = fusion;
-                let tiles = TileRoute::new(terms, goal, request);
-                return Ok(Route::Fused(Fused { bindings, heads, dropout, passes, tiles }.into()));
-            }
-            Err(because) => because,
-        };
-        if request.complete {
-            return Err(self.needs_stored_edges(&because));
-        }
-        if matches!(goal.task, Task::Softmax(_)) {
-            return Err(Error::shape(terms.op, because));
-        }
-        let per_edge = goal.edge_terms(terms).into_iter().map(|id| &terms[id]);
-        let per_edge = per_edge.filter(|term| term.side != Some(Side::Shared));
-        let width = per_edge.map(|term| elements(&term.shape)).fold(0, usize::saturating_add);
-        let edges = (request.capabilities.chunk_elements / width.max(16)).max(1);
-        Ok(Route::Chunked { edges, because })
-    }
-
-    fn needs_stored_edges(&self, because: &str) -> Error {
-        let problem = format!(
-            "a complete relation stores no edges, so it runs only messages that fuse into one \
-             kernel, and this one does not: {because}"
-        );
-        Error::invalid(self.terms.op, problem)
     }
 }

@@ -209,6 +209,11 @@ impl Ids {
         })
     }
 
+    /// Like [`on`](Self::on), with the least bound that a check has found.
+    pub(crate) fn tight(&self, device: &Device) -> Result<Arc<IdList>> {
+        self.below(self.0.host.get().map_or(self.0.bound, HostIds::bound), device)
+    }
+
     /// Like [`on`](Self::on), for ids that are known to be below `count`, with a bound that says so.
     pub(crate) fn below(&self, count: usize, device: &Device) -> Result<Arc<IdList>> {
         if self.0.bound <= count {

@@ -72,7 +72,7 @@ fn every_operation_and_reducer_has_a_plan() {
             &[name, "fused gather", "tanh(v(x0)), once for each destination", "backward"],
         );
         let plan = relation.explain_update_all(network.clone().mask(e(&keep)), reduce);
-        assert_says(plan, &["chunks of 30 edges", "no matrix product"]);
+        assert_says(plan, &["1 product, on strips of 30 edges", "no matrix product"]);
         let plan = relation.materialized().explain_update_all(fused.clone(), reduce);
         assert_says(plan, &["the relation is materialized"]);
     }
@@ -81,7 +81,7 @@ fn every_operation_and_reducer_has_a_plan() {
         relation.explain_edge_softmax(network.clone(), End::Src),
         &["e(stage1)", "each source"],
     );
-    assert_says(relation.explain_argmax(network.clone()), &["chunks of", "largest message"]);
+    assert_says(relation.explain_argmax(network.clone()), &["edge network", "largest message"]);
     assert_says(relation.explain(Some(network.clone().sum()), network), &["stage3"]);
     assert_says(relation.explain(Some(fused.clone().sum()), fused), &["not a scaled dot product"]);
 }

@@ -4,12 +4,14 @@
 //! results do not depend on the number of threads.
 
 mod elementwise;
+mod fold;
 mod functions;
 mod indexed;
 mod lanes;
 mod matmul;
 mod memory;
 mod merge;
+mod network;
 mod products;
 mod real;
 mod reduce;
@@ -21,9 +23,11 @@ mod top_k;
 pub use lanes::Simd;
 use threads::Threads;
 
+use super::capabilities::NetworkLimits;
 use super::sweep::{Launch, Merge};
 use super::{
-    Address, Backend, Capabilities, Device, Ptr, TileAttention, TileGradients, Work, calls,
+    Address, Backend, Capabilities, Compiled, Device, Fold, IdList, NetworkCall, Outer, Ptr,
+    TileAttention, TileGradients, Work, calls,
 };
 use crate::Result;
 use crate::dtype::Precision;
@@ -91,6 +95,12 @@ impl Backend for Cpu {
             tiles: true,
             stores_score_gradients: true,
             chunk_elements: 1 << 22,
+            networks: Some(NetworkLimits {
+                columns: usize::MAX,
+                wave: network::TASK,
+                elements: 1 << 22,
+                most_waves: 256,
+            }),
             block_bytes: Some(6 << 20),
             warps: None,
         }
@@ -176,6 +186,29 @@ impl Backend for Cpu {
     fn merge(&self, call: &Merge) -> Result<()> {
         real!(call.launch.call.dtype, merge::merge(self, call));
         Ok(())
+    }
+
+    fn network(&self, call: &NetworkCall) -> Result<()> {
+        network::network(self, call);
+        Ok(())
+    }
+
+    fn network_totals(&self, _: &Compiled, len: usize) -> usize {
+        len.div_ceil(network::TASK)
+    }
+
+    fn fold(&self, _: &Device, edges: &IdList, jobs: &[Fold]) -> Result<()> {
+        real!(jobs[0].out.dtype, fold::fold(self, edges, jobs));
+        Ok(())
+    }
+
+    fn outer(&self, jobs: &[Outer]) -> Result<()> {
+        fold::outer(self, jobs);
+        Ok(())
+    }
+
+    fn outer_parts(&self, _: &[[usize; 2]]) -> usize {
+        fold::OUTER_PARTS
     }
 
     fn tile_forward(&self, _: &Device, call: &TileAttention) -> Result<()> {

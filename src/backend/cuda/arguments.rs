@@ -8,6 +8,7 @@ use crate::backend::shared::{
 use crate::backend::tiles::Piece;
 use crate::backend::{Item, Split};
 use crate::dtype::Precision;
+use crate::ir::network::{MAX_DROPOUTS, MAX_LISTS, MAX_NUMBERS, MAX_TENSORS, MAX_WEIGHTS};
 use crate::ir::{MAX_CONSTANTS, MAX_INPUTS, MAX_OUTPUTS, MAX_WIDTHS, Op, Reduce};
 use crate::shape::MAX_RANK;
 use crate::{DType, shape};
@@ -16,6 +17,8 @@ use crate::{DType, shape};
 pub(super) const JOINED: usize = 128;
 /// Tensors in one launch of a tile kernel.
 pub(super) const TERMS: usize = 8;
+/// Folds or outer products in one launch.
+pub(super) const JOBS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum RowOp {
@@ -49,6 +52,7 @@ arguments! {
 
     /// A shape that up to three tensors walk together.
     struct Walk { len: usize, rank: usize, shape: [usize; MAX_RANK], strides: [[usize; MAX_RANK]; 3] }
+    #[derive(Default)]
     struct Noise { step: In<f64>, salt: u64, threshold: u64, scale: f64 }
     struct Mask { bytes: In<u8>, rows: usize }
 
@@ -105,6 +109,30 @@ arguments! {
         adding: usize, splits: In<Split>, partial: In<Real>, partial_extra: In<()>, out: Out<Real>,
         extra: Out<()>,
     }
+
+    struct Network {
+        len: usize, lists: [In<u32>; MAX_LISTS], feeds: [In<()>; MAX_TENSORS],
+        weights: [In<f32>; MAX_WEIGHTS], stores: [Out<f32>; MAX_TENSORS],
+        numbers: [f32; MAX_NUMBERS], noises: [Noise; MAX_DROPOUTS],
+    }
+    #[derive(Default)]
+    struct FoldJob {
+        width: usize,
+        /// Whether rows are read 16 bytes at a time.
+        packed: usize,
+        /// Of an extremum, which is a job with winners.
+        largest: usize,
+        keys: In<u32>, order: In<u32>, values: In<Real>, out: Out<Real>, winners: Out<u32>,
+        /// A row for each span of positions.
+        carried: Out<Real>, carried_winners: Out<u32>,
+    }
+    struct Folds { len: usize, edges: In<u32>, jobs: [FoldJob; JOBS] }
+    #[derive(Default)]
+    struct OuterJob {
+        rows: usize, depth: usize, width: usize, parts: usize, left: In<f32>, right: In<f32>,
+        sums: Out<f32>,
+    }
+    struct Outers { jobs: [OuterJob; JOBS] }
 
     struct Scores {
         pieces: In<Piece>, num_pieces: usize, heads: usize, width: usize, cells: usize,

@@ -48,6 +48,8 @@ pub(super) struct Context {
     pub compute_capability: i32,
     pub multiprocessors: usize,
     pub l2_bytes: usize,
+    /// The most shared memory that a block can ask for.
+    pub shared_bytes: usize,
 }
 
 // SAFETY: driver handles may be used from any thread that has the context current. `bind` makes
@@ -118,6 +120,9 @@ impl Context {
             let multiprocessors =
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
             let l2_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
+            let shared_bytes =
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+                    as usize;
             cu!(cuDevicePrimaryCtxRetain(&mut context, device))?;
             cu!(cuCtxSetCurrent(context))?;
             if borrowed.is_none() {
@@ -142,6 +147,7 @@ impl Context {
                 compute_capability,
                 multiprocessors,
                 l2_bytes,
+                shared_bytes,
             })
         }
     }
@@ -288,6 +294,23 @@ impl Queue {
         block: u32,
         arguments: &dyn Any,
     ) -> Result<()> {
+        self.launch_sharing(function, grid, block, 0, arguments)
+    }
+
+    /// Likewise, with so many bytes of dynamic shared memory for each block.
+    pub fn launch_sharing(
+        &self,
+        function: sys::CUfunction,
+        grid: [usize; 2],
+        block: u32,
+        shared_bytes: usize,
+        arguments: &dyn Any,
+    ) -> Result<()> {
+        if shared_bytes > 48 << 10 {
+            let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            // SAFETY: the function's module is loaded.
+            unsafe { cu!(cuFuncSetAttribute(function, most, shared_bytes as i32))? };
+        }
         if grid[0] > i32::MAX as usize || grid[1] > usize::from(u16::MAX) {
             return Err(Error::invalid(
                 "launch",
@@ -307,7 +330,7 @@ impl Queue {
                 block,
                 1,
                 1,
-                0,
+                shared_bytes as u32,
                 self.stream,
                 &mut parameter,
                 std::ptr::null_mut()

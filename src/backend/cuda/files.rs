@@ -7,21 +7,27 @@ use crate::Result;
 use crate::backend::shared::Shared;
 use crate::dtype::Precision;
 
+pub(super) const TENSOR_CORES: &str = include_str!("../../../cuda/tensor_cores.cuh");
+
 #[derive(Clone, Copy, Hash)]
 pub(super) enum File {
     Dense(Precision),
+    Fold(Precision),
     Moves,
+    Outer,
     Tiles { aligned: bool },
 }
 
 impl File {
     fn source(self) -> String {
-        let tiles = include_str!("../../../cuda/tiles.cu");
+        let tiles = || TENSOR_CORES.to_owned() + include_str!("../../../cuda/tiles.cu");
         match self {
             Self::Dense(_) => include_str!("../../../cuda/dense.cu").into(),
+            Self::Fold(_) => include_str!("../../../cuda/fold.cu").into(),
+            Self::Outer => TENSOR_CORES.to_owned() + include_str!("../../../cuda/outer.cu"),
             Self::Moves => include_str!("../../../cuda/moves.cu").into(),
-            Self::Tiles { aligned: true } => format!("#define ALIGNED\n{tiles}"),
-            Self::Tiles { aligned: false } => tiles.into(),
+            Self::Tiles { aligned: true } => format!("#define ALIGNED\n{}", tiles()),
+            Self::Tiles { aligned: false } => tiles(),
         }
     }
 }
@@ -36,7 +42,11 @@ impl Cuda {
         block: u32,
         arguments: &A,
     ) -> Result<()> {
-        let precision = if let File::Dense(precision) = file { precision } else { Precision::F32 };
+        let precision = if let File::Dense(precision) | File::Fold(precision) = file {
+            precision
+        } else {
+            Precision::F32
+        };
         let mut queue = self.context.queue()?;
         let function = queue.kernels.get(("file", file), precision, || file.source(), name)?;
         queue.launch(function, grid, block, arguments)

@@ -7,7 +7,10 @@ mod codegen;
 mod dense;
 mod driver;
 mod files;
+mod fold;
 mod kernels;
+mod network;
+mod network_source;
 mod pinned;
 mod staging;
 mod sweep;
@@ -22,7 +25,8 @@ use super::structure::Module;
 use super::sweep::{Launch, Merge};
 use super::tiles::Piece;
 use super::{
-    Backend, Capabilities, Device, Ptr, Recording, Tile, TileAttention, TileGradients, Work, calls,
+    Backend, Capabilities, Compiled, Device, Fold, IdList, NetworkCall, Outer, Ptr, Recording,
+    Tile, TileAttention, TileGradients, Work, calls,
 };
 use crate::Result;
 use crate::dtype::Precision;
@@ -66,6 +70,7 @@ impl Backend for Cuda {
             tiles: self.context.compute_capability >= 80,
             stores_score_gradients: false,
             chunk_elements: 1 << 24,
+            networks: network::limits(&self.context),
             block_bytes: None,
             warps: Some(self.context.multiprocessors * 64),
         }
@@ -165,6 +170,26 @@ impl Backend for Cuda {
 
     fn merge(&self, merge: &Merge) -> Result<()> {
         sweep::merge(self, merge)
+    }
+
+    fn network(&self, call: &NetworkCall) -> Result<()> {
+        network::run(&self.context, call)
+    }
+
+    fn network_totals(&self, compiled: &Compiled, len: usize) -> usize {
+        network::totals(&self.context, compiled, len)
+    }
+
+    fn fold(&self, device: &Device, edges: &IdList, jobs: &[Fold]) -> Result<()> {
+        fold::fold(self, device, edges, jobs)
+    }
+
+    fn outer(&self, jobs: &[Outer]) -> Result<()> {
+        fold::outer(self, jobs)
+    }
+
+    fn outer_parts(&self, shapes: &[[usize; 2]]) -> usize {
+        fold::outer_parts(&self.context, shapes)
     }
 
     fn tile_pieces(&self, tiles: &[Tile]) -> (Vec<Piece>, Vec<usize>) {

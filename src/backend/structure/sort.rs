@@ -34,6 +34,26 @@ impl Device {
         keys: &IdList,
         others: &IdList,
     ) -> Result<(Sorted, IdList)> {
+        let len = keys.len();
+        let (sorted_keys, neighbors, edges) = self.sort(rows, keys, others)?;
+        let offsets = self.new_list(rows + 1, len + 1, |offsets| {
+            self.launch(FindOffsets { keys: pointer(&sorted_keys), len, rows, offsets }, rows + 1)
+        })?;
+        Ok((Sorted { offsets, neighbors }, edges))
+    }
+
+    /// The positions of `keys` in ascending order of the keys. Equal keys keep their order.
+    pub(crate) fn sorting_order(&self, keys: &IdList) -> Result<IdList> {
+        Ok(self.sort(keys.bound(), keys, keys)?.2)
+    }
+
+    /// The keys, the others and the positions, in the order of the keys.
+    fn sort(
+        &self,
+        rows: usize,
+        keys: &IdList,
+        others: &IdList,
+    ) -> Result<(IdList, IdList, IdList)> {
         const DIGITS: usize = 256;
         let (len, check) = (keys.len(), self.check_graph());
         check.ids(keys, 0, rows)?;
@@ -70,10 +90,10 @@ impl Device {
             self.launch_grid(place, [(32 * warps).div_ceil(BLOCK), 1], BLOCK)?;
             from = to;
         }
-        let offsets = self.new_list(rows + 1, len + 1, |offsets| {
-            self.launch(FindOffsets { keys: pointer(from.0), len, rows, offsets }, rows + 1)
-        })?;
-        let neighbors = IdList::assume(neighbors, len, others.bound());
-        Ok((Sorted { offsets, neighbors }, IdList::assume(edges, len, len)))
+        Ok((
+            IdList::assume_within(scratch.into(), DIGITS * warps, len, rows),
+            IdList::assume(neighbors, len, others.bound()),
+            IdList::assume(edges, len, len),
+        ))
     }
 }

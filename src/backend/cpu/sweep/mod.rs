@@ -12,6 +12,7 @@ mod vector;
 use batch::{Batch, Lists, MAX_BATCH};
 use code::{Base, Code, Index, Instruction, Location, MIN_BATCH, Slot};
 use rows::{BatchRows, EDGES_AHEAD, Extent, ROWS_AHEAD};
+pub(super) use vector::map_flat;
 
 use super::elementwise::noise_key;
 use super::lanes::{LaneJob, Lanes};

@@ -29,7 +29,12 @@ unsafe fn map_block<T: Real>(
 
 /// `op` on `len` elements of scratch, rounded up to 16.
 #[inline(always)]
-pub(super) unsafe fn map_flat<T: Real>(op: Op, args: [*const T; 3], out: *mut T, len: usize) {
+pub(in crate::backend::cpu) unsafe fn map_flat<T: Real>(
+    op: Op,
+    args: [*const T; 3],
+    out: *mut T,
+    len: usize,
+) {
     with_op!(op, T, |f| for block in 0..len.div_ceil(16) {
         // SAFETY: scratch rows are multiples of 16 long.
         unsafe { map_block(&f, args, out, block * 16) }

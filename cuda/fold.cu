@@ -1,0 +1,112 @@
+// Folds the rows of a strip into the rows that their keys name. Equal keys are together.
+//
+// A thread takes some columns of a span of 32 positions, whatever their keys, so a hub costs no more
+// than other nodes. A run of equal keys belongs to the span in which it starts. What later spans
+// have of it is carried, and a second kernel folds that in, in order.
+
+constexpr u32 SPAN = 32;
+
+// The result so far of N columns. An extremum has no winner before its first value.
+template <int N, bool PICKS> struct Folded {
+  Pack<T, N> value;
+  Pack<u32, N> winner;
+
+  static INLINE Folded read(const T* values, const u32* winners, u64 at) {
+    Folded out;
+    out.value = *(const Pack<T, N>*)(values + at);
+    if (PICKS && winners) out.winner = *(const Pack<u32, N>*)(winners + at);
+    return out;
+  }
+
+  INLINE void write(T* values, u32* winners, u64 at) const {
+    *(Pack<T, N>*)(values + at) = value;
+    if (PICKS) *(Pack<u32, N>*)(winners + at) = winner;
+  }
+
+  INLINE void include(const Folded& later, bool largest) {
+    UNROLLED for (int i = 0; i < N; i++) {
+      if (!PICKS) value.x[i] += later.value.x[i];
+      else if (winner.x[i] == NONE || beats(later.value.x[i], value.x[i], largest))
+        value.x[i] = later.value.x[i], winner.x[i] = later.winner.x[i];
+    }
+  }
+};
+
+struct Share {
+  const FoldJob& job;
+  u32 len, span;
+  u64 column;
+
+  INLINE u32 row(u32 position) const { return job.order ? __ldg(job.order + position) : position; }
+  INLINE u32 key(u32 position) const { return position < len ? __ldg(job.keys + row(position)) : NONE; }
+  INLINE u64 at(u32 row) const { return row * job.width + column; }
+};
+
+template <int N, bool PICKS> INLINE void fold_span(const Share& share, const u32* edges) {
+  typedef Folded<N, PICKS> State;
+  constexpr int BATCH = PICKS ? 4 : 8;
+  const FoldJob& job = share.job;
+  u32 first = share.span * SPAN, end = min(first + SPAN, share.len), key = share.key(first - 1);
+  bool carried = true;
+  State state = {};
+  UNROLLED for (int i = 0; i < N; i++) state.winner.x[i] = NONE;
+  auto flush = [&] {
+    if (carried) state.write(job.carried, job.carried_winners, share.at(share.span));
+    else state.write(job.out, job.winners, share.at(key));
+  };
+  for (; first < end; first += BATCH) {
+    u32 rows[BATCH], keys[BATCH];
+    State values[BATCH], before[BATCH];
+    UNROLLED for (int i = 0; i < BATCH; i++) rows[i] = share.row(min(first + i, end - 1));
+    UNROLLED for (int i = 0; i < BATCH; i++) {
+      keys[i] = __ldg(job.keys + rows[i]);
+      values[i] = State::read(job.values, nullptr, share.at(rows[i]));
+      if (PICKS) UNROLLED for (int j = 0; j < N; j++) values[i].winner.x[j] = __ldg(edges + rows[i]);
+    }
+    UNROLLED for (int i = 0; i < BATCH; i++)
+      if (keys[i] != (i ? keys[i - 1] : key)) before[i] = State::read(job.out, job.winners, share.at(keys[i]));
+    UNROLLED for (int i = 0; i < BATCH; i++) {
+      if (keys[i] != key) flush(), state = before[i], key = keys[i], carried = false;
+      if (first + i < end) state.include(values[i], job.largest);
+    }
+  }
+  flush();
+}
+
+template <int N, bool PICKS> INLINE void fold_carried(const Share& share) {
+  typedef Folded<N, PICKS> State;
+  const FoldJob& job = share.job;
+  u32 first = share.span * SPAN, key = share.key(first);
+  // Only the first span that carries a run goes on. Positions before the strip have no key.
+  if (share.key(first - 1) != key || share.key(first - SPAN - 1) == key) return;
+  State state = State::read(job.out, job.winners, share.at(key));
+  state.include(State::read(job.carried, job.carried_winners, share.at(share.span)), job.largest);
+  constexpr int BATCH = 8;
+  for (u32 span = share.span + 1; share.key(span * SPAN) == key; span += BATCH) {
+    bool belongs[BATCH];
+    State parts[BATCH];
+    UNROLLED for (int i = 0; i < BATCH; i++) {
+      belongs[i] = share.key((span + i) * SPAN) == key;
+      parts[i] = State::read(job.carried, job.carried_winners, share.at(min(span + i, (share.len - 1) / SPAN)));
+    }
+    UNROLLED for (int i = 0; i < BATCH; i++)
+      if (belongs[i]) state.include(parts[i], job.largest);
+  }
+  state.write(job.out, job.winners, share.at(key));
+}
+
+template <bool CARRIED, int N> INLINE void fold_columns(const Folds& call, const FoldJob& job) {
+  u64 packs = job.width / N, span = divide(thread_index(), packs);
+  if (span * SPAN >= call.len) return;
+  Share share = {job, u32(call.len), u32(span), (thread_index() - span * packs) * N};
+  if constexpr (CARRIED) job.winners ? fold_carried<N, true>(share) : fold_carried<N, false>(share);
+  else job.winners ? fold_span<N, true>(share, call.edges) : fold_span<N, false>(share, call.edges);
+}
+
+template <bool CARRIED> INLINE void fold_job(const Folds& call) {
+  const FoldJob& job = call.jobs[blockIdx.y];
+  job.packed ? fold_columns<CARRIED, 16 / sizeof(T)>(call, job) : fold_columns<CARRIED, 1>(call, job);
+}
+
+KERNEL __launch_bounds__(128) fold(const __grid_constant__ Folds call) { fold_job<false>(call); }
+KERNEL __launch_bounds__(128) fold_rest(const __grid_constant__ Folds call) { fold_job<true>(call); }

@@ -1,0 +1,301 @@
+//! Runs a network on tiles of edges that are small enough for their values to stay in the cache.
+//! Each node is computed for the whole tile, as a row-major matrix in the worker's scratch.
+
+use super::elementwise::noise_key;
+use super::lanes::{LaneJob, Lanes};
+use super::products::{Matrix, multiply};
+use super::sweep::map_flat;
+use super::threads::Tasks;
+use super::{Cpu, slice, slice_mut};
+use crate::backend::{Address, NetworkCall};
+use crate::ir::Storage;
+use crate::ir::network::{EDGE_LIST, Network, Piece, Room, Work, padded_weight, placed};
+use crate::rng;
+
+/// Edges in a tile: a multiple of a product's six rows, and of a map's 16 elements.
+const TILE: usize = 48;
+/// Edges in a task, which has one row of each total.
+pub(super) const TASK: usize = 4 * TILE;
+
+/// Where each node is in the scratch, in columns of a tile.
+struct Layout {
+    places: Vec<usize>,
+    /// The first of three places for arguments that must be repeated or joined, and their size.
+    spare: [usize; 2],
+    /// For each node, the stores that it is a piece of, with its position in their rows.
+    stored: Vec<Vec<(usize, usize, Piece)>>,
+}
+
+impl Layout {
+    fn new(network: &Network) -> Self {
+        let nodes = &network.nodes;
+        let mut last_reads: Vec<usize> = (0..nodes.len()).collect();
+        for (index, node) in nodes.iter().enumerate() {
+            node.work.reads().into_iter().for_each(|arg| last_reads[arg] = index);
+        }
+        let (mut places, mut rooms, mut columns) = (vec![], Vec::<(usize, usize)>::new(), 0);
+        for (index, node) in nodes.iter().enumerate() {
+            let is_free = |room: &&mut (usize, usize)| {
+                nodes[room.1].width == node.width && last_reads[room.1] < index
+            };
+            places.push(match rooms.iter_mut().find(is_free) {
+                Some(room) => std::mem::replace(room, (room.0, index)).0,
+                None => {
+                    rooms.push((columns, index));
+                    columns += node.width;
+                    columns - node.width
+                }
+            });
+        }
+        let mut stored = vec![Vec::new(); nodes.len()];
+        for (index, store) in network.stores.iter().enumerate() {
+            placed(&store.pieces)
+                .for_each(|(offset, own)| stored[own.node].push((index, offset, own)));
+        }
+        let depths = network.weights.iter().map(|weight| weight[0]);
+        let widest = nodes.iter().map(|node| node.width).chain(depths).max().unwrap_or(0);
+        Self { places, spare: [columns, widest], stored }
+    }
+}
+
+pub(super) fn network(cpu: &Cpu, call: &NetworkCall) {
+    let layout = &Layout::new(&call.compiled.network);
+    cpu.threads
+        .share(call.len().div_ceil(TASK), &|tasks| cpu.simd.run(Worker { call, layout, tasks }));
+}
+
+struct Worker<'a> {
+    call: &'a NetworkCall<'a>,
+    layout: &'a Layout,
+    tasks: &'a Tasks,
+}
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Line(#[expect(dead_code, reason = "read through pointers")] [f32; 16]);
+
+impl LaneJob<f32> for Worker<'_> {
+    #[inline(always)]
+    fn run<L: Lanes<f32>>(self, lanes: L) {
+        let (len, Self { call, layout, tasks }) = (self.call.len(), self);
+        let mut scratch =
+            vec![Line([0.0; 16]); (layout.spare[0] + 3 * layout.spare[1]) * TILE / 16];
+        while let Some(task) = tasks.take() {
+            for first in (task * TASK..len.min((task + 1) * TASK)).step_by(TILE) {
+                let tile = Tile {
+                    call,
+                    layout,
+                    scratch: scratch.as_mut_ptr().cast(),
+                    first,
+                    rows: TILE.min(len - first),
+                };
+                for (index, stored) in layout.stored.iter().enumerate() {
+                    // SAFETY: the network is sound, the call was checked against it, and the
+                    // scratch has the layout's size. Tasks write different rows.
+                    unsafe {
+                        tile.compute(lanes, index);
+                        for &(store, offset, piece) in stored {
+                            tile.store(store, offset, piece);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+struct Tile<'a> {
+    call: &'a NetworkCall<'a>,
+    layout: &'a Layout,
+    scratch: *mut f32,
+    /// The first position in the strip, and how many there are.
+    first: usize,
+    rows: usize,
+}
+
+/// All methods need a sound network, a checked call and a scratch of the layout's size.
+impl Tile<'_> {
+    #[inline(always)]
+    fn at(&self, column: usize) -> *mut f32 {
+        self.scratch.wrapping_add(column * TILE)
+    }
+
+    #[inline(always)]
+    unsafe fn row(&self, node: usize, row: usize) -> &[f32] {
+        let width = self.call.compiled.network.nodes[node].width;
+        // SAFETY: a node has `TILE` rows.
+        unsafe {
+            std::slice::from_raw_parts(self.at(self.layout.places[node]).add(row * width), width)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn id(&self, list: usize, row: usize) -> u32 {
+        // SAFETY: each list has an id for each position.
+        unsafe { slice(&self.call.lists[list], self.first + row, 1)[0] }
+    }
+
+    /// Writes one row of a piece.
+    #[inline(always)]
+    unsafe fn write(&self, piece: Piece, row: usize, to: *mut f32) {
+        // SAFETY: the caller gives room for the piece, apart from its node.
+        let (from, to) =
+            unsafe { (self.row(piece.node, row), std::slice::from_raw_parts_mut(to, piece.len)) };
+        if let [number] = *from { to.fill(number) } else { to.copy_from_slice(from) }
+    }
+
+    /// The pieces side by side as a matrix, in spare place `which` unless they are one node.
+    #[inline(always)]
+    unsafe fn joined(&self, pieces: &[Piece], width: usize, which: usize) -> *mut f32 {
+        if let [Piece { node, .. }] = *pieces
+            && self.call.compiled.network.nodes[node].width == width
+        {
+            return self.at(self.layout.places[node]);
+        }
+        let spare = self.at(self.layout.spare[0] + which * self.layout.spare[1]);
+        for (offset, piece) in placed(pieces) {
+            for row in 0..self.rows {
+                // SAFETY: a spare place is as wide as any node or factor.
+                unsafe { self.write(piece, row, spare.add(row * width + offset)) };
+            }
+        }
+        spare
+    }
+
+    #[inline(always)]
+    unsafe fn compute<L: Lanes<f32>>(&self, lanes: L, index: usize) {
+        let (call, network) = (self.call, &self.call.compiled.network);
+        let (width, out) = (network.nodes[index].width, self.at(self.layout.places[index]));
+        // SAFETY: a node's place is apart from those of the nodes that it reads. Flat maps run
+        // over whole tiles, whose rows past the end hold earlier numbers.
+        unsafe {
+            let rows = std::slice::from_raw_parts_mut(out, self.rows * width)
+                .chunks_exact_mut(width)
+                .enumerate();
+            match network.nodes[index].work {
+                Work::Load { feed, offset } => {
+                    for (row, out) in rows {
+                        self.load(feed, offset, row, out);
+                    }
+                }
+                Work::Number(number) => {
+                    rows.for_each(|(_, out)| out[0] = call.numbers[number] as f32)
+                }
+                Work::Keep { dropout, column } => {
+                    let (noise, key) = (call.noises[dropout], noise_key(&call.noises[dropout]));
+                    for (row, out) in rows {
+                        let kept = rng::cell_bits(key, self.id(EDGE_LIST, row), column as u32)
+                            >= noise.threshold;
+                        out[0] = if kept { noise.scale as f32 } else { 0.0 };
+                    }
+                }
+                Work::Map(op, nodes) => {
+                    let mut args = [self.scratch.cast_const(); 3];
+                    for which in 0..op.arity() {
+                        args[which] =
+                            self.joined(&[Piece { node: nodes[which], len: width }], width, which);
+                    }
+                    lanes.enter(
+                        #[inline(always)]
+                        || map_flat(op, args, out, self.rows * width),
+                    );
+                }
+                Work::Sum(node) => {
+                    for (row, out) in rows {
+                        out[0] = reduced(self.row(node, row), 0.0, |a, b| a + b);
+                    }
+                }
+                Work::Largest(node) => {
+                    for (row, out) in rows {
+                        out[0] = reduced(self.row(node, row), f32::NEG_INFINITY, |a, b| {
+                            if b > a { b } else { a }
+                        });
+                    }
+                }
+                Work::Product { ref pieces, weight } => {
+                    let (depth, stride) =
+                        (network.weights[weight][0], padded_weight(network.weights[weight])[1]);
+                    let left =
+                        Matrix { first: self.joined(pieces, depth, 0), stride: depth, step: 1 };
+                    let right = Matrix { first: call.weights[weight].host(), stride, step: 1 };
+                    let out = Matrix { first: out, stride: width, step: 1 };
+                    multiply(lanes, out, self.rows, width, &[(left, right, depth)]);
+                }
+                Work::Part { product, offset } => {
+                    rows.for_each(|(row, out)| {
+                        out.copy_from_slice(&self.row(product, row)[offset..][..width])
+                    });
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load(&self, feed: usize, offset: usize, row: usize, out: &mut [f32]) {
+        let (view, feed) = (self.call.feeds[feed], self.call.compiled.network.feeds[feed]);
+        // SAFETY: the feed has a row for each id of its list.
+        unsafe {
+            let start =
+                feed.list.map_or(0, |list| self.id(list, row) as usize) * feed.width + offset;
+            match feed.storage {
+                Storage::Real | Storage::Stats => {
+                    out.copy_from_slice(slice(view, start, out.len()))
+                }
+                Storage::Bytes => {
+                    let flags = slice::<u8>(view, start, out.len());
+                    out.iter_mut().zip(flags).for_each(|(out, &flag)| *out = flag.into());
+                }
+                Storage::Winners => {
+                    let (winners, edge) =
+                        (slice::<u32>(view, start, out.len()), self.id(EDGE_LIST, row));
+                    out.iter_mut()
+                        .zip(winners)
+                        .for_each(|(out, &own)| *out = u8::from(own == edge).into());
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store(&self, store: usize, offset: usize, piece: Piece) {
+        let (view, store) = (self.call.stores[store], &self.call.compiled.network.stores[store]);
+        let width = store.width();
+        for row in 0..self.rows {
+            // SAFETY: the store has a row for each position, edge or task.
+            unsafe {
+                let to = |row: usize| slice_mut::<f32>(view, row * width + offset, piece.len);
+                match (store.room, self.row(piece.node, row)) {
+                    (Room::Strip, _) => self.write(piece, row, to(self.first + row).as_mut_ptr()),
+                    (Room::Edges, _) => {
+                        self.write(piece, row, to(self.id(EDGE_LIST, row) as usize).as_mut_ptr())
+                    }
+                    (Room::Total, &[number]) => {
+                        to(self.first / TASK).iter_mut().for_each(|sum| *sum += number)
+                    }
+                    (Room::Total, values) => {
+                        to(self.first / TASK)
+                            .iter_mut()
+                            .zip(values)
+                            .for_each(|(sum, value)| *sum += value);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Folds in 16 chains, which the compiler makes one vector.
+#[inline(always)]
+fn reduced(values: &[f32], neutral: f32, fold: impl Fn(f32, f32) -> f32) -> f32 {
+    let (blocks, rest) = values.as_chunks::<16>();
+    let mut chains = [neutral; 16];
+    if !blocks.is_empty() {
+        for block in blocks {
+            chains = std::array::from_fn(|lane| fold(chains[lane], block[lane]));
+        }
+        for half in [8, 4, 2, 1] {
+            (0..half).for_each(|lane| chains[lane] = fold(chains[lane], chains[lane + half]));
+        }
+    }
+    rest.iter().fold(chains[0], |total, &value| fold(total, value))
+}

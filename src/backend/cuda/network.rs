@@ -1,0 +1,72 @@
+//! Chooses how many edges a block of an edge network takes, and launches it.
+
+use super::arguments as args;
+use super::driver::Context;
+use super::network_source::{Layout, source};
+use crate::Result;
+use crate::backend::capabilities::NetworkLimits;
+use crate::backend::shared::{padded, pointer};
+use crate::backend::{Compiled, NetworkCall};
+use crate::dtype::Precision;
+
+const WARPS: usize = 8;
+/// The words of a row of shared memory that hold ids.
+const ID_COLUMNS: usize = 8;
+/// The edges that a block may take. More of them read each weight less often.
+const ROWS: [usize; 3] = [128, 64, 32];
+
+fn tune(name: &str, default: usize) -> usize {
+    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
+}
+
+pub(super) fn limits(context: &Context) -> Option<NetworkLimits> {
+    (context.compute_capability >= 80).then(|| NetworkLimits {
+        columns: context.shared_bytes / (4 * ROWS[2]) - ID_COLUMNS,
+        wave: 2 * ROWS[0] * context.multiprocessors,
+        elements: tune("TUNE_ELEMENTS", 200) * 1024 * context.multiprocessors,
+        most_waves: tune("TUNE_WAVES", 8),
+    })
+}
+
+fn shared_bytes(compiled: &Compiled, rows: usize) -> usize {
+    4 * rows * (compiled.columns() + ID_COLUMNS)
+}
+
+/// The most edges for which a product's sums fit a block's registers, and two blocks a
+/// multiprocessor, so that one multiplies while the other waits for memory.
+fn rows(context: &Context, compiled: &Compiled) -> usize {
+    let widest = compiled.network.weights.iter().map(|weight| weight[1]).max().unwrap_or(0);
+    let fits = |&rows: &usize| {
+        rows <= tune("TUNE_ROWS", 128)
+            && rows * widest.next_power_of_two() <= 64 * 32 * WARPS
+            && 2 * shared_bytes(compiled, rows) + 1024 <= context.shared_bytes
+    };
+    ROWS.into_iter().find(fits).unwrap_or(ROWS[2])
+}
+
+/// Each warp has a partial sum.
+pub(super) fn totals(context: &Context, compiled: &Compiled, len: usize) -> usize {
+    WARPS * len.div_ceil(rows(context, compiled))
+}
+
+pub(super) fn run(context: &Context, call: &NetworkCall) -> Result<()> {
+    let compiled = call.compiled;
+    let mut feeds = compiled.network.feeds.iter().zip(call.feeds);
+    let aligned = feeds.all(|(feed, view)| feed.width % 4 != 0 || view.ptr.0 % 16 == 0);
+    let layout = Layout { rows: rows(context, compiled), aligned };
+    let arguments = args::Network {
+        len: call.len(),
+        lists: padded(call.lists.iter().map(pointer)),
+        feeds: padded(call.feeds.iter().map(pointer)),
+        weights: padded(call.weights.iter().map(pointer)),
+        stores: padded(call.stores.iter().map(pointer)),
+        numbers: padded(call.numbers.iter().map(|&number| number as f32)),
+        noises: padded(call.noises.iter().map(|&noise| noise.into())),
+    };
+    let (mut queue, identity) = (context.queue()?, ("network", compiled.fingerprint, &layout));
+    let function =
+        queue.kernels.get(identity, Precision::F32, || source(compiled, &layout), c"network")?;
+    let (grid, bytes) =
+        ([call.len().div_ceil(layout.rows), 1], shared_bytes(compiled, layout.rows));
+    queue.launch_sharing(function, grid, 32 * WARPS as u32, bytes, &arguments)
+}

@@ -1,0 +1,113 @@
+//! Writes an edge network as a kernel that calls the steps of `cuda/network.cuh`.
+
+use super::files::TENSOR_CORES;
+use crate::backend::Compiled;
+use crate::ir::network::{EDGE_LIST, Room, Work};
+use crate::ir::{Effect, Segment, Storage};
+
+/// The compile-time choices of a kernel.
+#[derive(Hash)]
+pub(super) struct Layout {
+    pub rows: usize,
+    pub aligned: bool,
+}
+
+pub(super) fn source(compiled: &Compiled, Layout { rows, aligned }: &Layout) -> String {
+    let Compiled { network, phases, .. } = compiled;
+    let lists = 1 + network.feeds.iter().filter_map(|feed| feed.list).fold(EDGE_LIST, usize::max);
+    let mut body = String::new();
+    for phase in &phases.phases {
+        let factor = phase.product.map_or(0, |product| product.1);
+        body.extend(phase.segments.iter().map(|own| segment(compiled, own, factor)));
+        if let Some((node, _)) = phase.product
+            && let Work::Product { weight, .. } = network.nodes[node].work
+        {
+            let ([depth, width], place) = (network.weights[weight], phases.places[node]);
+            body += &format!("  lane.product<{factor}, {depth}, {place}, {width}>({weight});\n");
+        }
+    }
+    format!(
+        "constexpr int ROWS = {rows}, COLUMNS = {}, LISTS = {lists};\n\
+         constexpr bool ALIGNED = {aligned};\n{TENSOR_CORES}\n{}\n\
+         KERNEL __launch_bounds__(32 * WARPS, 2) network(const __grid_constant__ Network call) {{\n  \
+         extern __shared__ float4 memory[];\n  \
+         Lane lane = {{call, (float*)memory, threadIdx.x / 8, threadIdx.x % 8}};\n  \
+         lane.open();\n{body}}}\n",
+        phases.columns,
+        include_str!("../../../cuda/network.cuh"),
+    )
+}
+
+/// One loop over columns. Each edge's numbers are computed before it, and a reduction's result
+/// outlives it as `r` and the node's number.
+fn segment(
+    compiled: &Compiled,
+    Segment { width, effects, nodes }: &Segment,
+    factor: usize,
+) -> String {
+    let network = &compiled.network;
+    let [mut before, mut numbers, mut inside, mut after] = [const { String::new() }; 4];
+    // Loads come first, so that they are all in flight together.
+    let mut nodes = nodes.clone();
+    nodes.sort_by_key(|&node| !matches!(network.nodes[node].work, Work::Load { .. }));
+    for node in nodes {
+        let (text, column) = if network.nodes[node].width == 1 {
+            (&mut numbers, "0")
+        } else {
+            (&mut inside, "column")
+        };
+        *text += &format!("    auto n{node} = {};\n", expression(compiled, node, column));
+    }
+    for &(node, effect) in effects {
+        let call = match effect {
+            Effect::Reduce(total) => {
+                let largest = matches!(network.nodes[total].work, Work::Largest(_));
+                let neutral = if largest { "-infinity()" } else { "0" };
+                before += &format!("  auto r{total} = filled<1>({neutral});\n");
+                after += &format!("  conclude<{largest}>(r{total});\n");
+                format!("include<{largest}, {width}>(r{total}, ")
+            }
+            Effect::Stage { offset } => format!("lane.stage<{}, {width}>(", factor + offset),
+            Effect::Store { store, offset } => {
+                let shape = format!("{}, {offset}, {width}", network.stores[store].width());
+                match network.stores[store].room {
+                    Room::Strip => format!("lane.store<false, {shape}>({store}, "),
+                    Room::Edges => format!("lane.store<true, {shape}>({store}, "),
+                    Room::Total => format!("lane.total<{shape}>({store}, "),
+                }
+            }
+        };
+        inside += &format!("    {call}n{node}, column);\n");
+    }
+    // A lane may overwrite a number that the others of its team have only just read.
+    format!(
+        "{before}  {{\n{numbers}    __syncwarp();\n    EACH_COLUMN({width}) {{\n{inside}    }}\n  }}\n\
+         {after}  __syncwarp();\n"
+    )
+}
+
+fn expression(Compiled { network, phases, .. }: &Compiled, node: usize, column: &str) -> String {
+    let width = network.nodes[node].width;
+    let read = |place: usize| format!("lane.read<{place}, {width}>({column})");
+    match network.nodes[node].work {
+        Work::Load { feed: index, offset } => {
+            let feed = network.feeds[index];
+            let element = match feed.storage {
+                Storage::Real | Storage::Stats => "float",
+                Storage::Bytes => "u8",
+                Storage::Winners => "u32",
+            };
+            let list = feed.list.map_or("NO_LIST".into(), |list| list.to_string());
+            format!(
+                "lane.load<{element}, {list}, {}, {offset}, {width}>({index}, {column})",
+                feed.width
+            )
+        }
+        Work::Number(index) => format!("filled<1>(call.numbers[{index}])"),
+        Work::Keep { dropout, column } => format!("lane.keep({dropout}, {column})"),
+        Work::Map(op, [a, b, c]) => format!("map<Op::{op:?}, SHARE<{width}>>(n{a}, n{b}, n{c})"),
+        Work::Sum(_) | Work::Largest(_) => format!("r{node}"),
+        Work::Product { .. } => read(phases.places[node]),
+        Work::Part { product, offset } => read(phases.places[product] + offset),
+    }
+}

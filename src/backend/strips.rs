@@ -1,0 +1,186 @@
+//! The kernels that work on a strip of edges: their arguments, and the checks before a launch.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use super::calls::Noise;
+use super::device::Device;
+use super::ids::IdList;
+use super::view::{Check, View};
+use super::work::OP;
+use crate::ir::network::{EDGE_LIST, Network, Room, Work, padded_weight};
+use crate::ir::{Phases, Reduce};
+use crate::{DType, Error, Result};
+
+/// A network whose indices are all in range, with what back ends derive from it.
+#[derive(Debug)]
+pub(crate) struct Compiled {
+    pub(super) network: Network,
+    pub(super) phases: Phases,
+    /// Two hashes of the network, which stand for it among the kernels of one process.
+    pub(super) fingerprint: [u64; 2],
+}
+
+impl Compiled {
+    pub fn new(network: Network) -> Result<Self> {
+        if !network.is_sound() {
+            return Err(Error::invalid(OP, "a network leaves its tensors"));
+        }
+        let fingerprint = [0u8, 1].map(|salt| {
+            let mut hasher = DefaultHasher::new();
+            (salt, &network).hash(&mut hasher);
+            hasher.finish()
+        });
+        Ok(Self { phases: Phases::new(&network), network, fingerprint })
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// How many numbers for each edge a GPU keeps in shared memory.
+    pub fn columns(&self) -> usize {
+        self.phases.columns
+    }
+}
+
+/// A network on the edges of one strip, in `f32`.
+pub(crate) struct NetworkCall<'a> {
+    pub compiled: &'a Compiled,
+    /// Each has an id for each edge of the strip. The edges' own are distinct.
+    pub lists: &'a [IdList],
+    pub numbers: &'a [f64],
+    pub noises: &'a [Noise<'a>],
+    pub feeds: &'a [View<'a>],
+    /// In their padded shapes.
+    pub weights: &'a [View<'a>],
+    pub stores: &'a [View<'a>],
+}
+
+impl NetworkCall<'_> {
+    pub(super) fn len(&self) -> usize {
+        self.lists.get(EDGE_LIST).map_or(0, IdList::len)
+    }
+}
+
+/// Folds row `i` of `values` into row `keys[i]` of `out`. A sum adds to what is there. An extremum
+/// replaces what it beats, and what has `u32::MAX` as its winner.
+#[derive(Clone, Copy)]
+pub(crate) struct Fold<'a> {
+    pub by: Reduce,
+    pub width: usize,
+    pub keys: &'a IdList,
+    /// The rows in an order in which equal keys are together; `None` if they are as they stand.
+    pub order: Option<&'a IdList>,
+    pub values: View<'a>,
+    pub out: View<'a>,
+    pub winners: Option<View<'a>>,
+}
+
+/// Adds `left' right` to `[parts, depth, width]` partial sums, a share of the rows to each.
+/// `depth` and `width` are multiples of four.
+#[derive(Clone, Copy)]
+pub(crate) struct Outer<'a> {
+    pub rows: usize,
+    pub depth: usize,
+    pub width: usize,
+    pub parts: usize,
+    pub left: View<'a>,
+    pub right: View<'a>,
+    pub sums: View<'a>,
+}
+
+fn check_aligned(check: Check, view: View) -> Result<()> {
+    check.that(view.ptr.0.is_multiple_of(16), "a matrix is not aligned")
+}
+
+impl Device {
+    /// How many partial sums a store of `Room::Total` has, for strips of up to `len` edges.
+    pub(crate) fn network_totals(&self, compiled: &Compiled, len: usize) -> usize {
+        self.backend().network_totals(compiled, len)
+    }
+
+    /// Into how many parts to cut outer products of these shapes, which run together on `rows` rows.
+    pub(crate) fn outer_parts(&self, shapes: &[[usize; 2]], rows: usize) -> usize {
+        self.backend().outer_parts(shapes).min(rows.div_ceil(64)).max(1)
+    }
+
+    pub(crate) fn network(&self, call: &NetworkCall) -> Result<()> {
+        let (check, network, len) =
+            (Check { device: self, kernel: OP }, &call.compiled.network, call.len());
+        let counts = [call.feeds, call.weights, call.stores].map(<[View]>::len);
+        let is_given = |work: &Work| match *work {
+            Work::Number(index) => index < call.numbers.len(),
+            Work::Keep { dropout, .. } => dropout < call.noises.len(),
+            _ => true,
+        };
+        check.that(
+            len > 0
+                && counts == [network.feeds.len(), network.weights.len(), network.stores.len()]
+                && network.feeds.iter().all(|feed| feed.list < Some(call.lists.len()))
+                && network.nodes.iter().all(|node| is_given(&node.work)),
+            "a network lacks an argument",
+        )?;
+        let room = self.capabilities().networks.map(|limits| limits.columns);
+        check.that(Some(call.compiled.columns()) <= room, "the device cannot hold the network")?;
+        call.lists.iter().try_for_each(|list| check.ids(list, len, usize::MAX))?;
+        call.noises.iter().try_for_each(|noise| noise.check(check))?;
+        for (feed, &view) in network.feeds.iter().zip(call.feeds) {
+            let shape = [feed.list.map_or(1, |list| call.lists[list].bound()), feed.width];
+            match feed.storage.dtype(DType::F32) {
+                DType::U8 => check.reads_flags(view, &shape)?,
+                dtype => check.reads(view, dtype, &shape)?,
+            }
+        }
+        for (&shape, &view) in network.weights.iter().zip(call.weights) {
+            check.reads(view, DType::F32, &padded_weight(shape))?;
+            check_aligned(check, view)?;
+        }
+        for (store, &view) in network.stores.iter().zip(call.stores) {
+            let rows = match store.room {
+                Room::Strip => len,
+                Room::Edges => call.lists[EDGE_LIST].bound(),
+                Room::Total => self.network_totals(call.compiled, len),
+            };
+            check.writes(view, DType::F32, &[rows, store.width()])?;
+            check_aligned(check, view)?;
+        }
+        self.backend().network(call)
+    }
+
+    /// Runs folds of one type on a strip. The winners that they write are its `edges`.
+    pub(crate) fn fold(&self, edges: &IdList, jobs: &[Fold]) -> Result<()> {
+        let (check, len) = (Check { device: self, kernel: OP }, edges.len());
+        let Some(first) = jobs.first().filter(|_| len > 0) else { return Ok(()) };
+        check.ids(edges, len, usize::MAX)?;
+        for &Fold { by, width, keys, order, values, out, winners } in jobs {
+            let (dtype, shape) = (first.out.dtype, [keys.bound(), width]);
+            check.that(by == by.in_kernel() && width > 0, "a kernel sums or picks")?;
+            check.that(winners.is_some() == by.has_winner(), "only an extremum has winners")?;
+            check.ids(keys, len, u32::MAX as usize)?;
+            order.into_iter().try_for_each(|order| check.ids(order, len, len))?;
+            check.reads(values, dtype, &[len, width])?;
+            check.writes(out, dtype, &shape)?;
+            winners
+                .into_iter()
+                .try_for_each(|winners| check.writes(winners, DType::U32, &shape))?;
+        }
+        self.backend().fold(self, edges, jobs)
+    }
+
+    pub(crate) fn outer(&self, jobs: &[Outer]) -> Result<()> {
+        let check = Check { device: self, kernel: OP };
+        for &Outer { rows, depth, width, parts, left, right, sums } in jobs {
+            let is_regular =
+                (depth | width).is_multiple_of(4) && ![rows, depth, width, parts].contains(&0);
+            check.that(
+                is_regular && self.capabilities().networks.is_some(),
+                "no kernel has this product",
+            )?;
+            check.reads(left, DType::F32, &[rows, depth])?;
+            check.reads(right, DType::F32, &[rows, width])?;
+            check.writes(sums, DType::F32, &[parts, depth, width])?;
+            [left, right, sums].into_iter().try_for_each(|view| check_aligned(check, view))?;
+        }
+        if jobs.is_empty() { Ok(()) } else { self.backend().outer(jobs) }
+    }
+}

@@ -1,0 +1,105 @@
+//! The route for all that a sweep cannot do. The edges are cut into strips of bounded length. An
+//! edge network, or else dense operations, compute the values of a strip, which are then folded
+//! into the results. Backward is a second such visit, which computes the values again.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::network::Wiring;
+use crate::backend::Capabilities;
+use crate::ir::network::Room;
+use crate::ir::{Side, Sink, Term, TermId, Terms, Visit};
+use crate::shape::elements;
+use crate::{DType, Result};
+
+/// One visit, and how it runs.
+#[derive(Debug)]
+pub(crate) struct StripPass {
+    pub visit: Visit,
+    /// The error names the limit that leaves the visit to dense operations.
+    pub network: Result<Wiring, String>,
+    /// The edges in a strip.
+    pub edges: usize,
+    /// The elements that each of them takes at once.
+    pub width: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Strips {
+    /// The plan's term for each of the forward visit's tensors.
+    pub operands: Vec<TermId>,
+    pub forward: StripPass,
+    /// By the results that have a gradient.
+    backward: Mutex<Vec<(Vec<bool>, Arc<StripPass>)>>,
+    dtype: DType,
+    capabilities: Capabilities,
+}
+
+impl Strips {
+    pub(super) fn new(
+        terms: &Terms,
+        results: &[(TermId, Sink)],
+        dtype: DType,
+        capabilities: Capabilities,
+    ) -> Result<Self> {
+        let (visit, operands) = Visit::new(terms, results, dtype)?;
+        let forward = StripPass::new(visit, dtype, &capabilities);
+        Ok(Self { operands, forward, backward: Mutex::default(), dtype, capabilities })
+    }
+
+    /// The pass that gives the tensors' gradients from those of the results that are `present`.
+    pub fn backward(&self, present: &[bool]) -> Result<Arc<StripPass>> {
+        let mut known = self.backward.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = known.iter().find(|known| known.0 == present) {
+            return Ok(known.1.clone());
+        }
+        let visit = self.forward.visit.gradient(present, self.dtype)?;
+        let pass = Arc::new(StripPass::new(visit, self.dtype, &self.capabilities));
+        known.push((present.into(), pass.clone()));
+        Ok(pass)
+    }
+}
+
+impl StripPass {
+    fn new(visit: Visit, dtype: DType, capabilities: &Capabilities) -> Self {
+        let network = Wiring::new(&visit, dtype, capabilities);
+        let (edges, width) = match (&network, capabilities.networks) {
+            (Ok(wiring), Some(limits)) => {
+                let stores = wiring.compiled.network().stores.iter();
+                let width = stores.map(|store| match store.room {
+                    Room::Strip => store.width(),
+                    Room::Total => store.width() / 16,
+                    Room::Edges => 0,
+                });
+                let width = width.sum();
+                (limits.strip_edges(width), width)
+            }
+            _ => {
+                let width = most_alive(&visit);
+                ((capabilities.chunk_elements / width.max(16)).max(1), width)
+            }
+        };
+        Self { visit, network, edges, width }
+    }
+}
+
+/// The most elements for each edge that dense operations hold at once, if they run in order and
+/// each value is dropped after its last use.
+fn most_alive(visit: &Visit) -> usize {
+    let (terms, roots) = (&visit.terms, visit.roots());
+    let size = |term: &Term| {
+        if term.side == Some(Side::Shared) { 0 } else { elements(&term.shape) as u128 }
+    };
+    let (ids, mut uses) = (terms.on_edges(&roots), terms.uses(&roots, Term::is_operand));
+    let mut alive: u128 =
+        ids.iter().map(|&id| &terms[id]).filter(|term| term.is_operand()).map(size).sum();
+    let mut most = alive;
+    for term in ids.iter().map(|&id| &terms[id]).filter(|term| !term.is_operand()) {
+        alive += size(term);
+        most = most.max(alive);
+        for &arg in &term.args {
+            uses[arg] -= 1;
+            alive -= if uses[arg] == 0 { size(&terms[arg]) } else { 0 };
+        }
+    }
+    most.try_into().unwrap_or(usize::MAX)
+}
