@@ -71,6 +71,10 @@ impl<'a> Evaluator<'a> {
         self.uses[id] > 0
     }
 
+    fn knows(&self, id: TermId) -> bool {
+        self.values.0.iter().any(|known| known.0 == id)
+    }
+
     pub fn give(&mut self, id: TermId, value: Tensor) {
         self.values.0.push((id, value));
     }
@@ -104,8 +108,7 @@ impl<'a> Evaluator<'a> {
     /// Computes all that is needed in the order of the terms, which takes no stack.
     pub fn compute_in_order(&mut self) -> Result<()> {
         for id in 0..self.uses.len() {
-            let is_known = || self.values.0.iter().any(|known| known.0 == id);
-            if self.needs(id) && self.context.terms[id].number().is_none() && !is_known() {
+            if self.needs(id) && self.context.terms[id].number().is_none() && !self.knows(id) {
                 let value = self.compute(id)?;
                 self.give(id, value);
             }
@@ -160,7 +163,9 @@ impl<'a> Evaluator<'a> {
                 Tensor::apply_gated(op, &args.iter().collect::<SmallVec<[_; 3]>>(), gate)
             }
             Form::Sum => match (&terms[term.args[0]], self.uses[term.args[0]]) {
-                (Term { form: Form::Map(Op::Mul), args, side: Some(Side::Node(_)), .. }, 1) => {
+                (Term { form: Form::Map(Op::Mul), args, side: Some(Side::Node(_)), .. }, 1)
+                    if !self.knows(term.args[0]) =>
+                {
                     self.ranked(args[0], rank)?.dot(&self.ranked(args[1], rank)?, gate)
                 }
                 _ => shaped(self.ranked(term.args[0], rank)?.sum(rank)?),

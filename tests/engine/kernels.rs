@@ -188,14 +188,17 @@ fn dense_tiles_at_several_sizes_densities_and_widths() {
 
 #[test]
 fn what_does_not_fuse_runs_in_several_chunks() {
-    let (relation, width) = (with_hubs(50), if on_cuda() { 1024 } else { 256 });
+    let (relation, width) = (with_hubs(50), if on_cuda() { 2048 } else { 512 });
     let tensors = inputs(&[&[50, width], &[width, 3], &[relation.num_edges(), 3]]);
     let mlp = |tensors: &[Tensor]| {
         ((u(&tensors[0]) * v(&tensors[0])).tanh().matmul(&tensors[1]) * 0.05 + e(&tensors[2]))
             .sigmoid()
     };
     if !small_sizes() {
-        let placed: Vec<_> = tensors.iter().map(|tensor| tensor.to(&device()).unwrap()).collect();
+        let placed: Vec<_> = tensors
+            .iter()
+            .map(|own| own.cast(DType::F64).unwrap().to(&device()).unwrap())
+            .collect();
         let plan = relation.explain(None, mlp(&placed)).unwrap().to_string();
         assert!(plan.contains("chunks of") && !plan.contains("chunks of 4600"), "{plan}");
     }

@@ -94,17 +94,18 @@ fn masking_makes_no_temporary_of_the_inputs_size() -> Result<()> {
     Ok(())
 }
 
-/// A score that fuses, and one that runs in chunks. The simulator is too slow for enough edges to
-/// fill a chunk, and takes the first alone.
+/// A score that fuses, and one that runs in strips. The simulator is too slow for enough edges to
+/// fill a strip, and takes the first alone.
 #[test]
 fn custom_scores_need_at_most_32_bytes_an_edge() {
     let scores: [fn(&Tensor, &Tensor) -> Expr; 2] = [
         |h, _| (u(h) - v(h)).abs().tanh().sum(),
         |h, w| (u(h) * v(h)).relu().matmul(w).tanh().sum(),
     ];
-    let (few, count) = if small_sizes() { (300, 1) } else { (15_000, 2) };
+    let (few, count) =
+        if small_sizes() { (300, 1) } else { (if on_cuda() { 300_000 } else { 70_000 }, 2) };
     for score in &scores[..count] {
-        let [small, large] = [few, 10 * few].map(|edges| {
+        let [small, large] = [few, 3 * few].map(|edges| {
             let (device, relation, tape) =
                 (fresh_device(), random_relation(300, 300, edges, 0), Tape::new());
             let [h, w] = [[300, 300], [300, 4]]
@@ -113,7 +114,7 @@ fn custom_scores_need_at_most_32_bytes_an_edge() {
                 tape.backward(&relation.attend(score(&h, &w), u(&h))?.sum_all()?)
             })
         });
-        assert!(large <= small + 32 * 9 * few, "{small} bytes, and then {large}");
+        assert!(large <= small + 32 * 2 * few, "{small} bytes, and then {large}");
     }
 }
 

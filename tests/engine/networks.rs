@@ -220,7 +220,7 @@ fn networks_and_chunks_can_be_replayed() -> Result<()> {
         };
         let want = values(&gradient()?);
         for _ in 0..4 {
-            assert_eq!(values(&replay.run(gradient)?), want);
+            assert_eq!(values(replay.run(gradient)?), want);
         }
     }
     Ok(())
