@@ -16,7 +16,24 @@ INLINE u64 thread_index() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }
 INLINE T infinity() { return __uint_as_float(0x7f800000u); }
 INLINE float exponential(float x) { return __expf(x); }
 INLINE double exponential(double x) { return exp(x); }
-INLINE float logistic(float x) { return __fdividef(1, 1 + __expf(-x)); }
+
+// One instruction each, for callers that need no subnormal numbers.
+#ifdef CUDA_SIM
+INLINE float power_of_two(float x) { return exp2f(x); }
+INLINE float reciprocal(float x) { return 1 / x; }
+#else
+INLINE float power_of_two(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+INLINE float reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+#endif
+
+// log(1 + e^-|x|). For z up to 1, log(1 + z) is a short series in z / (2 + z).
+INLINE float softplus_excess(float x) {
+  float z = power_of_two(-1.442695041f * fabsf(x)), s = z * reciprocal(2 + z), sum = 0;
+  UNROLLED for (int power = 13; power > 0; power -= 2) sum = sum * (s * s) + 2.0f / power;
+  return s * sum;
+}
+INLINE double softplus_excess(double x) { return log1p(exp(-fabs(x))); }
+INLINE float logistic(float x) { return reciprocal(1 + power_of_two(-1.442695041f * x)); }
 INLINE double logistic(double x) { return 1 / (1 + exp(-x)); }
 // The share of a standard normal distribution that lies below `x`.
 INLINE T normal_share(T x) { return T(0.5) * erfc(T(-0.7071067811865476) * x); }

@@ -10,6 +10,7 @@
 // The pitch puts the rows that half a warp reads for a product into different banks.
 constexpr int EACH = ROWS / 32, PITCH = COLUMNS + 8, WARPS = 8;
 constexpr int EDGE_LIST = 2, NO_LIST = -1;
+constexpr int COLUMN_STEPS = 8 / EACH;
 
 // A lane's share of a node: four columns of each of its rows, or with LEN 1 each row's number.
 template <int LEN> struct Value {
@@ -20,7 +21,8 @@ template <int LEN> struct Value {
 #define EACH_ROW UNROLLED for (int row = 0; row < EACH; row++)
 #define EACH_CELL(LEN) EACH_ROW UNROLLED for (int i = 0; i < (LEN); i++)
 // The lanes of a team loop together, also where some are past the width.
-#define EACH_COLUMN(WIDTH) _Pragma("unroll 1") for (u32 column = 4 * lane.member; column < ((WIDTH) + 31) / 32 * 32; column += 32)
+#define EACH_COLUMN(WIDTH) \
+  _Pragma("unroll COLUMN_STEPS") for (u32 from = 0, column = 4 * lane.member; from < (WIDTH); from += 32, column += 32)
 
 template <int LEN> INLINE Value<LEN> filled(float number) {
   Value<LEN> out;
@@ -61,19 +63,25 @@ template <int WIDTH, bool PACKED, class V> INLINE void put(float* to, u32 column
 struct Lane {
   const Network& call;
   float* tile;
-  u32 team, member;
+  u32 team, member, ids[LISTS][EACH];
 
   INLINE float* line(int row) const { return tile + (team + 32 * row) * PITCH; }
   INLINE u32 position(int row) const { return blockIdx.x * ROWS + team + 32 * row; }
   INLINE bool exists(int row) const { return position(row) < u32(call.len); }
-  INLINE u32 id(int list, int row) const { return list == NO_LIST ? 0 : __float_as_uint(line(row)[COLUMNS + list]); }
+  INLINE u32 id(int list, int row) const { return list == NO_LIST ? 0 : ids[list][row]; }
+
+  // Before each loop, so that the ids take no registers during a product.
+  INLINE void recall() {
+    UNROLLED for (int list = 0; list < LISTS; list++) EACH_ROW ids[list][row] = __float_as_uint(line(row)[COLUMNS + list]);
+  }
 
   // Rows past the strip's end repeat its last edge, and write nothing.
-  INLINE void open() const {
+  INLINE void open() {
     const u32* list = call.lists[0];
     UNROLLED for (int i = 1; i < LISTS; i++) list = member == i ? call.lists[i] : list;
     EACH_ROW line(row)[COLUMNS + member] = __uint_as_float(__ldg(list + min(position(row), u32(call.len) - 1)));
     __syncwarp();
+    recall();
   }
 
   // WIDTH elements from OFFSET of a feed's row. A u32 is a winner.
@@ -129,22 +137,29 @@ struct Lane {
     }
   }
 
-  // Adds the warp's rows to its own partial sum. Each of its four teams adds one of the four columns.
-  template <int STRIDE, int OFFSET, int WIDTH, class V> INLINE void total(int index, const V& value, u32 column) const {
-    float* to = call.stores[index] + u64(blockIdx.x * WARPS + team / 4) * STRIDE + OFFSET + column + team % 4;
-    bool writes = within<WIDTH>(column + team % 4);
-    float before = writes ? *to : 0, sums[4] = {};
+  // Each warp has a partial sum of its own, and each of its four teams one of the four columns.
+  template <int STRIDE, int OFFSET> INLINE float* partial(int index, u32 column) const {
+    return call.stores[index] + u64(blockIdx.x * WARPS + team / 4) * STRIDE + OFFSET + column + team % 4;
+  }
+
+  template <int STRIDE, int OFFSET, int WIDTH> INLINE float so_far(int index, u32 column) const {
+    return within<WIDTH>(column + team % 4) ? *partial<STRIDE, OFFSET>(index, column) : 0;
+  }
+
+  template <int STRIDE, int OFFSET, int WIDTH, class V> INLINE void total(int index, float before, const V& value, u32 column) const {
+    float sums[4] = {};
     EACH_CELL(4) sums[i] += exists(row) ? value(row, i) : 0;
     bool high = team & 2, odd = team & 1;
     UNROLLED for (int i = 0; i < 2; i++)
       sums[i] = (high ? sums[2 + i] : sums[i]) + __shfl_xor_sync(ALL_LANES, high ? sums[i] : sums[2 + i], 16);
     float sum = (odd ? sums[1] : sums[0]) + __shfl_xor_sync(ALL_LANES, odd ? sums[0] : sums[1], 8);
-    if (writes) *to = before + sum;
+    if (within<WIDTH>(column + team % 4)) *partial<STRIDE, OFFSET>(index, column) = before + sum;
   }
 
   // Multiplies the DEPTH columns from FACTOR by a padded weight, into the columns from PLACE. A warp
   // takes 32 columns of 16 M rows. A lane's inner indices t and t + 4 stand for the neighbours 2t and
-  // 2t + 1, and column g of its fragment j for column 4g + j.
+  // 2t + 1, and column g of its fragment j for column 4g + j. The weight is interleaved such that a
+  // warp's load is one run of memory.
   template <int FACTOR, int DEPTH, int PLACE, int WIDTH> INLINE void product(int index) const {
     constexpr int STEPS = (DEPTH + 7) / 8, SLABS = (WIDTH + 31) / 32;
     constexpr int ACROSS = SLABS > 4 ? 8 : SLABS > 2 ? 4 : SLABS;
@@ -154,23 +169,30 @@ struct Lane {
     u32 warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
     u32 slab = warp % ACROSS, first = warp / ACROSS * 16 * M;
     bool works = (SLABS == ACROSS || slab < SLABS) && (ROWS * ACROSS >= 128 || first < ROWS);
-    const float4* weight = (const float4*)call.weights[index] + 2 * t * 8 * SLABS + 8 * slab + g;
+    const float4* weight = (const float4*)call.weights[index] + 32 * slab + threadIdx.x % 32;
     float* rows = tile + (first + g) * PITCH;
-    float4 next[2] = {};
-    auto fetch = [&](int step) { UNROLLED for (int i = 0; i < 2; i++) next[i] = __ldg(weight + (8 * step + i) * 8 * SLABS); };
-    if (works) fetch(0);
+    // The weight's rows are on their way for some steps before they are used.
+    constexpr int AHEAD = M > 2 ? 2 : 4;
+    float4 ring[AHEAD][2] = {};
+    auto fetch = [&](float4 (&to)[2], int step) {
+      UNROLLED for (int i = 0; i < 2; i++) to[i] = __ldg(weight + (2 * min(step, STEPS - 1) + i) * 32 * SLABS);
+    };
+    if (works) UNROLLED for (int step = 0; step < AHEAD; step++) fetch(ring[step], step);
     __syncthreads();
 
     float sums[M][4][4] = {};
     if (works) {
-#pragma unroll 2
-      for (int step = 0; step < STEPS; step++) {
+#pragma unroll 1
+      for (int round = 0; round < STEPS; round += AHEAD) UNROLLED for (int slot = 0; slot < AHEAD; slot++) {
+        int step = round + slot;
+        if (STEPS % AHEAD && step >= STEPS) break;
+        auto& next = ring[slot];
         Halves right[4][2];
         UNROLLED for (int i = 0; i < 2; i++) {
           right[0][i] = split(next[i].x), right[1][i] = split(next[i].y);
           right[2][i] = split(next[i].z), right[3][i] = split(next[i].w);
         }
-        fetch(min(step + 1, STEPS - 1));
+        fetch(next, step + AHEAD);
         UNROLLED for (int m = 0; m < M; m++) {
           const float* from = rows + 16 * m * PITCH + FACTOR + 8 * step + 2 * t;
           float2 upper = *(const float2*)from, lower = *(const float2*)(from + 8 * PITCH);

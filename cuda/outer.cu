@@ -1,49 +1,79 @@
 // The gradients of an edge network's weights: sums over a strip's rows of left' right.
 //
-// A warp takes 32 by 64 cells of one part's sum, and reads its share of the rows straight from
-// global memory. Rows g and g + 8 of its fragment m stand for rows 4g + 2m and 4g + 2m + 1, and
-// column g of fragment j for column 4g + j.
+// A block takes 128 by 128 cells of one part's sum. Its share of the rows passes through a ring in
+// shared memory, eight at a time. A warp takes 32 by 64 cells: rows g and g + 8 of its fragment m
+// stand for rows 4g + 2m and 4g + 2m + 1, and column g of fragment j for column 4g + j.
 
-KERNEL __launch_bounds__(128, 3) outer(const __grid_constant__ Outers call) {
+constexpr u32 SIDE = 128, STAGES = 5;
+typedef Pack<float, 4> Four;
+
+// Starts to copy four numbers into shared memory, or zeros if they do not exist.
+INLINE void start_copy(Four* to, const float* from, bool exists) {
+#ifdef CUDA_SIM
+  *to = exists ? *(const Four*)from : Four{};
+#else
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               : : "r"(u32(__cvta_generic_to_shared(to))), "l"(from), "r"(exists ? 16 : 0) : "memory");
+#endif
+}
+
+// Ends a group of copies, and waits until at most PENDING groups are under way.
+template <int PENDING> INLINE void finish_copies() {
+#ifndef CUDA_SIM
+  asm volatile("cp.async.commit_group;\n cp.async.wait_group %0;" : : "n"(PENDING) : "memory");
+#endif
+}
+
+KERNEL __launch_bounds__(256, 2) outer(const __grid_constant__ Outers call) {
+  // The padding puts four rows into different banks.
+  __shared__ Four ring[STAGES][2][8][SIDE / 4 + 2];
   const OuterJob& job = call.jobs[blockIdx.y];
-  u32 depth = job.depth, width = job.width, down = (depth + 31) / 32, tiles = down * ((width + 63) / 64);
-  u32 warp = thread_index() / 32, part = warp / tiles, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  u32 depth = job.depth, width = job.width, down = (depth + SIDE - 1) / SIDE, tiles = down * ((width + SIDE - 1) / SIDE);
+  u32 part = blockIdx.x / tiles, corner[] = {blockIdx.x % tiles % down * SIDE, blockIdx.x % tiles / down * SIDE};
   u64 share = (job.rows + 8 * job.parts - 1) / (8 * job.parts) * 8, first = part * share;
   if (first >= job.rows) return;
-  u32 count = min(share, job.rows - first), top = warp % tiles % down * 32 + 4 * g, start = warp % tiles / down * 64;
-  const float *left = job.left + first * depth + top, *right = job.right + first * width + start + 4 * g;
+  u32 count = min(share, job.rows - first), warp = threadIdx.x / 32, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
+  // The warps that a narrow sum leaves busy belong to different schedulers.
+  u32 top = warp / 2 * 32, start = (warp + warp / 4) % 2 * 64;
+  bool works = corner[0] + top < depth && corner[1] + start < width;
 
-  typedef Pack<float, 4> Four;
-  Four next[2][3];
-  auto fetch = [&](u32 k) {
-    UNROLLED for (int i = 0; i < 2; i++) {
-      u32 row = k + t + 4 * i;
-      next[i][0] = row < count && top < depth ? *(const Four*)(left + u64(row) * depth) : Four{};
+  auto fetch = [&](u32 slot, u32 k) {
+    UNROLLED for (int side = 0; side < 2; side++) {
+      u32 len = side ? width : depth, column = corner[side] + 4 * lane;
+      bool exists = k + warp < count && column < len;
+      start_copy(&ring[slot][side][warp][lane], (side ? job.right : job.left) + (exists ? (first + k + warp) * len + column : 0), exists);
+    }
+    finish_copies<STAGES - 2>();
+  };
+  UNROLLED for (u32 slot = 0; slot < STAGES - 1; slot++) fetch(slot, 8 * slot);
+
+  float sums[2][2][4][4] = {};
+#pragma unroll 1
+  for (u32 k = 0, slot = 0; k < count; k += 8, slot = slot + 1 < STAGES ? slot + 1 : 0) {
+    __syncthreads();
+    if (works) {
+      Halves a[2][4], b[4][2];
+      UNROLLED for (int i = 0; i < 2; i++) {
+        Four left = ring[slot][0][t + 4 * i][top / 4 + g];
+        UNROLLED for (int j = 0; j < 4; j++) a[j / 2][2 * i + j % 2] = split(left.x[j]);
+      }
       UNROLLED for (int half = 0; half < 2; half++) {
-        bool exists = row < count && start + 32 * half + 4 * g < width;
-        next[i][1 + half] = exists ? *(const Four*)(right + u64(row) * width + 32 * half) : Four{};
+        UNROLLED for (int i = 0; i < 2; i++) {
+          Four right = ring[slot][1][t + 4 * i][start / 4 + 8 * half + g];
+          UNROLLED for (int j = 0; j < 4; j++) b[j][i] = split(right.x[j]);
+        }
+        UNROLLED for (int m = 0; m < 2; m++) multiply(sums[m][half], a[m], b, 4);
       }
     }
-  };
-  float sums[2][2][4][4] = {};
-  fetch(0);
-#pragma unroll 1
-  for (u32 k = 0; k < count; k += 8) {
-    Halves a[2][4], b[2][4][2];
-    UNROLLED for (int i = 0; i < 2; i++)
-      UNROLLED for (int j = 0; j < 4; j++) {
-        a[j / 2][2 * i + j % 2] = split(next[i][0].x[j]);
-        UNROLLED for (int half = 0; half < 2; half++) b[half][j][i] = split(next[i][1 + half].x[j]);
-      }
-    fetch(k + 8);
-    UNROLLED for (int i = 0; i < 4; i++) multiply(sums[i / 2][i % 2], a[i / 2], b[i % 2], 4);
+    fetch(slot ? slot - 1 : STAGES - 1, k + 8 * (STAGES - 1));
   }
+  finish_copies<0>();
 
   // All loads come before the first store, so that they overlap.
   UNROLLED for (int pass = 0; pass < 2; pass++)
     UNROLLED for (int i = 0; i < 16; i++) {
       int m = i / 8, half = i / 4 % 2, cell = i % 4;
-      u32 row = top + 2 * m + cell / 2, column = start + 32 * half + 8 * t + cell % 2 * 4;
+      u32 row = corner[0] + top + 4 * g + 2 * m + cell / 2, column = corner[1] + start + 32 * half + 8 * t + cell % 2 * 4;
       if (row >= depth || column >= width) continue;
       Four *at = (Four*)(job.sums + (u64(part) * depth + row) * width + column), four;
       if (pass == 0) four = *at;

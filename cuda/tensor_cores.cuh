@@ -1,5 +1,6 @@
-// Matrix products on tensor cores at f32 accuracy. Each factor is split into two TF32 numbers, and
-// the three products that matter are summed. The split turns an infinity into NaN.
+// Matrix products on tensor cores at f32 accuracy. Each factor is split into a TF32 number and a
+// rest, and the three products that matter are summed. The two with a rest are 2^-11 of the whole,
+// so bf16 serves for them, and one instruction takes both. The split turns an infinity into NaN.
 //
 // Lane 4g + t of a warp is called (g, t). In a product of A[16][8] and B[8][8], it holds
 //   a = A[g][t], A[g+8][t], A[g][t+4], A[g+8][t+4]       b = B[t][g], B[t+4][g]
@@ -7,30 +8,45 @@
 // The order of the inner axis is free, and so is that of the rows and columns, so kernels permute
 // them such that a lane's share of several fragments is one vector load.
 
-struct Halves { u32 high, low; };
+struct Halves { float high, low; };
 
 INLINE Halves split(float x) {
-  u32 high = (__float_as_uint(x) + 0x1000) & ~0x1fffu;
-  return {high, __float_as_uint(x - __uint_as_float(high))};
+  float high = __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1fffu);
+  return {high, x - high};
 }
 
-INLINE void mma(float (&d)[4], u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
+// Two neighbours along the inner axis of a bf16 product.
+INLINE u32 pair(float first, float second) {
 #ifdef CUDA_SIM
-  u32 a[] = {a0, a1, a2, a3}, b[] = {b0, b1};
-  sim::mma_m16n8k8_tf32(d, a, b, d);
+  return sim::cvt_rn_bf16x2(second, first);
 #else
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+  u32 both;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(second), "f"(first));
+  return both;
+#endif
+}
+
+#define MMA(SHAPE, TYPE)                                                                       \
+  asm("mma.sync.aligned." SHAPE ".row.col.f32." TYPE "." TYPE ".f32 "                          \
+      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                                  \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                         \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+template <bool PAIRS> INLINE void mma(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+#ifdef CUDA_SIM
+  PAIRS ? sim::mma_m16n8k16_bf16(d, a, b, d) : sim::mma_m16n8k8_tf32(d, a, b, d);
+#else
+  if constexpr (PAIRS) MMA("m16n8k16", "bf16");
+  else MMA("m16n8k8", "tf32");
 #endif
 }
 
 // d[j] += a b[j] for the first `count` of `N` fragments, the small products first.
 template <int N> INLINE void multiply(float (&d)[N][4], const Halves (&a)[4], const Halves (&b)[N][2], int count) {
+  u32 pairs[4], highs[4];
+  UNROLLED for (int i = 0; i < 4; i++) pairs[i] = pair(a[i].low, a[i].high), highs[i] = __float_as_uint(a[i].high);
   UNROLLED for (int j = 0; j < N; j++)
-    if (j < count) mma(d[j], a[0].low, a[1].low, a[2].low, a[3].low, b[j][0].high, b[j][1].high);
+    if (j < count) mma<true>(d[j], pairs, {pair(b[j][0].high, b[j][0].low), pair(b[j][1].high, b[j][1].low)});
   UNROLLED for (int j = 0; j < N; j++)
-    if (j < count) mma(d[j], a[0].high, a[1].high, a[2].high, a[3].high, b[j][0].low, b[j][1].low);
-  UNROLLED for (int j = 0; j < N; j++)
-    if (j < count) mma(d[j], a[0].high, a[1].high, a[2].high, a[3].high, b[j][0].high, b[j][1].high);
+    if (j < count) mma<false>(d[j], highs, {__float_as_uint(b[j][0].high), __float_as_uint(b[j][1].high)});
 }

@@ -36,6 +36,8 @@ pub(crate) struct NetworkLimits {
     /// The elements that a strip may hand from one kernel to the next.
     pub elements: usize,
     pub most_waves: usize,
+    /// Whether each eight rows of a weight come as `[even or odd, columns / 4, pair of rows, 4]`.
+    pub interleaves_weights: bool,
 }
 
 impl NetworkLimits {

@@ -27,11 +27,19 @@ impl<'a> Kernels<'a> {
         let zeros = |shape: &[usize]| Tensor::zeros_for(terms.op, shape, DType::F32, device);
 
         let feeds = wiring.feeds.iter().map(|&id| site.operands.get(id)?.contiguous());
+        let interleaves = device.capabilities().networks.is_some_and(|own| own.interleaves_weights);
         let weights = wiring.weights.iter().zip(&network.weights).map(|(&id, &shape)| {
-            let padded = padded_weight(shape);
-            let room = if padded == shape { empty(&padded)? } else { zeros(&padded)? };
-            let corner = room.narrow(0, 0, shape[0])?.narrow(1, 0, shape[1])?;
-            site.operands.get(id)?.reshape(&shape)?.copy_into(&corner).map(|()| room)
+            let (mut weight, padded) =
+                (site.operands.get(id)?.reshape(&shape)?, padded_weight(shape));
+            if padded != shape {
+                let room = zeros(&padded)?;
+                weight.copy_into(&room.narrow(0, 0, shape[0])?.narrow(1, 0, shape[1])?)?;
+                weight = room;
+            }
+            if interleaves {
+                weight = weight.reshape(&[padded[0] / 8, 4, padded[1] / 2, 4])?.transpose(1, 2)?;
+            }
+            weight.contiguous()
         });
         let stores = network.stores.iter().enumerate().map(|(index, store)| match store.room {
             Room::Strip => empty(&[site.len, store.width()]),

@@ -18,10 +18,10 @@ macro_rules! operations {
             Relu(a) "relu" { if a < <$T>::ZERO { <$T>::ZERO } else { a } } "a < 0 ? T(0) : a";
             Elu(a) "elu" { if a > <$T>::ZERO { a } else { a.exp() - <$T>::ONE } }
                 "a > 0 ? a : expm1(a)";
-            Sigmoid(a) "sigmoid" { <$T>::ONE / (<$T>::ONE + (-a).exp()) } "1 / (1 + exp(-a))";
+            Sigmoid(a) "sigmoid" { <$T>::ONE / (<$T>::ONE + (-a).exp()) } "logistic(a)";
             Tanh(a) "tanh" { a.tanh() } "tanh(a)";
             Softplus(a) "softplus" { a.raised_to(<$T>::ZERO) + (-a.abs()).exp().ln_1p() }
-                "(a < 0 ? T(0) : a) + log1p(exponential(-fabs(a)))";
+                "(a < 0 ? T(0) : a) + softplus_excess(a)";
             Silu(a) "silu" { a / (<$T>::ONE + (-a).exp()) } "a * logistic(a)";
             Gelu(a) "gelu" { a * a.normal_share() } "a * normal_share(a)";
             Log1p(a) "log1p" { a.ln_1p() } "log1p(a)";

@@ -100,6 +100,7 @@ impl Backend for Cpu {
                 wave: network::TASK,
                 elements: 1 << 22,
                 most_waves: 256,
+                interleaves_weights: false,
             }),
             block_bytes: Some(6 << 20),
             warps: None,

@@ -12,6 +12,8 @@ use crate::{Reduce, Result};
 /// The positions that a thread folds.
 const SPAN: usize = 32;
 const BLOCK: usize = 128;
+/// The rows and columns of an outer product that a block sums.
+const OUTER_SIDE: usize = 128;
 
 pub(super) fn fold(cuda: &Cuda, device: &Device, edges: &IdList, jobs: &[Fold]) -> Result<()> {
     let (dtype, spans) = (jobs[0].out.dtype, edges.len().div_ceil(SPAN));
@@ -56,25 +58,26 @@ pub(super) fn fold(cuda: &Cuda, device: &Device, edges: &IdList, jobs: &[Fold]) 
     Ok(())
 }
 
-/// The warps that share one part of an outer product.
-fn warps([depth, width]: [usize; 2]) -> usize {
-    depth.div_ceil(32) * width.div_ceil(64)
+/// The blocks that share one part of an outer product.
+fn blocks([depth, width]: [usize; 2]) -> usize {
+    depth.div_ceil(OUTER_SIDE) * width.div_ceil(OUTER_SIDE)
 }
 
-/// As many as give each multiprocessor the twelve warps that it has registers for.
+/// As many as give each multiprocessor the two blocks that it has registers for.
 pub(super) fn outer_parts(context: &Context, shapes: &[[usize; 2]]) -> usize {
-    12 * context.multiprocessors / shapes.iter().copied().map(warps).sum::<usize>().max(1)
+    super::network::tune("TUNE_PARTS", 2) * context.multiprocessors
+        / shapes.iter().copied().map(blocks).sum::<usize>().max(1)
 }
 
 pub(super) fn outer(cuda: &Cuda, jobs: &[Outer]) -> Result<()> {
     jobs.chunks(JOBS).try_for_each(|jobs| {
-        let most = jobs.iter().map(|job| job.parts * warps([job.depth, job.width])).max();
-        let grid = [(32 * most.unwrap_or(0)).div_ceil(BLOCK), jobs.len()];
+        let most = jobs.iter().map(|job| job.parts * blocks([job.depth, job.width])).max();
+        let grid = [most.unwrap_or(0), jobs.len()];
         let jobs =
             padded(jobs.iter().map(|&Outer { rows, depth, width, parts, left, right, sums }| {
                 let (left, right, sums) = (pointer(left), pointer(right), pointer(sums));
                 args::OuterJob { rows, depth, width, parts, left, right, sums }
             }));
-        cuda.launch_grid(File::Outer, c"outer", grid, BLOCK as u32, &args::Outers { jobs })
+        cuda.launch_grid(File::Outer, c"outer", grid, 256, &args::Outers { jobs })
     })
 }

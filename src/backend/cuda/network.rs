@@ -15,7 +15,7 @@ const ID_COLUMNS: usize = 8;
 /// The edges that a block may take. More of them read each weight less often.
 const ROWS: [usize; 3] = [128, 64, 32];
 
-fn tune(name: &str, default: usize) -> usize {
+pub(super) fn tune(name: &str, default: usize) -> usize {
     std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
 }
 
@@ -23,8 +23,9 @@ pub(super) fn limits(context: &Context) -> Option<NetworkLimits> {
     (context.compute_capability >= 80).then(|| NetworkLimits {
         columns: context.shared_bytes / (4 * ROWS[2]) - ID_COLUMNS,
         wave: 2 * ROWS[0] * context.multiprocessors,
-        elements: tune("TUNE_ELEMENTS", 200) * 1024 * context.multiprocessors,
+        elements: tune("TUNE_ELEMENTS", 300) * 1024 * context.multiprocessors,
         most_waves: tune("TUNE_WAVES", 8),
+        interleaves_weights: true,
     })
 }
 

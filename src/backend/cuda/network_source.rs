@@ -46,7 +46,7 @@ fn segment(
     factor: usize,
 ) -> String {
     let network = &compiled.network;
-    let [mut before, mut numbers, mut inside, mut after] = [const { String::new() }; 4];
+    let [mut before, mut numbers, mut sums, mut inside, mut after] = [const { String::new() }; 5];
     // Loads come first, so that they are all in flight together.
     let mut nodes = nodes.clone();
     nodes.sort_by_key(|&node| !matches!(network.nodes[node].work, Work::Load { .. }));
@@ -73,7 +73,12 @@ fn segment(
                 match network.stores[store].room {
                     Room::Strip => format!("lane.store<false, {shape}>({store}, "),
                     Room::Edges => format!("lane.store<true, {shape}>({store}, "),
-                    Room::Total => format!("lane.total<{shape}>({store}, "),
+                    Room::Total => {
+                        let name = format!("s{store}_{offset}");
+                        sums +=
+                            &format!("    float {name} = lane.so_far<{shape}>({store}, column);\n");
+                        format!("lane.total<{shape}>({store}, {name}, ")
+                    }
                 }
             }
         };
@@ -81,8 +86,8 @@ fn segment(
     }
     // A lane may overwrite a number that the others of its team have only just read.
     format!(
-        "{before}  {{\n{numbers}    __syncwarp();\n    EACH_COLUMN({width}) {{\n{inside}    }}\n  }}\n\
-         {after}  __syncwarp();\n"
+        "{before}  {{\n    lane.recall();\n{numbers}    __syncwarp();\n    \
+         EACH_COLUMN({width}) {{\n{sums}{inside}    }}\n  }}\n{after}  __syncwarp();\n"
     )
 }
 
