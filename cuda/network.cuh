@@ -118,10 +118,10 @@ struct Lane {
     return out;
   }
 
-  INLINE Value<1> keep(int dropout, u32 column) const {
-    Value<1> out;
+  template <int WIDTH> INLINE auto keep(int dropout, u32 column) const {
+    Value<SHARE<WIDTH>> out;
     u64 key = noise_key(call.noises[dropout]);
-    EACH_ROW out.x[row][0] = noise_factor(call.noises[dropout], key, id(EDGE_LIST, row), column);
+    EACH_CELL(SHARE<WIDTH>) out.x[row][i] = noise_factor(call.noises[dropout], key, id(EDGE_LIST, row), column + i);
     return out;
   }
 

@@ -16,7 +16,7 @@ export PYTHONPATH=$PWD/$bundle/package:$PWD/benches
 
 stage_build() {
   mkdir -p $bundle
-  cargo build --release --locked --bin fusegraph --bench loops --message-format json |
+  cargo build --release --locked --bin fusegraph --bench loops --bench operations --message-format json |
     sed -nE 's/.*"executable":"(.*\/([a-z]+)(-[0-9a-f]+)?)".*/\1 \2/p' |
     while read -r path name; do strip -o "$bundle/$name" "$path"; done
   (cd python && cargo build --release --locked)
@@ -62,6 +62,7 @@ stage_sanitize() {
 
 stage_train() {
   $bundle/fusegraph bench --device cuda
+  $bundle/operations
   $bundle/fusegraph train --device cuda --json | tail -n 1
 }
 
@@ -81,6 +82,8 @@ stage_bench() {
 
 stage_cliffs() {
   python3 benches/compare.py --device cuda --binary $bundle/fusegraph --cliffs --seconds 0.1
+  python3 -m jobs {egnn,schnet,mesh}:{32,64,100,256,384,hubs} --device cuda --ways fusegraph,pyg --seconds 0.1
+  python3 -m jobs egnn schnet mesh --device cuda --ways fusegraph,pyg --seconds 0.1 --precisions f64
 }
 
 (($#)) || set -- build test sanitize train python jobs bench cliffs

@@ -23,7 +23,8 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m jobs", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("jobs", nargs="+", choices=list(dict.fromkeys([*ways.JOBS, *loops.JOBS])))
+    jobs = list(dict.fromkeys([*ways.JOBS, *loops.JOBS]))
+    parser.add_argument("jobs", nargs="+", choices=jobs, metavar="JOB", help="\n".join(jobs))
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--ways", default=",".join(ways.WAYS), help="default: %(default)s")
     parser.add_argument("--precisions", default="f32", help=f"any of {','.join(TOLERANCES)}")

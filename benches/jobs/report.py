@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-TOLERANCES = {"f32": 1e-4, "tf32": 5e-3, "bf16": 3e-2}
+TOLERANCES = {"f64": 1e-9, "f32": 1e-4, "tf32": 5e-3, "bf16": 3e-2}
 """How far apart the norms of a job's ways may be in each precision, relative to the largest."""
 
 

@@ -3,14 +3,16 @@
 import gc
 import statistics
 import time
+from collections.abc import Callable
+from functools import partial
 
 import torch
 
 from . import batches, edge_networks, models, sampled
-from .common import Unsupported
+from .common import Step, Unsupported
 from .report import Row
 
-JOBS = {
+JOBS: dict[str, Callable[..., Step]] = {
     "stream": batches.stream,
     "molecules": batches.molecules,
     "full-gat": models.full_gat,
@@ -20,6 +22,15 @@ JOBS = {
     "mesh": edge_networks.mesh,
     "sage": sampled.sage,
 }
+VARIANTS = {
+    f"{job}:{name}": partial(JOBS[job], **options)
+    for job in ("egnn", "schnet", "mesh")
+    for name, options in [
+        *((str(width), {"width": width}) for width in (32, 64, 100, 256, 384)),
+        ("hubs", {"hubs": True}),
+    ]
+}
+JOBS |= VARIANTS
 WAYS = ("fusegraph", "pyg", "pyg-compiled", "padded", "padded-compiled", "torch")
 # Each way of these draws its own samples, so their results differ.
 SAMPLED = ("sage",)
@@ -31,6 +42,7 @@ def run(job: str, way: str, precision: str, device: str, seconds: float, seed: i
     torch.manual_seed(seed)
     torch.compiler.reset()
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    torch.set_default_dtype(torch.float64 if precision == "f64" else torch.float32)
     try:
         _measure(row, device, seconds)
     except Unsupported:

@@ -49,6 +49,18 @@ def named_graph(name):
     return fusegraph.heterograph(edges, {n["type"]: n["count"] for n in spec["nodes"]})
 
 
+def named_batch(name):
+    """A graph with one relation, as the batch of its members if it has any."""
+    graph, spec = named_graph(name), INDEX["graphs"][name]
+    if "batch" not in spec["nodes"][0]:
+        return graph
+    nodes, edges = (spec[kind][0]["batch"] for kind in ("nodes", "edges"))
+    lists = torch.stack(graph.edges()).split(edges, 1)
+    return fusegraph.batch(
+        [fusegraph.from_edge_index(own - sum(nodes[:i]), nodes[i]) for i, own in enumerate(lists)]
+    )
+
+
 def error(got, want):
     assert got.shape == want.shape
     got, want = got.detach().cpu().double(), want.detach().cpu().double()

@@ -1,10 +1,13 @@
 """Outputs and gradients against those stored from DGL."""
 
+from itertools import pairwise
+
 import pytest
 import torch
-from cases import cases, error, named_graph, stored
+from cases import cases, error, named_batch, named_graph, stored
 from torch.nn import functional as F
 
+import fusegraph
 from fusegraph import nn, ops
 
 pytestmark = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
@@ -80,6 +83,33 @@ def test_layer(case, get_attention, device, dtype):
     out = layer(named_graph(case["graph"]), feat, get_attention=get_attention, **more)
     leaves = inputs | dict(layer.named_parameters())
     check(case, {"out": out[0] if get_attention else out}, leaves, 1e-4)
+
+
+def edge_argument(name, value):
+    if name in ("apply_func", "edge_func", "gate_nn", "feat_nn"):
+        steps = [(torch.nn.Linear(*pair), torch.nn.ReLU()) for pair in pairwise(value)]
+        return torch.nn.Sequential(*sum(steps, ())[:-1])
+    return tuple(value) if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize("case", [c for c in cases("edge_layers") if "GRUCell" not in c.id])
+def test_edge_layer(case, device, dtype):
+    args = {name: edge_argument(name, value) for name, value in case["args"].items()}
+    layer = getattr(nn, case["op"])(**args).to(device, dtype).train(case["training"])
+    layer.load_state_dict(tensors(case, "params", device, dtype))
+    graph, inputs = named_batch(case["graph"]), tensors(case, "inputs", device, dtype)
+    if case["without_self_loops"]:
+        src, dst = graph.edges()
+        graph = fusegraph.graph((src[src != dst], dst[src != dst]), num_nodes=graph.num_nodes())
+    feat = inputs["feat"] if "feat" in inputs else (inputs["feat_src"], inputs["feat_dst"])
+    out = layer(graph, feat, **{k: t for k, t in inputs.items() if not k.startswith("feat")})
+    names = sorted(case["outputs"], key=lambda name: name != "out")
+    outputs = dict(zip(names, out if isinstance(out, tuple) else [out], strict=True))
+    leaves = inputs | dict(layer.named_parameters())
+    # What a layer does not read has a stored gradient of zero.
+    for leaf in leaves.values():
+        leaf.grad = torch.zeros_like(leaf)
+    check(case, outputs, leaves, 1e-4)
 
 
 @pytest.mark.parametrize("case", cases("training", "gat"))

@@ -5,6 +5,7 @@ import weakref
 import pytest
 import torch
 from cases import small_graph
+from torch import nn
 
 import fusegraph
 from fusegraph import ops
@@ -117,3 +118,16 @@ def test_bad_arguments_fail_as_the_run_does(device: torch.device) -> None:
         explain(ops.copy_u_sum, graph, x)
     with pytest.raises(TypeError, match="not a Graph"):
         explain(graph, u(x))
+
+
+def test_a_network_is_fused_with_its_dropout_and_a_limit_is_named(device: torch.device) -> None:
+    graph, x = small_graph(), torch.randn(6, 8, device=device)
+
+    def plan(hidden: int) -> ops.Plan:
+        steps = nn.Linear(8, hidden), nn.SiLU(), nn.Dropout(0.1), nn.Linear(hidden, 8), nn.Tanh()
+        return explain(ops.update_all, graph, nn.Sequential(*steps).to(device)(u(x) * v(x)), "sum")
+
+    assert lines(plan(256), "kernel")[0].startswith("fused edge network")
+    assert lines(plan(256), "backward")[0].startswith("fused edge network")
+    assert lines(plan(257), "kernel")[0].startswith("dense operations on chunks")
+    assert "at most 256 wide, not 257" in str(plan(257))

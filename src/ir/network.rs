@@ -47,10 +47,10 @@ pub(crate) enum Work {
         offset: usize,
     },
     Number(usize),
-    /// A dropout's factor for this edge and column.
+    /// Some of a dropout's factors for this edge.
     Keep {
         dropout: usize,
-        column: usize,
+        offset: usize,
     },
     /// Each argument is as wide as the node, or is a number.
     Map(Op, [usize; 3]),
@@ -172,7 +172,7 @@ impl Network {
                         self.feeds.get(feed).is_some_and(|feed| within(offset, feed.width))
                     }
                     Work::Number(number) => number < MAX_NUMBERS && width == 1,
-                    Work::Keep { dropout, .. } => dropout < MAX_DROPOUTS && width == 1,
+                    Work::Keep { dropout, .. } => dropout < MAX_DROPOUTS,
                     Work::Map(_, args) => {
                         args.iter().all(|&node| fits(&Piece { node, len: width }, index))
                     }

@@ -170,8 +170,7 @@ impl Builder<'_> {
                 require(dropout < MAX_DROPOUTS, || {
                     format!("an edge network draws at most {MAX_DROPOUTS} dropouts")
                 })?;
-                self.draft
-                    .join(len, |draft, column| draft.vector(Work::Keep { dropout, column }, 1))
+                self.draft.vector(Work::Keep { dropout, offset: 0 }, len)
             }
             Form::Lookup(types) => {
                 let (list, most) = (EDGE_LIST + 1 + types, MAX_LISTS - EDGE_LIST - 1);

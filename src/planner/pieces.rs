@@ -90,9 +90,8 @@ impl Draft {
                 op,
                 [self.part(a, start, len)?, self.part(b, start, len)?, self.part(c, start, len)?],
             ),
-            Work::Number(_) | Work::Keep { .. } | Work::Sum(_) | Work::Largest(_) => {
-                return Ok(node);
-            }
+            Work::Keep { dropout, offset } => Work::Keep { dropout, offset: offset + start },
+            Work::Number(_) | Work::Sum(_) | Work::Largest(_) => return Ok(node),
         };
         let part = self.push(work, len)?;
         self.parts.insert([node, start, len], part);

@@ -72,6 +72,19 @@ fn four_products_match_the_reference_at_every_width() {
 }
 
 #[test]
+fn dropout_of_each_element_or_each_head_stays_in_the_network() {
+    for [runs, len] in [[150, 1], [3, 50]] {
+        let layer: Layer = &|relations, x| {
+            let hidden = linear((u(&x[0]) * v(&x[0])).tanh(), &x[1])?.silu();
+            let dropped = hidden.reshape(&[runs, len]).dropout(0.3, 5).reshape(&[150]);
+            run(&relations[0], NETWORK, &[(linear(dropped, &x[2])?.sin(), Some(Reduce::Sum))])
+        };
+        let tensors = inputs(&[&[40, 8], &[8, 150], &[150, 12]]);
+        compare_on(&variants(), DType::F32, "dropout", &[skewed(40, 150)], &tensors, layer);
+    }
+}
+
+#[test]
 fn every_kind_of_result_crosses_strips_and_hubs() {
     let edges = if small_sizes() {
         9000

@@ -181,12 +181,14 @@ impl Tile<'_> {
                 Work::Number(number) => {
                     rows.for_each(|(_, out)| out[0] = call.numbers[number] as f32)
                 }
-                Work::Keep { dropout, column } => {
+                Work::Keep { dropout, offset } => {
                     let (noise, key) = (call.noises[dropout], noise_key(&call.noises[dropout]));
                     for (row, out) in rows {
-                        let kept = rng::cell_bits(key, self.id(EDGE_LIST, row), column as u32)
-                            >= noise.threshold;
-                        out[0] = if kept { noise.scale as f32 } else { 0.0 };
+                        let edge = self.id(EDGE_LIST, row);
+                        for (column, out) in (offset as u32..).zip(out) {
+                            let kept = rng::cell_bits(key, edge, column) >= noise.threshold;
+                            *out = if kept { noise.scale as f32 } else { 0.0 };
+                        }
                     }
                 }
                 Work::Map(op, nodes) => {

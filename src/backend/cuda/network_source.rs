@@ -109,7 +109,9 @@ fn expression(Compiled { network, phases, .. }: &Compiled, node: usize, column: 
             )
         }
         Work::Number(index) => format!("filled<1>(call.numbers[{index}])"),
-        Work::Keep { dropout, column } => format!("lane.keep({dropout}, {column})"),
+        Work::Keep { dropout, offset } => {
+            format!("lane.keep<{width}>({dropout}, {offset} + {column})")
+        }
         Work::Map(op, [a, b, c]) => format!("map<Op::{op:?}, SHARE<{width}>>(n{a}, n{b}, n{c})"),
         Work::Sum(_) | Work::Largest(_) => format!("r{node}"),
         Work::Product { .. } => read(phases.places[node]),
