@@ -1,10 +1,8 @@
 // Folds the rows of a strip into the rows that their keys name. Equal keys are together.
 //
-// A thread takes some columns of a span of 32 positions, whatever their keys, so a hub costs no more
+// A thread takes some columns of a span of positions, whatever their keys, so a hub costs no more
 // than other nodes. A run of equal keys belongs to the span in which it starts. What later spans
 // have of it is carried, and a second kernel folds that in, in order.
-
-constexpr u32 SPAN = 32;
 
 // The result so far of N columns. An extremum has no winner before its first value.
 template <int N, bool PICKS> struct Folded {
@@ -34,7 +32,7 @@ template <int N, bool PICKS> struct Folded {
 
 struct Share {
   const FoldJob& job;
-  u32 len, span;
+  u32 len, span_len, span;
   u64 column;
 
   INLINE u32 row(u32 position) const { return job.order ? __ldg(job.order + position) : position; }
@@ -46,7 +44,7 @@ template <int N, bool PICKS> INLINE void fold_span(const Share& share, const u32
   typedef Folded<N, PICKS> State;
   constexpr int BATCH = PICKS ? 4 : 8;
   const FoldJob& job = share.job;
-  u32 first = share.span * SPAN, end = min(first + SPAN, share.len), key = share.key(first - 1);
+  u32 first = share.span * share.span_len, end = min(first + share.span_len, share.len), key = share.key(first - 1);
   bool carried = true;
   State state = {};
   UNROLLED for (int i = 0; i < N; i++) state.winner.x[i] = NONE;
@@ -76,19 +74,18 @@ template <int N, bool PICKS> INLINE void fold_span(const Share& share, const u32
 template <int N, bool PICKS> INLINE void fold_carried(const Share& share) {
   typedef Folded<N, PICKS> State;
   const FoldJob& job = share.job;
-  u32 first = share.span * SPAN, key = share.key(first);
+  u32 step = share.span_len, first = share.span * step, key = share.key(first);
   // Only the first span that carries a run goes on. Positions before the strip have no key.
-  if (share.key(first - 1) != key || share.key(first - SPAN - 1) == key) return;
+  if (share.key(first - 1) != key || share.key(first - step - 1) == key) return;
   State state = State::read(job.out, job.winners, share.at(key));
   state.include(State::read(job.carried, job.carried_winners, share.at(share.span)), job.largest);
   constexpr int BATCH = 8;
-  for (u32 span = share.span + 1; share.key(span * SPAN) == key; span += BATCH) {
+  for (u32 span = share.span + 1; share.key(span * step) == key; span += BATCH) {
     bool belongs[BATCH];
     State parts[BATCH];
-    UNROLLED for (int i = 0; i < BATCH; i++) {
-      belongs[i] = share.key((span + i) * SPAN) == key;
-      parts[i] = State::read(job.carried, job.carried_winners, share.at(min(span + i, (share.len - 1) / SPAN)));
-    }
+    UNROLLED for (int i = 0; i < BATCH; i++) belongs[i] = share.key((span + i) * step) == key;
+    UNROLLED for (int i = 0; i < BATCH; i++)
+      parts[i] = State::read(job.carried, job.carried_winners, share.at(belongs[i] ? span + i : span));
     UNROLLED for (int i = 0; i < BATCH; i++)
       if (belongs[i]) state.include(parts[i], job.largest);
   }
@@ -97,8 +94,8 @@ template <int N, bool PICKS> INLINE void fold_carried(const Share& share) {
 
 template <bool CARRIED, int N> INLINE void fold_columns(const Folds& call, const FoldJob& job) {
   u64 packs = job.width / N, span = divide(thread_index(), packs);
-  if (span * SPAN >= call.len) return;
-  Share share = {job, u32(call.len), u32(span), (thread_index() - span * packs) * N};
+  if (span * call.span_len >= call.len) return;
+  Share share = {job, u32(call.len), u32(call.span_len), u32(span), (thread_index() - span * packs) * N};
   if constexpr (CARRIED) job.winners ? fold_carried<N, true>(share) : fold_carried<N, false>(share);
   else job.winners ? fold_span<N, true>(share, call.edges) : fold_span<N, false>(share, call.edges);
 }

@@ -2,14 +2,14 @@
 //
 // A block takes ROWS consecutive edges. It has a row of shared memory for each, which holds COLUMNS
 // numbers, laid out by src/ir/phases.rs, and then the edge's ids. All warps work on a product
-// together. Between products a team of eight lanes has EACH rows to itself, and walks them 32
-// columns at a time, so that a lane has four columns of each.
+// together. Between products a team of eight lanes has EACH consecutive edges to itself, and walks
+// their rows 32 columns at a time, so that a lane has four columns of each.
 //
-// The host defines ROWS, COLUMNS and LISTS, and ALIGNED if the feeds allow 16-byte loads.
+// The host defines ROWS, COLUMNS and LISTS, and ALIGNED if the tensors allow 16-byte loads.
 
 // The pitch puts the rows that half a warp reads for a product into different banks.
 constexpr int EACH = ROWS / 32, PITCH = COLUMNS + 8, WARPS = 8;
-constexpr int EDGE_LIST = 2, NO_LIST = -1;
+constexpr int DESTINATION_LIST = 1, EDGE_LIST = 2, NO_LIST = -1;
 constexpr int COLUMN_STEPS = 8 / EACH;
 
 // A lane's share of a node: four columns of each of its rows, or with LEN 1 each row's number.
@@ -50,7 +50,18 @@ template <bool LARGEST> INLINE void conclude(Value<1>& total) {
   EACH_ROW total.x[row][0] = LARGEST ? group_max(total(row, 0), 8) : group_sum(total(row, 0), 8);
 }
 
-// Writes the lane's columns of a row that is WIDTH long.
+// Reads the lane's columns of a row that is WIDTH long. If PACKED, the row has room for a whole pack.
+template <int WIDTH, bool PACKED, class V> INLINE void get(const float* from, u32 column, V& value, int row) {
+  if constexpr (PACKED && WIDTH > 1) {
+    float4 pack = within<WIDTH>(column) ? *(const float4*)(from + column) : float4{};
+    value.x[row][0] = pack.x, value.x[row][1] = pack.y, value.x[row][2] = pack.z, value.x[row][3] = pack.w;
+  } else {
+    UNROLLED for (int i = 0; i < SHARE<WIDTH>; i++)
+      if (within<WIDTH>(column + i)) value.x[row][i] = from[column + i];
+  }
+}
+
+// Writes them.
 template <int WIDTH, bool PACKED, class V> INLINE void put(float* to, u32 column, const V& value, int row) {
   if (PACKED && within<WIDTH>(column + 3)) {
     *(float4*)(to + column) = make_float4(value(row, 0), value(row, 1), value(row, 2), value(row, 3));
@@ -66,7 +77,7 @@ struct Lane {
   u32 team, member, ids[LISTS][EACH];
 
   INLINE float* line(int row) const { return tile + (team + 32 * row) * PITCH; }
-  INLINE u32 position(int row) const { return blockIdx.x * ROWS + team + 32 * row; }
+  INLINE u32 position(int row) const { return blockIdx.x * ROWS + EACH * team + row; }
   INLINE bool exists(int row) const { return position(row) < u32(call.len); }
   INLINE u32 id(int list, int row) const { return list == NO_LIST ? 0 : ids[list][row]; }
 
@@ -105,16 +116,7 @@ struct Lane {
   // Columns of a product's result.
   template <int PLACE, int WIDTH> INLINE auto read(u32 column) const {
     Value<SHARE<WIDTH>> out = {};
-    EACH_ROW {
-      const float* from = line(row) + PLACE + column;
-      if constexpr (WIDTH > 1 && PLACE % 4 == 0) {
-        float4 pack = within<WIDTH>(column) ? *(const float4*)from : float4{};
-        out.x[row][0] = pack.x, out.x[row][1] = pack.y, out.x[row][2] = pack.z, out.x[row][3] = pack.w;
-      } else {
-        UNROLLED for (int i = 0; i < SHARE<WIDTH>; i++)
-          if (within<WIDTH>(column + i)) out.x[row][i] = from[i];
-      }
-    }
+    EACH_ROW get<WIDTH, PLACE % 4 == 0>(line(row) + PLACE, column, out, row);
     return out;
   }
 

@@ -84,7 +84,7 @@ trait Backend: Send + Sync {
     fn sweep(&self, launch: &sweep::Launch) -> Result<()>;
     fn merge(&self, call: &sweep::Merge) -> Result<()>;
 
-    fn network(&self, call: &NetworkCall) -> Result<()>;
+    fn network(&self, device: &Device, call: &NetworkCall) -> Result<()>;
     /// How many partial sums a `Room::Total` store is left in, after `len` edges.
     fn network_totals(&self, compiled: &Compiled, len: usize) -> usize;
     fn fold(&self, device: &Device, edges: &IdList, jobs: &[Fold]) -> Result<()>;

@@ -9,7 +9,7 @@ use super::view::{Check, View};
 use super::work::OP;
 use crate::ir::network::{EDGE_LIST, Network, Room, Work, padded_weight};
 use crate::ir::{Phases, Reduce};
-use crate::{DType, Error, Result};
+use crate::{DType, End, Error, Result};
 
 /// A network whose indices are all in range, with what back ends derive from it.
 #[derive(Debug)]
@@ -46,7 +46,8 @@ impl Compiled {
 /// A network on the edges of one strip, in `f32`.
 pub(crate) struct NetworkCall<'a> {
     pub compiled: &'a Compiled,
-    /// Each has an id for each edge of the strip. The edges' own are distinct.
+    /// Each has an id for each edge of the strip. The edges' own are distinct, and equal
+    /// destinations are together.
     pub lists: &'a [IdList],
     pub numbers: &'a [f64],
     pub noises: &'a [Noise<'a>],
@@ -139,12 +140,15 @@ impl Device {
             let rows = match store.room {
                 Room::Strip => len,
                 Room::Edges => call.lists[EDGE_LIST].bound(),
+                Room::Destinations => call.lists[End::Dst as usize].bound(),
                 Room::Total => self.network_totals(call.compiled, len),
             };
             check.writes(view, DType::F32, &[rows, store.width()])?;
-            check_aligned(check, view)?;
+            if store.room != Room::Destinations {
+                check_aligned(check, view)?;
+            }
         }
-        self.backend().network(call)
+        self.backend().network(self, call)
     }
 
     /// Runs folds of one type on a strip. The winners that they write are its `edges`.

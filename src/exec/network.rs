@@ -46,7 +46,7 @@ impl<'a> Kernels<'a> {
             Room::Total => {
                 zeros(&[device.network_totals(&wiring.compiled, site.len), store.width()])
             }
-            Room::Edges => {
+            Room::Edges | Room::Destinations => {
                 let owner = wiring.stores.iter().position(|own| own[0] == index);
                 let rows = owner.and_then(|owner| site.rows[owner].clone());
                 rows.ok_or_else(|| Error::invalid("plan", "a result has no room"))
@@ -101,7 +101,8 @@ impl Engine for Kernels<'_> {
         });
         context.device.outer(&outers.collect::<Vec<_>>())?;
         let folded = visit.yields.iter().zip(&wiring.stores).map(|(own, stores)| {
-            matches!(own.sink, Sink::Fold(..)).then(|| self.stores[stores[0]].clone())
+            let is_left = wiring.compiled.network().stores[stores[0]].room == Room::Strip;
+            (is_left && matches!(own.sink, Sink::Fold(..))).then(|| self.stores[stores[0]].clone())
         });
         Ok(folded.collect())
     }

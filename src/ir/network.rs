@@ -100,6 +100,8 @@ pub(crate) enum Room {
     Strip,
     /// One for each edge of the relation.
     Edges,
+    /// One for each destination, which it adds to.
+    Destinations,
     /// A few partial sums, which it adds to.
     Total,
 }

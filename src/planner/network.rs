@@ -1,14 +1,14 @@
 //! Fits a visit to what an edge network can do.
 
 use super::pieces::{Built, Draft, Flat, MAX_NODES, too_many_steps};
-use crate::DType;
 use crate::backend::{Capabilities, Compiled};
 use crate::ir::network::{
     EDGE_LIST, Feed, MAX_DROPOUTS, MAX_LISTS, MAX_NUMBERS, MAX_PRODUCT, MAX_TENSORS, MAX_WEIGHTS,
     Room, Store, Work,
 };
-use crate::ir::{Form, Op, Side, Sink, Storage, Term, TermId, Terms, Visit};
+use crate::ir::{Form, Key, Op, Side, Sink, Storage, Term, TermId, Terms, Visit};
 use crate::shape::{Shape, elements, split_last};
+use crate::{DType, End, Reduce};
 
 /// The factors of an outer product are stored in rows that are multiples of this.
 pub(crate) const FACTOR_GRAIN: usize = 4;
@@ -64,6 +64,9 @@ impl Wiring {
         }
         let stores = visit.yields.iter().map(|own| match own.sink {
             Sink::Edges => builder.store(own.value, Room::Edges, 1).map(|store| [store; 2]),
+            Sink::Fold(Key::End(End::Dst), Reduce::Sum) => {
+                builder.store(own.value, Room::Destinations, 1).map(|store| [store; 2])
+            }
             Sink::Fold(..) => builder.store(own.value, Room::Strip, 1).map(|store| [store; 2]),
             Sink::Total => builder.store(own.value, Room::Total, 1).map(|store| [store; 2]),
             Sink::Outer(right) => Ok([

@@ -67,6 +67,7 @@ impl StripPass {
                 let stores = wiring.compiled.network().stores.iter();
                 let width = stores.map(|store| match store.room {
                     Room::Strip => store.width(),
+                    Room::Destinations => store.width().div_ceil(16),
                     Room::Total => store.width() / 16,
                     Room::Edges => 0,
                 });

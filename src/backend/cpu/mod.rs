@@ -189,7 +189,7 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn network(&self, call: &NetworkCall) -> Result<()> {
+    fn network(&self, _: &Device, call: &NetworkCall) -> Result<()> {
         network::network(self, call);
         Ok(())
     }

@@ -7,10 +7,10 @@ use super::products::{Matrix, multiply};
 use super::sweep::map_flat;
 use super::threads::Tasks;
 use super::{Cpu, slice, slice_mut};
-use crate::backend::{Address, NetworkCall};
+use crate::backend::{Address, NetworkCall, Ptr};
 use crate::ir::Storage;
-use crate::ir::network::{EDGE_LIST, Network, Piece, Room, Work, padded_weight, placed};
-use crate::rng;
+use crate::ir::network::{EDGE_LIST, Network, Piece, Room, Store, Work, padded_weight, placed};
+use crate::{End, rng};
 
 /// Edges in a tile: a multiple of a product's six rows, and of a map's 16 elements.
 const TILE: usize = 48;
@@ -59,14 +59,53 @@ impl Layout {
 }
 
 pub(super) fn network(cpu: &Cpu, call: &NetworkCall) {
-    let layout = &Layout::new(&call.compiled.network);
-    cpu.threads
-        .share(call.len().div_ceil(TASK), &|tasks| cpu.simd.run(Worker { call, layout, tasks }));
+    let (network, count) = (&call.compiled.network, call.len().div_ceil(TASK));
+    let room =
+        |store: &Store| if store.room == Room::Destinations { count * store.width() } else { 0 };
+    let mut sums: Vec<Vec<f32>> = network.stores.iter().map(|own| vec![0.0; room(own)]).collect();
+    let carried = &Vec::from_iter(sums.iter_mut().map(|own| Ptr(own.as_mut_ptr() as usize)));
+    let layout = &Layout::new(network);
+    cpu.threads.share(count, &|tasks| cpu.simd.run(Worker { call, layout, carried, tasks }));
+
+    for ((store, &view), sums) in network.stores.iter().zip(call.stores).zip(&sums) {
+        for (task, sum) in sums.chunks_exact(store.width()).enumerate() {
+            // SAFETY: the tasks have ended, and the store has a row for each destination.
+            unsafe {
+                if let Some(row) = earlier_run(call, task) {
+                    add(slice_mut(view, row as usize * sum.len(), sum.len()), sum);
+                }
+            }
+        }
+    }
+}
+
+/// The destination of a task's first edge, if an earlier task adds to it. This task's part of that
+/// sum is carried apart, until all have ended.
+///
+/// # Safety
+/// The call was checked, and has the task.
+#[inline(always)]
+unsafe fn earlier_run(call: &NetworkCall, task: usize) -> Option<u32> {
+    let before = (task * TASK).checked_sub(1)?;
+    // SAFETY: each list has an id for each position.
+    let ids = unsafe { slice::<u32>(&call.lists[End::Dst as usize], before, 2) };
+    (ids[0] == ids[1]).then_some(ids[0])
+}
+
+/// Adds a row, or one number to each sum.
+#[inline(always)]
+fn add(sums: &mut [f32], values: &[f32]) {
+    match *values {
+        [number] => sums.iter_mut().for_each(|sum| *sum += number),
+        _ => sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value),
+    }
 }
 
 struct Worker<'a> {
     call: &'a NetworkCall<'a>,
     layout: &'a Layout,
+    /// For each store at the destinations, a row for each task.
+    carried: &'a [Ptr],
     tasks: &'a Tasks,
 }
 
@@ -77,7 +116,7 @@ struct Line(#[expect(dead_code, reason = "read through pointers")] [f32; 16]);
 impl LaneJob<f32> for Worker<'_> {
     #[inline(always)]
     fn run<L: Lanes<f32>>(self, lanes: L) {
-        let (len, Self { call, layout, tasks }) = (self.call.len(), self);
+        let (len, Self { call, layout, carried, tasks }) = (self.call.len(), self);
         let mut scratch =
             vec![Line([0.0; 16]); (layout.spare[0] + 3 * layout.spare[1]) * TILE / 16];
         while let Some(task) = tasks.take() {
@@ -85,6 +124,7 @@ impl LaneJob<f32> for Worker<'_> {
                 let tile = Tile {
                     call,
                     layout,
+                    carried,
                     scratch: scratch.as_mut_ptr().cast(),
                     first,
                     rows: TILE.min(len - first),
@@ -107,6 +147,8 @@ impl LaneJob<f32> for Worker<'_> {
 struct Tile<'a> {
     call: &'a NetworkCall<'a>,
     layout: &'a Layout,
+    /// For each store at the destinations, a row for each task.
+    carried: &'a [Ptr],
     scratch: *mut f32,
     /// The first position in the strip, and how many there are.
     first: usize,
@@ -259,27 +301,27 @@ impl Tile<'_> {
     }
 
     #[inline(always)]
-    unsafe fn store(&self, store: usize, offset: usize, piece: Piece) {
-        let (view, store) = (self.call.stores[store], &self.call.compiled.network.stores[store]);
-        let width = store.width();
-        for row in 0..self.rows {
-            // SAFETY: the store has a row for each position, edge or task.
-            unsafe {
-                let to = |row: usize| slice_mut::<f32>(view, row * width + offset, piece.len);
-                match (store.room, self.row(piece.node, row)) {
-                    (Room::Strip, _) => self.write(piece, row, to(self.first + row).as_mut_ptr()),
-                    (Room::Edges, _) => {
+    unsafe fn store(&self, index: usize, offset: usize, piece: Piece) {
+        let (view, store) = (self.call.stores[index], &self.call.compiled.network.stores[index]);
+        let (width, task) = (store.width(), self.first / TASK);
+        // SAFETY: the store has a row for each position, edge, destination or task. Only the task in
+        // which a destination's edges start adds to its row.
+        unsafe {
+            let at =
+                |rows: Ptr, row: usize| slice_mut::<f32>(rows, row * width + offset, piece.len);
+            let earlier = earlier_run(self.call, task);
+            for row in 0..self.rows {
+                let (values, to) = (self.row(piece.node, row), |row| at(view.ptr, row));
+                match store.room {
+                    Room::Strip => self.write(piece, row, to(self.first + row).as_mut_ptr()),
+                    Room::Edges => {
                         self.write(piece, row, to(self.id(EDGE_LIST, row) as usize).as_mut_ptr())
                     }
-                    (Room::Total, &[number]) => {
-                        to(self.first / TASK).iter_mut().for_each(|sum| *sum += number)
-                    }
-                    (Room::Total, values) => {
-                        to(self.first / TASK)
-                            .iter_mut()
-                            .zip(values)
-                            .for_each(|(sum, value)| *sum += value);
-                    }
+                    Room::Destinations => match self.id(End::Dst as usize, row) {
+                        id if Some(id) == earlier => add(at(self.carried[index], task), values),
+                        id => add(to(id as usize), values),
+                    },
+                    Room::Total => add(to(task), values),
                 }
             }
         }

@@ -113,6 +113,8 @@ arguments! {
     struct Network {
         len: usize, lists: [In<u32>; MAX_LISTS], feeds: [In<()>; MAX_TENSORS],
         weights: [In<f32>; MAX_WEIGHTS], stores: [Out<f32>; MAX_TENSORS],
+        /// Of a store at the destinations, a row for each warp.
+        carried: [Out<f32>; MAX_TENSORS],
         numbers: [f32; MAX_NUMBERS], noises: [Noise; MAX_DROPOUTS],
     }
     #[derive(Default)]
@@ -126,7 +128,7 @@ arguments! {
         /// A row for each span of positions.
         carried: Out<Real>, carried_winners: Out<u32>,
     }
-    struct Folds { len: usize, edges: In<u32>, jobs: [FoldJob; JOBS] }
+    struct Folds { len: usize, span_len: usize, edges: In<u32>, jobs: [FoldJob; JOBS] }
     #[derive(Default)]
     struct OuterJob {
         rows: usize, depth: usize, width: usize, parts: usize, left: In<f32>, right: In<f32>,

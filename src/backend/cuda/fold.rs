@@ -1,13 +1,17 @@
 //! Launches `cuda/fold.cu` and `cuda/outer.cu`, which sum what a strip of edges has computed.
 
+use std::ffi::CStr;
+
+use smallvec::SmallVec;
+
 use super::Cuda;
 use super::arguments::{self as args, JOBS};
 use super::driver::Context;
 use super::files::File;
 use crate::backend::shared::{padded, pointer};
 use crate::backend::work::OP;
-use crate::backend::{Address, Buffer, Device, Fold, IdList, Outer};
-use crate::{Reduce, Result};
+use crate::backend::{Address, Buffer, Device, Fold, IdList, Outer, Ptr};
+use crate::{DType, Reduce, Result};
 
 /// The positions that a thread folds.
 const SPAN: usize = 32;
@@ -17,45 +21,60 @@ const OUTER_SIDE: usize = 128;
 
 pub(super) fn fold(cuda: &Cuda, device: &Device, edges: &IdList, jobs: &[Fold]) -> Result<()> {
     let (dtype, spans) = (jobs[0].out.dtype, edges.len().div_ceil(SPAN));
-    let file = File::Fold(dtype.precision(OP)?);
     let room = |job: &Fold| (spans * job.width * dtype.size()).next_multiple_of(16);
     for jobs in jobs.chunks(JOBS) {
         let bytes = jobs.iter().map(|job| room(job) * (1 + usize::from(job.winners.is_some())));
         let scratch = Buffer::new(device, OP, &[bytes.sum()], 1)?;
-        let (mut free, mut threads) = (scratch.ptr(), 0);
+        let mut free = scratch.ptr();
         let mut take = |job: &Fold| {
             let next = free.offset(room(job));
             std::mem::replace(&mut free, next)
         };
-        let described = padded(jobs.iter().map(|job| {
-            let addresses = job.values.ptr.0 | job.out.ptr.0 | job.winners.ptr().0;
-            let packed = (addresses | (job.width * dtype.size())).is_multiple_of(16);
-            threads = threads.max(spans * job.width / if packed { 16 / dtype.size() } else { 1 });
-            args::FoldJob {
-                width: job.width,
-                packed: packed.into(),
-                largest: (job.by == Reduce::Max).into(),
-                keys: pointer(job.keys),
-                order: pointer(job.order),
-                values: pointer(job.values),
-                out: pointer(job.out),
-                winners: pointer(job.winners),
-                carried: pointer(take(job)),
-                carried_winners: pointer(job.winners.map(|_| take(job))),
-            }
-        }));
-        let folds = args::Folds { len: edges.len(), edges: pointer(edges), jobs: described };
-        for name in [c"fold", c"fold_rest"] {
-            cuda.launch_grid(
-                file,
-                name,
-                [threads.div_ceil(BLOCK), jobs.len()],
-                BLOCK as u32,
-                &folds,
-            )?;
-        }
+        let describe = |job: &Fold| args::FoldJob {
+            width: job.width,
+            packed: is_packed(job.width, dtype, [job.values.ptr, job.out.ptr, job.winners.ptr()]),
+            largest: (job.by == Reduce::Max).into(),
+            keys: pointer(job.keys),
+            order: pointer(job.order),
+            values: pointer(job.values),
+            out: pointer(job.out),
+            winners: pointer(job.winners),
+            carried: pointer(take(job)),
+            carried_winners: pointer(job.winners.map(|_| take(job))),
+        };
+        let jobs: SmallVec<[_; JOBS]> = jobs.iter().map(describe).collect();
+        launch(cuda, &[c"fold", c"fold_rest"], dtype, edges, SPAN, &jobs)?;
     }
     Ok(())
+}
+
+pub(super) fn is_packed<const N: usize>(width: usize, dtype: DType, rows: [Ptr; N]) -> usize {
+    rows.iter().fold(width * dtype.size(), |bits, ptr| bits | ptr.0).is_multiple_of(16).into()
+}
+
+/// Runs kernels of `cuda/fold.cu` on spans of `span_len` positions.
+pub(super) fn launch(
+    cuda: &Cuda,
+    names: &[&'static CStr],
+    dtype: DType,
+    edges: &IdList,
+    span_len: usize,
+    jobs: &[args::FoldJob],
+) -> Result<()> {
+    let (file, len) = (File::Fold(dtype.precision(OP)?), edges.len());
+    let packs =
+        |job: &args::FoldJob| job.width / if job.packed == 1 { 16 / dtype.size() } else { 1 };
+    jobs.chunks(JOBS).try_for_each(|jobs| {
+        let threads = len.div_ceil(span_len) * jobs.iter().map(packs).max().unwrap_or(0);
+        let grid = [threads.div_ceil(BLOCK), jobs.len()];
+        let folds = args::Folds {
+            len,
+            span_len,
+            edges: pointer(edges),
+            jobs: padded(jobs.iter().copied()),
+        };
+        names.iter().try_for_each(|name| cuda.launch_grid(file, name, grid, BLOCK as u32, &folds))
+    })
 }
 
 /// The blocks that share one part of an outer product.
@@ -65,8 +84,7 @@ fn blocks([depth, width]: [usize; 2]) -> usize {
 
 /// As many as give each multiprocessor the two blocks that it has registers for.
 pub(super) fn outer_parts(context: &Context, shapes: &[[usize; 2]]) -> usize {
-    super::network::tune("TUNE_PARTS", 2) * context.multiprocessors
-        / shapes.iter().copied().map(blocks).sum::<usize>().max(1)
+    2 * context.multiprocessors / shapes.iter().copied().map(blocks).sum::<usize>().max(1)
 }
 
 pub(super) fn outer(cuda: &Cuda, jobs: &[Outer]) -> Result<()> {

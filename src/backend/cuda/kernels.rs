@@ -88,22 +88,6 @@ impl Kernels {
     }
 
     fn load(&mut self, source: &str) -> Result<sys::CUmodule> {
-        // TUNE begin
-        let filtered = std::env::var("TUNE_FILTER").ok().map(|filter| {
-            let mut file = tempfile::NamedTempFile::new().unwrap();
-            file.write_all(source.as_bytes()).unwrap();
-            String::from_utf8(
-                std::process::Command::new("python3")
-                    .arg(filter)
-                    .arg(file.path())
-                    .output()
-                    .unwrap()
-                    .stdout,
-            )
-            .unwrap()
-        });
-        let source = filtered.as_deref().unwrap_or(source);
-        // TUNE end
         let load = |image: &[u8]| {
             let mut module = std::ptr::null_mut();
             // SAFETY: the image is NVRTC's whole output, which a checksum protects on disk.

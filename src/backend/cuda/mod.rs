@@ -172,8 +172,8 @@ impl Backend for Cuda {
         sweep::merge(self, merge)
     }
 
-    fn network(&self, call: &NetworkCall) -> Result<()> {
-        network::run(&self.context, call)
+    fn network(&self, device: &Device, call: &NetworkCall) -> Result<()> {
+        network::run(self, device, call)
     }
 
     fn network_totals(&self, compiled: &Compiled, len: usize) -> usize {

@@ -3,11 +3,14 @@
 use super::arguments as args;
 use super::driver::Context;
 use super::network_source::{Layout, source};
-use crate::Result;
+use super::{Cuda, fold};
 use crate::backend::capabilities::NetworkLimits;
 use crate::backend::shared::{padded, pointer};
-use crate::backend::{Compiled, NetworkCall};
+use crate::backend::work::OP;
+use crate::backend::{Address, Buffer, Compiled, Device, NetworkCall};
 use crate::dtype::Precision;
+use crate::ir::network::{EDGE_LIST, Room};
+use crate::{DType, End, Result};
 
 const WARPS: usize = 8;
 /// The words of a row of shared memory that hold ids.
@@ -15,16 +18,12 @@ const ID_COLUMNS: usize = 8;
 /// The edges that a block may take. More of them read each weight less often.
 const ROWS: [usize; 3] = [128, 64, 32];
 
-pub(super) fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
-}
-
 pub(super) fn limits(context: &Context) -> Option<NetworkLimits> {
     (context.compute_capability >= 80).then(|| NetworkLimits {
         columns: context.shared_bytes / (4 * ROWS[2]) - ID_COLUMNS,
         wave: 2 * ROWS[0] * context.multiprocessors,
-        elements: tune("TUNE_ELEMENTS", 300) * 1024 * context.multiprocessors,
-        most_waves: tune("TUNE_WAVES", 8),
+        elements: 300 * 1024 * context.multiprocessors,
+        most_waves: 8,
         interleaves_weights: true,
     })
 }
@@ -38,8 +37,7 @@ fn shared_bytes(compiled: &Compiled, rows: usize) -> usize {
 fn rows(context: &Context, compiled: &Compiled) -> usize {
     let widest = compiled.network.weights.iter().map(|weight| weight[1]).max().unwrap_or(0);
     let fits = |&rows: &usize| {
-        rows <= tune("TUNE_ROWS", 128)
-            && rows * widest.next_power_of_two() <= 64 * 32 * WARPS
+        rows * widest.next_power_of_two() <= 64 * 32 * WARPS
             && 2 * shared_bytes(compiled, rows) + 1024 <= context.shared_bytes
     };
     ROWS.into_iter().find(fits).unwrap_or(ROWS[2])
@@ -50,17 +48,25 @@ pub(super) fn totals(context: &Context, compiled: &Compiled, len: usize) -> usiz
     WARPS * len.div_ceil(rows(context, compiled))
 }
 
-pub(super) fn run(context: &Context, call: &NetworkCall) -> Result<()> {
-    let compiled = call.compiled;
+pub(super) fn run(cuda: &Cuda, device: &Device, call: &NetworkCall) -> Result<()> {
+    let (context, compiled) = (&cuda.context, call.compiled);
     let mut feeds = compiled.network.feeds.iter().zip(call.feeds);
-    let aligned = feeds.all(|(feed, view)| feed.width % 4 != 0 || view.ptr.0 % 16 == 0);
+    let aligned = feeds.all(|(feed, view)| feed.width % 4 != 0 || view.ptr.0 % 16 == 0)
+        && call.stores.iter().all(|view| view.ptr.0 % 16 == 0);
     let layout = Layout { rows: rows(context, compiled), aligned };
+    let (stores, span_len) = (&compiled.network.stores, layout.rows / WARPS);
+    let carried = stores.iter().map(|store| {
+        let shape = [call.len().div_ceil(span_len), store.width()];
+        (store.room == Room::Destinations).then(|| Buffer::new(device, OP, &shape, 4)).transpose()
+    });
+    let carried = carried.collect::<Result<Vec<_>>>()?;
     let arguments = args::Network {
         len: call.len(),
         lists: padded(call.lists.iter().map(pointer)),
         feeds: padded(call.feeds.iter().map(pointer)),
         weights: padded(call.weights.iter().map(pointer)),
         stores: padded(call.stores.iter().map(pointer)),
+        carried: padded(carried.iter().map(|own| pointer(own.as_ref().map(Buffer::ptr)))),
         numbers: padded(call.numbers.iter().map(|&number| number as f32)),
         noises: padded(call.noises.iter().map(|&noise| noise.into())),
     };
@@ -69,5 +75,20 @@ pub(super) fn run(context: &Context, call: &NetworkCall) -> Result<()> {
         queue.kernels.get(identity, Precision::F32, || source(compiled, &layout), c"network")?;
     let (grid, bytes) =
         ([call.len().div_ceil(layout.rows), 1], shared_bytes(compiled, layout.rows));
-    queue.launch_sharing(function, grid, 32 * WARPS as u32, bytes, &arguments)
+    queue.launch_sharing(function, grid, 32 * WARPS as u32, bytes, &arguments)?;
+    drop(queue);
+
+    let jobs =
+        stores.iter().zip(call.stores).zip(&carried).filter_map(|((store, out), carried)| {
+            Some(args::FoldJob {
+                width: store.width(),
+                packed: fold::is_packed(store.width(), DType::F32, [out.ptr]),
+                keys: pointer(&call.lists[End::Dst as usize]),
+                out: pointer(out),
+                carried: pointer(carried.as_ref()?.ptr()),
+                ..Default::default()
+            })
+        });
+    let (edges, jobs) = (&call.lists[EDGE_LIST], jobs.collect::<Vec<_>>());
+    fold::launch(cuda, &[c"fold_rest"], DType::F32, edges, span_len, &jobs)
 }

@@ -28,13 +28,14 @@ pub(super) fn source(compiled: &Compiled, Layout { rows, aligned }: &Layout) -> 
     }
     format!(
         "constexpr int ROWS = {rows}, COLUMNS = {}, LISTS = {lists};\n\
-         constexpr bool ALIGNED = {aligned};\n{TENSOR_CORES}\n{}\n\
+         constexpr bool ALIGNED = {aligned};\n{TENSOR_CORES}\n{}\n{}\n\
          KERNEL __launch_bounds__(32 * WARPS, 2) network(const __grid_constant__ Network call) {{\n  \
          extern __shared__ float4 memory[];\n  \
          Lane lane = {{call, (float*)memory, threadIdx.x / 8, threadIdx.x % 8}};\n  \
          lane.open();\n{body}}}\n",
         phases.columns,
         include_str!("../../../cuda/network.cuh"),
+        include_str!("../../../cuda/destinations.cuh"),
     )
 }
 
@@ -47,6 +48,7 @@ fn segment(
 ) -> String {
     let network = &compiled.network;
     let [mut before, mut numbers, mut sums, mut inside, mut after] = [const { String::new() }; 5];
+    let mut runs = "";
     // Loads come first, so that they are all in flight together.
     let mut nodes = nodes.clone();
     nodes.sort_by_key(|&node| !matches!(network.nodes[node].work, Work::Load { .. }));
@@ -73,6 +75,13 @@ fn segment(
                 match network.stores[store].room {
                     Room::Strip => format!("lane.store<false, {shape}>({store}, "),
                     Room::Edges => format!("lane.store<true, {shape}>({store}, "),
+                    Room::Destinations => {
+                        let name = format!("s{store}_{offset}");
+                        runs = "    Runs runs(lane);\n";
+                        sums +=
+                            &format!("    auto {name} = runs.so_far<{shape}>({store}, column);\n");
+                        format!("runs.add<{shape}>({store}, {name}, ")
+                    }
                     Room::Total => {
                         let name = format!("s{store}_{offset}");
                         sums +=
@@ -86,7 +95,7 @@ fn segment(
     }
     // A lane may overwrite a number that the others of its team have only just read.
     format!(
-        "{before}  {{\n    lane.recall();\n{numbers}    __syncwarp();\n    \
+        "{before}  {{\n    lane.recall();\n{runs}{numbers}    __syncwarp();\n    \
          EACH_COLUMN({width}) {{\n{sums}{inside}    }}\n  }}\n{after}  __syncwarp();\n"
     )
 }

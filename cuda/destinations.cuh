@@ -1,0 +1,57 @@
+// Sums a value of an edge network at the edges' destinations, without a row in memory for each edge.
+//
+// A warp has 4 EACH consecutive edges, which is a span as cuda/fold.cu knows it. The warp adds each
+// run of one destination that starts in its span to the result. What it has of an earlier run is
+// carried, and `fold_rest` adds that.
+
+struct Runs {
+  const Lane& lane;
+  // Whether a row is in the run that the team before ends in, and whether the last row is in that of
+  // the team before that one.
+  bool joins[EACH], joins_further;
+  // Whether a row is the span's last of its run, and whether that run started before the span.
+  bool ends[EACH], carried[EACH];
+
+  INLINE u32 key(int row) const { return lane.id(DESTINATION_LIST, row); }
+  INLINE u32 span() const { return blockIdx.x * WARPS + lane.team / 4; }
+
+  INLINE explicit Runs(const Lane& own) : lane(own) {
+    u32 first = span() * 4 * EACH, place = lane.team % 4, last = key(EACH - 1);
+    bool exists = first < u32(lane.call.len);
+    u32 earlier = first && exists ? __ldg(lane.call.lists[DESTINATION_LIST] + first - 1) : NONE;
+    u32 before = __shfl_up_sync(ALL_LANES, last, 8), further = __shfl_up_sync(ALL_LANES, last, 16);
+    u32 after = __shfl_down_sync(ALL_LANES, key(0), 8);
+    joins_further = place > 1 && further == last;
+    EACH_ROW {
+      joins[row] = place > 0 && key(row) == before;
+      ends[row] = exists && (row + 1 < EACH ? key(row) != key((row + 1) % EACH) : place == 3 || last != after);
+      carried[row] = key(row) == earlier;
+    }
+  }
+
+  template <int STRIDE, int OFFSET, int WIDTH> INLINE auto so_far(int index, u32 column) const {
+    Value<SHARE<WIDTH>> out = {};
+    EACH_ROW if (ends[row] && !carried[row])
+      get<WIDTH, ALIGNED && (STRIDE | OFFSET | WIDTH) % 4 == 0>(lane.call.stores[index] + u64(key(row)) * STRIDE + OFFSET, column, out, row);
+    return out;
+  }
+
+  template <int STRIDE, int OFFSET, int WIDTH, int LEN, class V> INLINE void add(int index, Value<LEN> sums, const V& value, u32 column) const {
+    UNROLLED for (int i = 0; i < LEN; i++) {
+      float run = 0;
+      EACH_ROW {
+        run = (row > 0 && key(row) == key(max(row - 1, 0)) ? run : 0) + (lane.exists(row) ? value(row, i) : 0);
+        sums.x[row][i] += run;
+      }
+      float near = __shfl_up_sync(ALL_LANES, run, 8);
+      run += joins[EACH - 1] ? near : 0;
+      float far = __shfl_up_sync(ALL_LANES, run, 16);
+      float before = __shfl_up_sync(ALL_LANES, joins_further ? run + far : run, 8);
+      EACH_ROW sums.x[row][i] += joins[row] ? before : 0;
+    }
+    EACH_ROW if (ends[row]) {
+      float* to = carried[row] ? lane.call.carried[index] + u64(span()) * STRIDE : lane.call.stores[index] + u64(key(row)) * STRIDE;
+      put<WIDTH, ALIGNED && (STRIDE | OFFSET) % 4 == 0>(to + OFFSET, column, sums, row);
+    }
+  }
+};
