@@ -37,7 +37,9 @@ pub(in crate::backend::cpu) unsafe fn map_flat<T: Real>(
 ) {
     with_op!(op, T, |f| for block in 0..len.div_ceil(16) {
         // SAFETY: scratch rows are multiples of 16 long.
-        unsafe { map_block(&f, args, out, block * 16) }
+        unsafe { map_block(&f, args, out, block * 16) };
+        // Without this the compiler may vectorise across the blocks, with gathers and scatters.
+        std::hint::black_box(());
     });
 }
 
