@@ -47,7 +47,11 @@ macro_rules! operations {
             // The rest appear only in gradients. The first seven pass the gradient `a` through a
             // function whose argument or result was `b`.
             TimesSign(a, b) "abs_gradient"
-                { if b > <$T>::ZERO { a } else if b < <$T>::ZERO { -a } else { <$T>::ZERO } }
+                {
+                    // Nested choices would compile to branches.
+                    let signed = if b > <$T>::ZERO { a } else { -a };
+                    if b.abs() > <$T>::ZERO { signed } else { <$T>::ZERO }
+                }
                 "b > 0 ? a : b < 0 ? -a : T(0)";
             EluGrad(a, b) "elu_gradient" { if b > <$T>::ZERO { a } else { a * (b + <$T>::ONE) } }
                 "b > 0 ? a : a * (b + 1)";

@@ -52,8 +52,7 @@ impl Topology {
                     Some(blocks) => blocks.cut(&schedule.items),
                     None => vec![schedule.items],
                 };
-            let neighbors =
-                adjacency.map(|_| self.upload(device, end, blocks, |own| &own.neighbors));
+            let neighbors = adjacency.map(|_| self.uploaded_neighbors(device, end, blocks));
             Work::new(device, sizes, items, schedule.splits, neighbors.transpose()?)
         })
     }
@@ -63,10 +62,7 @@ impl Topology {
         let build = || match &self.source {
             _ if !self.is_built_on(device) => {
                 let offsets = HostIds::new(self.adjacency(end)?.offsets.clone()).on(device, OP)?;
-                Ok(Sorted {
-                    offsets,
-                    neighbors: self.upload(device, end, 1, |own| &own.neighbors)?,
-                })
+                Ok(Sorted { offsets, neighbors: self.uploaded_neighbors(device, end, 1)? })
             }
             Source::Batch(members) => join_sorted(self, members, device, end),
             _ => match self.given_offsets(end) {
@@ -147,6 +143,13 @@ impl Topology {
             let [keys, others] = [end, end.other()].map(|end| self.end_on(device, end));
             device.sort_edges(self.count(end), &keys?, &others?)
         })
+    }
+
+    /// Kept, so that the forms which have the neighbours share one copy.
+    fn uploaded_neighbors(&self, device: &Device, end: End, blocks: usize) -> Result<IdList> {
+        struct Neighbors(IdList);
+        let build = || self.upload(device, end, blocks, |own| &own.neighbors).map(Neighbors);
+        Ok(self.cache.get(&[device.id(), end as u64, blocks as u64], build)?.0.clone())
     }
 
     /// A list of the host's adjacency on `device`, in the order of a walk in so many blocks.

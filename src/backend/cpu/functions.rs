@@ -1,13 +1,17 @@
 //! Elementary functions of an `f32`. They have no branch and no call, so loops over them vectorise.
 
-use std::f64::consts::{FRAC_1_PI, FRAC_PI_2, PI};
+use std::f64::consts::{FRAC_1_PI, FRAC_PI_2, LN_2, LOG2_E, PI};
+
+use super::real::Real;
 
 /// The logarithm of two as a short number, whose multiples are exact, and the rest.
 const LN2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+/// Adding 1.5 * 2^52 rounds to an integer and leaves it in the low bits.
+const WIDE_ROUND: f64 = 6_755_399_441_055_744.0;
 
 /// The value at `x` of the polynomial with these coefficients, the constant first.
 #[inline(always)]
-fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+fn polynomial<T: Real, const N: usize>(x: T, coefficients: [T; N]) -> T {
     let mut value = coefficients[N - 1];
     for index in (0..N - 1).rev() {
         value = value * x + coefficients[index];
@@ -63,11 +67,41 @@ pub(super) fn ln_1p(x: f32) -> f32 {
     ln(sum) + if (sum > 0.0) & (sum < f32::INFINITY) { lost } else { 0.0 }
 }
 
+/// `|x|` to the power `y`, as 2^(y log2 |x|) in `f64`, since that exponent needs more digits than the
+/// result. Zero and infinity get exponents that are out of range for any `y` but zero.
+#[inline(always)]
+fn magnitude_power(x: f32, y: f32) -> f32 {
+    const LOWEST_M: u64 = std::f64::consts::FRAC_1_SQRT_2.to_bits();
+    let bits = f64::from(x.abs()).to_bits().wrapping_sub(LOWEST_M);
+    let m = f64::from_bits((bits & ((1 << 52) - 1)) + LOWEST_M);
+    let s = (m - 1.0) / (m + 1.0);
+    let series = [1.0, 3.0, 5.0, 7.0, 9.0, 11.0, 13.0].map(|odd| 2.0 * LOG2_E / odd);
+    let log = f64::from((bits >> 32) as i32 >> 20) + s * polynomial(s * s, series);
+    let log = if (x == 0.0) | x.is_infinite() { log * 1e60 } else { log };
+    let exponent = (f64::from(y) * log).clamp(-200.0, 200.0);
+    let rounded = exponent + WIDE_ROUND;
+    let r = (exponent - (rounded - WIDE_ROUND)) * LN_2;
+    let series = [1.0, 1.0, 2.0, 6.0, 24.0, 120.0, 720.0, 5040.0].map(|factorial| 1.0 / factorial);
+    (polynomial(r, series) * f64::from_bits(rounded.to_bits().wrapping_add(1023) << 52)) as f32
+}
+
+/// With the special cases of C's `pow`.
+#[inline(always)]
+pub(super) fn pow(x: f32, y: f32) -> f32 {
+    // Every float from 2^24 on is an even number.
+    let small = f64::from(y.clamp(-16_777_216.0, 16_777_216.0));
+    let rounded = small + WIDE_ROUND;
+    let is_whole = rounded - WIDE_ROUND == small;
+    let sign = x.to_bits() & (rounded.to_bits() as u32) << 31 & u32::from(is_whole) << 31;
+    let value = f32::from_bits(magnitude_power(x, y).to_bits() | sign);
+    let is_undefined = x.is_nan() | ((x < 0.0) & x.is_finite() & !is_whole);
+    let value = if is_undefined { f32::NAN } else { value };
+    if (y == 0.0) | (x == 1.0) | ((x == -1.0) & y.is_infinite()) { 1.0 } else { value }
+}
+
 /// Takes off half turns in `f64`, which keeps seven digits for angles up to 10^8.
 #[inline(always)]
 fn sine(angle: f64) -> f32 {
-    // Adding 1.5 * 2^52 rounds to an integer and leaves it in the low bits.
-    const ROUND: f64 = 6_755_399_441_055_744.0;
     const SERIES: [f32; 6] = [
         -1.0 / 6.0,
         1.0 / 120.0,
@@ -76,8 +110,8 @@ fn sine(angle: f64) -> f32 {
         -1.0 / 39_916_800.0,
         1.0 / 6_227_020_800.0,
     ];
-    let rounded = angle * FRAC_1_PI + ROUND;
-    let r = (angle - (rounded - ROUND) * PI).clamp(-FRAC_PI_2, FRAC_PI_2) as f32;
+    let rounded = angle * FRAC_1_PI + WIDE_ROUND;
+    let r = (angle - (rounded - WIDE_ROUND) * PI).clamp(-FRAC_PI_2, FRAC_PI_2) as f32;
     let value = (r + r * r * r * polynomial(r * r, SERIES)).clamp(-1.0, 1.0);
     f32::from_bits(value.to_bits() ^ (rounded.to_bits() as u32) << 31)
 }
@@ -114,7 +148,23 @@ pub(super) fn normal_share(x: f32) -> f32 {
 
 #[cfg(test)]
 mod tests {
-    use super::super::real::Real;
+    use super::Real;
+
+    #[test]
+    fn pow_matches_its_f64_form_and_the_special_cases() {
+        let sizes = (-45..39).flat_map(|power| [1.0, 3.0].map(|x| (x * 10f64.powi(power)) as f32));
+        let sizes = sizes.chain((0..300).map(|i| i as f32 / 20.0));
+        let sizes = sizes.chain([0.999_999_9, 1.000_1, 16_777_215.0, f32::INFINITY, f32::NAN]);
+        let numbers: Vec<f32> = sizes.flat_map(|x| [x, -x]).collect();
+        for (&x, &y) in numbers.iter().flat_map(|x| numbers.iter().map(move |y| (x, y))) {
+            let (got, want) = (super::pow(x, y), f64::from(x).powf(y.into()) as f32);
+            let same = got.to_bits().abs_diff(want.to_bits()) <= 1;
+            assert!(
+                if want.is_nan() { got.is_nan() } else { same },
+                "{x}^{y} is {got}, not {want}"
+            );
+        }
+    }
 
     #[test]
     fn each_function_matches_its_f64_form() {

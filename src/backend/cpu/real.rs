@@ -83,11 +83,6 @@ macro_rules! common {
             self as f64
         }
 
-        #[inline(always)]
-        fn powf(self, exponent: Self) -> Self {
-            Self::powf(self, exponent)
-        }
-
         $(#[inline(always)]
         fn $name(self) -> $result {
             Self::$name(self)
@@ -98,6 +93,10 @@ macro_rules! common {
 impl Real for f64 {
     common!(exp -> Self, ln -> Self, ln_1p -> Self, sin -> Self, cos -> Self, sqrt -> Self,
         abs -> Self, tanh -> Self, is_nan -> bool);
+
+    fn powf(self, exponent: Self) -> Self {
+        Self::powf(self, exponent)
+    }
 
     fn normal_share(self) -> Self {
         0.5 * libm::erfc(-std::f64::consts::FRAC_1_SQRT_2 * self)
@@ -116,6 +115,11 @@ macro_rules! our_own {
 impl Real for f32 {
     common!(sqrt -> Self, abs -> Self, is_nan -> bool);
     our_own!(exp, ln, ln_1p, sin, cos, tanh, normal_share);
+
+    #[inline(always)]
+    fn powf(self, exponent: Self) -> Self {
+        functions::pow(self, exponent)
+    }
 
     fn vectorize(simd: Simd, kernel: impl LaneJob<Self>) {
         simd.run(kernel);
