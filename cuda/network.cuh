@@ -5,12 +5,13 @@
 // together. Between products a team of eight lanes has EACH consecutive edges to itself, and walks
 // their rows 32 columns at a time, so that a lane has four columns of each.
 //
-// The host defines ROWS, COLUMNS and LISTS, and ALIGNED if the tensors allow 16-byte loads.
+// The host defines ROWS, COLUMNS and LISTS, ALIGNED if the tensors allow 16-byte loads, and LONG if
+// the loops are too long to unroll.
 
 // The pitch puts the rows that half a warp reads for a product into different banks.
 constexpr int EACH = ROWS / 32, PITCH = COLUMNS + 8, WARPS = 8;
 constexpr int DESTINATION_LIST = 1, EDGE_LIST = 2, NO_LIST = -1;
-constexpr int COLUMN_STEPS = 8 / EACH;
+constexpr int COLUMN_STEPS = LONG ? 1 : 8 / EACH;
 
 // A lane's share of a node: four columns of each of its rows, or with LEN 1 each row's number.
 template <int LEN> struct Value {
@@ -61,10 +62,12 @@ template <int WIDTH, bool PACKED, class V> INLINE void get(const float* from, u3
   }
 }
 
-// Writes them.
-template <int WIDTH, bool PACKED, class V> INLINE void put(float* to, u32 column, const V& value, int row) {
+// Writes them. STREAMED rows are the first to leave the cache.
+template <int WIDTH, bool PACKED, bool STREAMED = false, class V> INLINE void put(float* to, u32 column, const V& value, int row) {
   if (PACKED && within<WIDTH>(column + 3)) {
-    *(float4*)(to + column) = make_float4(value(row, 0), value(row, 1), value(row, 2), value(row, 3));
+    float4 pack = make_float4(value(row, 0), value(row, 1), value(row, 2), value(row, 3));
+    if constexpr (STREAMED) __stcs((float4*)(to + column), pack);
+    else *(float4*)(to + column) = pack;
   } else if (!PACKED || WIDTH % 4) {
     UNROLLED for (int i = 0; i < 4; i++)
       if (within<WIDTH>(column + i)) to[column + i] = value(row, i);
@@ -135,7 +138,7 @@ struct Lane {
   template <bool BY_EDGE, int STRIDE, int OFFSET, int WIDTH, class V> INLINE void store(int index, const V& value, u32 column) const {
     EACH_ROW {
       float* to = call.stores[index] + u64(BY_EDGE ? id(EDGE_LIST, row) : position(row)) * STRIDE + OFFSET;
-      if (exists(row)) put<WIDTH, (STRIDE | OFFSET) % 4 == 0>(to, column, value, row);
+      if (exists(row)) put<WIDTH, (STRIDE | OFFSET) % 4 == 0, true>(to, column, value, row);
     }
   }
 

@@ -50,9 +50,10 @@ stage_sanitize() {
     jobs+=($!)
   done
   # racecheck is far slower, runs one kernel at a time in a process, so each group gets a process
-  # and one test thread. cuBLAS's kernels are left out.
+  # and one thread. cuBLAS's kernels are left out.
   for group in "${groups[@]}"; do
-    RUST_TEST_THREADS=1 FUSEGRAPH_SMALL=1 sanitize racecheck "$group" \
+    RUST_TEST_THREADS=1 RAYON_NUM_THREADS=1 FUSEGRAPH_SMALL=1 \
+      sanitize racecheck "$group --skip an_added_edge" \
       --kernel-name-exclude kns=gemm --kernel-name-exclude kns=gemv &
     jobs+=($!)
   done
@@ -67,7 +68,7 @@ stage_train() {
 }
 
 stage_python() {
-  python3 -m pytest -q -n 8 python/tests --ignore python/tests/test_dgl.py
+  python3 -m pytest -q -n 8 python/tests -m 'not dgl'
 }
 
 stage_jobs() {

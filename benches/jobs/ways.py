@@ -2,9 +2,11 @@
 
 import gc
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -53,11 +55,19 @@ def run(job: str, way: str, precision: str, device: str, seconds: float, seed: i
         # What this way still holds would count in the next one's peak.
         gc.collect()
         if device == "cuda":
+            torch._C._cuda_clearCublasWorkspaces()
             torch.cuda.empty_cache()
     return [row]
 
 
+def _resident_bytes(field: str) -> int:
+    """`VmRSS` is what Linux keeps in memory for this process now, and `VmHWM` its peak."""
+    return 1024 * int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0])
+
+
 def _measure(row: Row, device: str, seconds: float) -> None:
+    on_linux_cpu = device == "cpu" and sys.platform == "linux"
+    before = _resident_bytes("VmRSS") if on_linux_cpu else 0
     step, on_gpu = JOBS[row.job](row.way, device), device == "cuda"
 
     def finished(index: int) -> list[torch.Tensor]:
@@ -73,6 +83,8 @@ def _measure(row: Row, device: str, seconds: float) -> None:
         for index in range(2 * batches.BATCHES):
             finished(index)
         torch.cuda.reset_peak_memory_stats()
+    elif on_linux_cpu:
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     times: list[float] = []
     deadline = time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < deadline:
@@ -80,4 +92,7 @@ def _measure(row: Row, device: str, seconds: float) -> None:
         finished(len(times))
         times.append((time.perf_counter() - start) * 1e3)
     row.step_ms = statistics.median(times)
-    row.peak_bytes = torch.cuda.max_memory_allocated() if on_gpu else None
+    if on_gpu:
+        row.peak_bytes = torch.cuda.max_memory_allocated()
+    elif on_linux_cpu:
+        row.peak_bytes = _resident_bytes("VmHWM") - before

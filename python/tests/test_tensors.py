@@ -182,10 +182,12 @@ def test_work_is_ordered_on_the_current_stream():
 @pytest.mark.cuda
 def test_pytorch_counts_all_memory_and_gets_it_back():
     x = torch.randn(300, 16, device="cuda")
-    step(random_graph(300, 5000), x)
-    gc.collect()
-    before, graph = torch.cuda.memory_allocated(), random_graph(300, 5000)
-    result = step(graph, x)
+    # Autograd's own thread may let go of a step's tensors only after the step has returned.
+    with torch.autograd.set_multithreading_enabled(False):
+        step(random_graph(300, 5000), x)
+        gc.collect()
+        before, graph = torch.cuda.memory_allocated(), random_graph(300, 5000)
+        result = step(graph, x)
     assert torch.cuda.memory_allocated() > before + result.nbytes
     del graph, result
     assert torch.cuda.memory_allocated() <= before

@@ -40,7 +40,10 @@ pub fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
             .for_each(&work)
     };
     std::thread::scope(|scope| {
-        (0..rayon::current_num_threads()).for_each(|_| drop(scope.spawn(worker)))
+        let threads: Vec<_> =
+            (0..rayon::current_num_threads()).map(|_| scope.spawn(worker)).collect();
+        // Only a join waits for a thread to drop its device, which must not overlap the exit.
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
     });
 }
 
@@ -49,9 +52,13 @@ pub fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
+pub fn on_simulator() -> bool {
+    device().to_string().contains("simulator")
+}
+
 /// The simulator and racecheck are too slow for the full sizes.
 pub fn small_sizes() -> bool {
-    setting("FUSEGRAPH_SMALL", 0) > 0 || device().to_string().contains("simulator")
+    setting("FUSEGRAPH_SMALL", 0) > 0 || on_simulator()
 }
 
 pub fn shared_path(relative: &str) -> PathBuf {

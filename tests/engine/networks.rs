@@ -102,7 +102,9 @@ fn every_kind_of_result_crosses_strips_and_hubs() {
     };
     let placed: Vec<_> = tensors.iter().map(|x| x.to(&device()).unwrap()).collect();
     let plan = relation.explain(None, message(&placed).unwrap()).unwrap().to_string();
-    assert!(number_after(&plan, "strips of ") < edges, "{plan}");
+    // Racecheck's few edges fit one strip of a real GPU.
+    let racecheck = small_sizes() && !on_simulator();
+    assert!(racecheck || number_after(&plan, "strips of ") < edges, "{plan}");
     let layer: Layer = &|relations, x| {
         let reducers = [Some(Reduce::Mean), Some(Reduce::Std), None];
         let (message, largest) = (message(x)?, e(&x[1]) * u(&x[0]).relu().gt(-1.0));
@@ -241,7 +243,8 @@ fn networks_and_chunks_can_be_replayed() -> Result<()> {
 
 #[test]
 fn an_added_edge_costs_at_most_32_bytes() -> Result<()> {
-    let edges = if small_sizes() {
+    // Enough to fill a strip, whose scratch grows no further.
+    let edges = if on_simulator() {
         9000
     } else if on_cuda() {
         1_000_000

@@ -2,7 +2,7 @@
 
 use super::arguments as args;
 use super::driver::Context;
-use super::network_source::{Layout, source};
+use super::network_source::{Layout, is_long, source};
 use super::{Cuda, fold};
 use crate::backend::capabilities::NetworkLimits;
 use crate::backend::shared::{padded, pointer};
@@ -40,7 +40,7 @@ fn rows(context: &Context, compiled: &Compiled) -> usize {
         rows * widest.next_power_of_two() <= 64 * 32 * WARPS
             && 2 * shared_bytes(compiled, rows) + 1024 <= context.shared_bytes
     };
-    ROWS.into_iter().find(fits).unwrap_or(ROWS[2])
+    ROWS.into_iter().find(fits).filter(|_| !is_long(compiled)).unwrap_or(ROWS[2])
 }
 
 /// Each warp has a partial sum.

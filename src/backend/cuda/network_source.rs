@@ -12,6 +12,13 @@ pub(super) struct Layout {
     pub aligned: bool,
 }
 
+/// Whether the kernel is written with a single copy of each step. NVRTC's time grows faster than the
+/// code, and the usual eight copies of a thousand steps take it minutes.
+pub(super) fn is_long(compiled: &Compiled) -> bool {
+    let segments = compiled.phases.phases.iter().flat_map(|phase| &phase.segments);
+    segments.map(|segment| segment.nodes.len()).sum::<usize>() > 200
+}
+
 pub(super) fn source(compiled: &Compiled, Layout { rows, aligned }: &Layout) -> String {
     let Compiled { network, phases, .. } = compiled;
     let lists = 1 + network.feeds.iter().filter_map(|feed| feed.list).fold(EDGE_LIST, usize::max);
@@ -28,12 +35,13 @@ pub(super) fn source(compiled: &Compiled, Layout { rows, aligned }: &Layout) -> 
     }
     format!(
         "constexpr int ROWS = {rows}, COLUMNS = {}, LISTS = {lists};\n\
-         constexpr bool ALIGNED = {aligned};\n{TENSOR_CORES}\n{}\n{}\n\
+         constexpr bool ALIGNED = {aligned}, LONG = {};\n{TENSOR_CORES}\n{}\n{}\n\
          KERNEL __launch_bounds__(32 * WARPS, 2) network(const __grid_constant__ Network call) {{\n  \
          extern __shared__ float4 memory[];\n  \
          Lane lane = {{call, (float*)memory, threadIdx.x / 8, threadIdx.x % 8}};\n  \
          lane.open();\n{body}}}\n",
         phases.columns,
+        is_long(compiled),
         include_str!("../../../cuda/network.cuh"),
         include_str!("../../../cuda/destinations.cuh"),
     )
