@@ -38,19 +38,19 @@ struct Runs {
 
   template <int STRIDE, int OFFSET, int WIDTH, int LEN, class V> INLINE void add(int index, Value<LEN> sums, const V& value, u32 column) const {
     UNROLLED for (int i = 0; i < LEN; i++) {
-      float run = 0;
+      T run = 0;
       EACH_ROW {
         run = (row > 0 && key(row) == key(max(row - 1, 0)) ? run : 0) + (lane.exists(row) ? value(row, i) : 0);
         sums.x[row][i] += run;
       }
-      float near = __shfl_up_sync(ALL_LANES, run, 8);
+      T near = __shfl_up_sync(ALL_LANES, run, 8);
       run += joins[EACH - 1] ? near : 0;
-      float far = __shfl_up_sync(ALL_LANES, run, 16);
-      float before = __shfl_up_sync(ALL_LANES, joins_further ? run + far : run, 8);
+      T far = __shfl_up_sync(ALL_LANES, run, 16);
+      T before = __shfl_up_sync(ALL_LANES, joins_further ? run + far : run, 8);
       EACH_ROW sums.x[row][i] += joins[row] ? before : 0;
     }
     EACH_ROW if (ends[row]) {
-      float* to = carried[row] ? lane.call.carried[index] + u64(span()) * STRIDE : lane.call.stores[index] + u64(key(row)) * STRIDE;
+      T* to = carried[row] ? lane.call.carried[index] + u64(span()) * STRIDE : lane.call.stores[index] + u64(key(row)) * STRIDE;
       put<WIDTH, ALIGNED && (STRIDE | OFFSET) % 4 == 0>(to + OFFSET, column, sums, row);
     }
   }

@@ -5,8 +5,8 @@
 // together. Between products a team of eight lanes has EACH consecutive edges to itself, and walks
 // their rows 32 columns at a time, so that a lane has four columns of each.
 //
-// The host defines ROWS, COLUMNS and LISTS, ALIGNED if the tensors allow 16-byte loads, and LONG if
-// the loops are too long to unroll.
+// The host defines ROWS, COLUMNS, LISTS and POSITIONS, ALIGNED if the tensors allow 16-byte loads, and
+// LONG if the loops are too long to unroll. Only a network in `float` has products, and so columns.
 
 // The pitch puts the rows that half a warp reads for a product into different banks.
 constexpr int EACH = ROWS / 32, PITCH = COLUMNS + 8, WARPS = 8;
@@ -15,8 +15,8 @@ constexpr int COLUMN_STEPS = LONG ? 1 : 8 / EACH;
 
 // A lane's share of a node: four columns of each of its rows, or with LEN 1 each row's number.
 template <int LEN> struct Value {
-  float x[EACH][LEN];
-  INLINE float operator()(int row, int i) const { return x[row][LEN > 1 ? i : 0]; }
+  T x[EACH][LEN];
+  INLINE T operator()(int row, int i) const { return x[row][LEN > 1 ? i : 0]; }
 };
 
 #define EACH_ROW UNROLLED for (int row = 0; row < EACH; row++)
@@ -25,7 +25,7 @@ template <int LEN> struct Value {
 #define EACH_COLUMN(WIDTH) \
   _Pragma("unroll COLUMN_STEPS") for (u32 from = 0, column = 4 * lane.member; from < (WIDTH); from += 32, column += 32)
 
-template <int LEN> INLINE Value<LEN> filled(float number) {
+template <int LEN> INLINE Value<LEN> filled(T number) {
   Value<LEN> out;
   EACH_CELL(LEN) out.x[row][i] = number;
   return out;
@@ -42,8 +42,8 @@ template <int WIDTH> constexpr int SHARE = WIDTH > 1 ? 4 : 1;
 
 template <bool LARGEST, int WIDTH> INLINE void include(Value<1>& total, const Value<4>& value, u32 column) {
   EACH_CELL(4) {
-    float& own = total.x[row][0];
-    if (within<WIDTH>(column + i)) own = LARGEST ? fmaxf(own, value(row, i)) : own + value(row, i);
+    T& own = total.x[row][0];
+    if (within<WIDTH>(column + i)) own = LARGEST ? fmax(own, value(row, i)) : own + value(row, i);
   }
 }
 
@@ -51,23 +51,47 @@ template <bool LARGEST> INLINE void conclude(Value<1>& total) {
   EACH_ROW total.x[row][0] = LARGEST ? group_max(total(row, 0), 8) : group_sum(total(row, 0), 8);
 }
 
+// Four numbers at once. With GLOBAL, a load is of a constant, and a store is the first to leave the cache.
+template <bool GLOBAL> INLINE void load_four(const float* from, bool exists, float* to) {
+  float4 pack = !exists ? float4{} : GLOBAL ? __ldg((const float4*)from) : *(const float4*)from;
+  to[0] = pack.x, to[1] = pack.y, to[2] = pack.z, to[3] = pack.w;
+}
+
+template <bool GLOBAL> INLINE void load_four(const double* from, bool exists, double* to) {
+  UNROLLED for (int i = 0; i < 4; i += 2) {
+    double2 pack = !exists ? double2{} : GLOBAL ? __ldg((const double2*)(from + i)) : *(const double2*)(from + i);
+    to[i] = pack.x, to[i + 1] = pack.y;
+  }
+}
+
+template <bool GLOBAL, class P> INLINE void store_pack(P* to, P pack) {
+  if constexpr (GLOBAL) __stcs(to, pack);
+  else *to = pack;
+}
+
+template <bool GLOBAL> INLINE void store_four(float* to, float a, float b, float c, float d) {
+  store_pack<GLOBAL>((float4*)to, make_float4(a, b, c, d));
+}
+
+template <bool GLOBAL> INLINE void store_four(double* to, double a, double b, double c, double d) {
+  store_pack<GLOBAL>((double2*)to, make_double2(a, b));
+  store_pack<GLOBAL>((double2*)to + 1, make_double2(c, d));
+}
+
 // Reads the lane's columns of a row that is WIDTH long. If PACKED, the row has room for a whole pack.
-template <int WIDTH, bool PACKED, class V> INLINE void get(const float* from, u32 column, V& value, int row) {
+template <int WIDTH, bool PACKED, class E, class V> INLINE void get(const E* from, u32 column, V& value, int row) {
   if constexpr (PACKED && WIDTH > 1) {
-    float4 pack = within<WIDTH>(column) ? *(const float4*)(from + column) : float4{};
-    value.x[row][0] = pack.x, value.x[row][1] = pack.y, value.x[row][2] = pack.z, value.x[row][3] = pack.w;
+    load_four<false>(from + column, within<WIDTH>(column), value.x[row]);
   } else {
     UNROLLED for (int i = 0; i < SHARE<WIDTH>; i++)
       if (within<WIDTH>(column + i)) value.x[row][i] = from[column + i];
   }
 }
 
-// Writes them. STREAMED rows are the first to leave the cache.
-template <int WIDTH, bool PACKED, bool STREAMED = false, class V> INLINE void put(float* to, u32 column, const V& value, int row) {
+// Writes them.
+template <int WIDTH, bool PACKED, bool GLOBAL = false, class E, class V> INLINE void put(E* to, u32 column, const V& value, int row) {
   if (PACKED && within<WIDTH>(column + 3)) {
-    float4 pack = make_float4(value(row, 0), value(row, 1), value(row, 2), value(row, 3));
-    if constexpr (STREAMED) __stcs((float4*)(to + column), pack);
-    else *(float4*)(to + column) = pack;
+    store_four<GLOBAL>(to + column, value(row, 0), value(row, 1), value(row, 2), value(row, 3));
   } else if (!PACKED || WIDTH % 4) {
     UNROLLED for (int i = 0; i < 4; i++)
       if (within<WIDTH>(column + i)) to[column + i] = value(row, i);
@@ -82,7 +106,9 @@ struct Lane {
   INLINE float* line(int row) const { return tile + (team + 32 * row) * PITCH; }
   INLINE u32 position(int row) const { return blockIdx.x * ROWS + EACH * team + row; }
   INLINE bool exists(int row) const { return position(row) < u32(call.len); }
-  INLINE u32 id(int list, int row) const { return list == NO_LIST ? 0 : ids[list][row]; }
+  INLINE u32 id(int list, int row) const {
+    return list == NO_LIST ? 0 : list == POSITIONS ? min(position(row), u32(call.len) - 1) : ids[list][row];
+  }
 
   // Before each loop, so that the ids take no registers during a product.
   INLINE void recall() {
@@ -104,12 +130,11 @@ struct Lane {
     EACH_ROW {
       const E* from = (const E*)call.feeds[feed] + u64(id(LIST, row)) * STRIDE + OFFSET + column;
       if constexpr (ALIGNED && WIDTH > 1 && (STRIDE | OFFSET) % 4 == 0 && E(0.5) != 0) {
-        float4 pack = within<WIDTH>(column) ? __ldg((const float4*)from) : float4{};
-        out.x[row][0] = pack.x, out.x[row][1] = pack.y, out.x[row][2] = pack.z, out.x[row][3] = pack.w;
+        load_four<true>(from, within<WIDTH>(column), out.x[row]);
       } else {
         UNROLLED for (int i = 0; i < SHARE<WIDTH>; i++) {
           E element = within<WIDTH>(column + i) ? __ldg(from + i) : E(0);
-          out.x[row][i] = sizeof(E) == 4 && E(0.5) == 0 ? float(u32(element) == id(EDGE_LIST, row)) : float(element);
+          out.x[row][i] = sizeof(E) == 4 && E(0.5) == 0 ? T(u32(element) == id(EDGE_LIST, row)) : T(element);
         }
       }
     }
@@ -137,27 +162,27 @@ struct Lane {
 
   template <bool BY_EDGE, int STRIDE, int OFFSET, int WIDTH, class V> INLINE void store(int index, const V& value, u32 column) const {
     EACH_ROW {
-      float* to = call.stores[index] + u64(BY_EDGE ? id(EDGE_LIST, row) : position(row)) * STRIDE + OFFSET;
+      T* to = call.stores[index] + u64(BY_EDGE ? id(EDGE_LIST, row) : position(row)) * STRIDE + OFFSET;
       if (exists(row)) put<WIDTH, (STRIDE | OFFSET) % 4 == 0, true>(to, column, value, row);
     }
   }
 
   // Each warp has a partial sum of its own, and each of its four teams one of the four columns.
-  template <int STRIDE, int OFFSET> INLINE float* partial(int index, u32 column) const {
+  template <int STRIDE, int OFFSET> INLINE T* partial(int index, u32 column) const {
     return call.stores[index] + u64(blockIdx.x * WARPS + team / 4) * STRIDE + OFFSET + column + team % 4;
   }
 
-  template <int STRIDE, int OFFSET, int WIDTH> INLINE float so_far(int index, u32 column) const {
+  template <int STRIDE, int OFFSET, int WIDTH> INLINE T so_far(int index, u32 column) const {
     return within<WIDTH>(column + team % 4) ? *partial<STRIDE, OFFSET>(index, column) : 0;
   }
 
-  template <int STRIDE, int OFFSET, int WIDTH, class V> INLINE void total(int index, float before, const V& value, u32 column) const {
-    float sums[4] = {};
+  template <int STRIDE, int OFFSET, int WIDTH, class V> INLINE void total(int index, T before, const V& value, u32 column) const {
+    T sums[4] = {};
     EACH_CELL(4) sums[i] += exists(row) ? value(row, i) : 0;
     bool high = team & 2, odd = team & 1;
     UNROLLED for (int i = 0; i < 2; i++)
       sums[i] = (high ? sums[2 + i] : sums[i]) + __shfl_xor_sync(ALL_LANES, high ? sums[i] : sums[2 + i], 16);
-    float sum = (odd ? sums[1] : sums[0]) + __shfl_xor_sync(ALL_LANES, odd ? sums[0] : sums[1], 8);
+    T sum = (odd ? sums[1] : sums[0]) + __shfl_xor_sync(ALL_LANES, odd ? sums[0] : sums[1], 8);
     if (within<WIDTH>(column + team % 4)) *partial<STRIDE, OFFSET>(index, column) = before + sum;
   }
 

@@ -34,6 +34,13 @@ pub(crate) enum Precision {
 }
 
 impl Precision {
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::F32 => DType::F32,
+            Self::F64 => DType::F64,
+        }
+    }
+
     /// The most negative finite value.
     pub fn lowest(self) -> f64 {
         match self {

@@ -129,5 +129,5 @@ def test_a_network_is_fused_with_its_dropout_and_a_limit_is_named(device: torch.
 
     assert lines(plan(256), "kernel")[0].startswith("fused edge network")
     assert lines(plan(256), "backward")[0].startswith("fused edge network")
-    assert lines(plan(257), "kernel")[0].startswith("dense operations on chunks")
+    assert lines(plan(257), "kernel")[0].startswith("dense products on chunks")
     assert "at most 256 wide, not 257" in str(plan(257))

@@ -7,7 +7,8 @@ use super::device::Device;
 use super::ids::IdList;
 use super::view::{Check, View};
 use super::work::OP;
-use crate::ir::network::{EDGE_LIST, Network, Room, Work, padded_weight};
+use crate::dtype::Precision;
+use crate::ir::network::{EDGE_LIST, Network, POSITIONS, Room, Work, padded_weight};
 use crate::ir::{Phases, Reduce};
 use crate::{DType, End, Error, Result};
 
@@ -15,13 +16,17 @@ use crate::{DType, End, Error, Result};
 #[derive(Debug)]
 pub(crate) struct Compiled {
     pub(super) network: Network,
+    pub(super) precision: Precision,
     pub(super) phases: Phases,
     /// Two hashes of the network, which stand for it among the kernels of one process.
     pub(super) fingerprint: [u64; 2],
 }
 
 impl Compiled {
-    pub fn new(network: Network) -> Result<Self> {
+    pub fn new(network: Network, precision: Precision) -> Result<Self> {
+        if precision != Precision::F32 && !network.weights.is_empty() {
+            return Err(Error::invalid(OP, "a network multiplies only in f32"));
+        }
         if !network.is_sound() {
             return Err(Error::invalid(OP, "a network leaves its tensors"));
         }
@@ -30,7 +35,7 @@ impl Compiled {
             (salt, &network).hash(&mut hasher);
             hasher.finish()
         });
-        Ok(Self { phases: Phases::new(&network), network, fingerprint })
+        Ok(Self { phases: Phases::new(&network), network, precision, fingerprint })
     }
 
     pub fn network(&self) -> &Network {
@@ -43,7 +48,7 @@ impl Compiled {
     }
 }
 
-/// A network on the edges of one strip, in `f32`.
+/// A network on the edges of one strip.
 pub(crate) struct NetworkCall<'a> {
     pub compiled: &'a Compiled,
     /// Each has an id for each edge of the strip. The edges' own are distinct, and equal
@@ -108,6 +113,7 @@ impl Device {
     pub(crate) fn network(&self, call: &NetworkCall) -> Result<()> {
         let (check, network, len) =
             (Check { device: self, kernel: OP }, &call.compiled.network, call.len());
+        let dtype = call.compiled.precision.dtype();
         let counts = [call.feeds, call.weights, call.stores].map(<[View]>::len);
         let is_given = |work: &Work| match *work {
             Work::Number(index) => index < call.numbers.len(),
@@ -117,7 +123,6 @@ impl Device {
         check.that(
             len > 0
                 && counts == [network.feeds.len(), network.weights.len(), network.stores.len()]
-                && network.feeds.iter().all(|feed| feed.list < Some(call.lists.len()))
                 && network.nodes.iter().all(|node| is_given(&node.work)),
             "a network lacks an argument",
         )?;
@@ -126,8 +131,16 @@ impl Device {
         call.lists.iter().try_for_each(|list| check.ids(list, len, usize::MAX))?;
         call.noises.iter().try_for_each(|noise| noise.check(check))?;
         for (feed, &view) in network.feeds.iter().zip(call.feeds) {
-            let shape = [feed.list.map_or(1, |list| call.lists[list].bound()), feed.width];
-            match feed.storage.dtype(DType::F32) {
+            let rows = match feed.list {
+                None => 1,
+                Some(POSITIONS) => len,
+                Some(list) => {
+                    check.that(list < call.lists.len(), "a network lacks a list")?;
+                    call.lists[list].bound()
+                }
+            };
+            let shape = [rows, feed.width];
+            match feed.storage.dtype(dtype) {
                 DType::U8 => check.reads_flags(view, &shape)?,
                 dtype => check.reads(view, dtype, &shape)?,
             }
@@ -143,7 +156,7 @@ impl Device {
                 Room::Destinations => call.lists[End::Dst as usize].bound(),
                 Room::Total => self.network_totals(call.compiled, len),
             };
-            check.writes(view, DType::F32, &[rows, store.width()])?;
+            check.writes(view, dtype, &[rows, store.width()])?;
             if store.room != Room::Destinations {
                 check_aligned(check, view)?;
             }

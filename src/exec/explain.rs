@@ -6,7 +6,7 @@ use super::call::Call;
 use crate::error::format_bytes;
 use crate::ir::{End, Form, Read, Side, Target, Term};
 use crate::planner::{
-    Describer, Fused, Goal, Outcome, Pass, Route, Stage, StripPass, Strips, Task,
+    Describer, Fused, Goal, Outcome, Pass, Route, Stage, StripPass, Strips, Task, Wiring,
 };
 use crate::shape::{elements, with_rows};
 use crate::{Relation, Result};
@@ -147,9 +147,16 @@ impl Call<'_> {
         let describe = |pass: &StripPass| {
             let edges = counted(most.min(pass.edges), "edge");
             match &pass.network {
-                Ok(wiring) => {
-                    let products = counted(wiring.compiled.network().products(), "product");
+                Ok(Wiring { network, limit: None, .. }) => {
+                    let products = counted(network.products(), "product");
                     (format!("fused edge network: {products}, on strips of {edges}"), String::new())
+                }
+                Ok(Wiring { links, limit: Some(limit), .. }) => {
+                    let kernels = counted(links.len(), "fused kernel");
+                    (
+                        format!("dense products on chunks of {edges}, with {kernels}"),
+                        format!(", and {limit}"),
+                    )
                 }
                 Err(limit) => {
                     (format!("dense operations on chunks of {edges}"), format!(", and {limit}"))

@@ -1,13 +1,15 @@
 //! Computes a strip with one kernel, which keeps each tile of edges on the chip through all the
 //! products. A second kernel sums the weights' gradients from the factors that the first one wrote.
+//! Where products are past that kernel's limits they are dense ones, with a kernel between each two.
 
 use super::engine::{Engine, Site, Strip};
+use super::evaluate::Context;
 use crate::backend::{NetworkCall, Outer};
 use crate::ir::network::{EDGE_LIST, Room, padded_weight};
 use crate::ir::{Sink, TermId};
 use crate::planner::{FACTOR_GRAIN, Wiring};
 use crate::shape::{elements, split_last};
-use crate::{DType, Error, Result, Tensor};
+use crate::{Error, Result, Tensor};
 
 pub(super) struct Kernels<'a> {
     site: Site<'a>,
@@ -21,16 +23,21 @@ pub(super) struct Kernels<'a> {
 
 impl<'a> Kernels<'a> {
     pub fn new(site: Site<'a>, wiring: &'a Wiring) -> Result<Self> {
-        let (device, terms, network) =
-            (site.context.device, &site.visit.terms, wiring.compiled.network());
-        let empty = |shape: &[usize]| Tensor::empty(terms.op, shape, DType::F32, device);
-        let zeros = |shape: &[usize]| Tensor::zeros_for(terms.op, shape, DType::F32, device);
+        let (Context { device, dtype, terms, .. }, network) = (site.context, &wiring.network);
+        let is_cut = wiring.limit.is_some();
+        let empty = |shape: &[usize]| Tensor::empty(terms.op, shape, dtype, device);
+        let zeros = |shape: &[usize]| Tensor::zeros_for(terms.op, shape, dtype, device);
 
         let feeds = wiring.feeds.iter().map(|&id| site.operands.get(id)?.contiguous());
+        let products = network.feeds[wiring.feeds.len()..].iter();
+        let feeds = feeds.chain(products.map(|feed| empty(&[site.len, feed.width])));
         let interleaves = device.capabilities().networks.is_some_and(|own| own.interleaves_weights);
         let weights = wiring.weights.iter().zip(&network.weights).map(|(&id, &shape)| {
             let (mut weight, padded) =
                 (site.operands.get(id)?.reshape(&shape)?, padded_weight(shape));
+            if is_cut {
+                return Ok(weight);
+            }
             if padded != shape {
                 let room = zeros(&padded)?;
                 weight.copy_into(&room.narrow(0, 0, shape[0])?.narrow(1, 0, shape[1])?)?;
@@ -44,7 +51,9 @@ impl<'a> Kernels<'a> {
         let stores = network.stores.iter().enumerate().map(|(index, store)| match store.room {
             Room::Strip => empty(&[site.len, store.width()]),
             Room::Total => {
-                zeros(&[device.network_totals(&wiring.compiled, site.len), store.width()])
+                let writers = wiring.links.iter().filter(|link| link.stores.contains(&index));
+                let rows = writers.map(|link| device.network_totals(&link.compiled, site.len));
+                zeros(&[rows.sum(), store.width()])
             }
             Room::Edges | Room::Destinations => {
                 let owner = wiring.stores.iter().position(|own| own[0] == index);
@@ -61,8 +70,8 @@ impl<'a> Kernels<'a> {
             )),
             Sink::Edges | Sink::Fold(..) | Sink::Total => None,
         });
-        let parts = device
-            .outer_parts(&shapes.clone().flatten().map(|own| own.1).collect::<Vec<_>>(), site.len);
+        let sizes: Vec<_> = shapes.clone().flatten().map(|own| own.1).collect();
+        let parts = if is_cut { 1 } else { device.outer_parts(&sizes, site.len) };
         let outers = shapes.map(|own| {
             own.map(|(rows, [depth, width])| Ok((rows, zeros(&[parts, depth, width])?))).transpose()
         });
@@ -75,33 +84,60 @@ impl<'a> Kernels<'a> {
             site,
         })
     }
+
+    fn run_links(&self, strip: &Strip) -> Result<()> {
+        let (context, wiring, len) =
+            (&self.site.context, self.wiring, strip.lists[EDGE_LIST].len());
+        let [feeds, weights] = [&self.feeds, &self.weights]
+            .map(|tensors| tensors.iter().map(Tensor::view).collect::<Vec<_>>());
+        let noises = context.dropouts.iter().map(|dropout| dropout.noise(context.device));
+        let noises = noises.collect::<Result<Vec<_>>>()?;
+        for link in &wiring.links {
+            context.device.network(&NetworkCall {
+                compiled: &link.compiled,
+                lists: &strip.lists,
+                numbers: &wiring.numbers,
+                noises: &noises,
+                feeds: &feeds,
+                weights: &weights[..link.compiled.network().weights.len()],
+                stores: &Vec::from_iter(link.stores.iter().map(|&own| self.stores[own].view())),
+            })?;
+            for own in &link.products {
+                let [factor, out] = [&self.stores[own.factor], &self.feeds[own.feed]]
+                    .map(|rows| rows.narrow(0, 0, len));
+                factor?.matmul_into(&self.weights[own.weight], &out?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the outer products of a strip of `len` edges to their sums.
+    fn add_outers(&mut self, len: usize) -> Result<()> {
+        let mut jobs = Vec::new();
+        for (own, factors) in self.outers.iter_mut().zip(&self.wiring.stores) {
+            let Some((each, sums)) = own else { continue };
+            let &[parts, depth, width] = sums.shape() else { continue };
+            let (rows, [left, right]) = (*each * len, factors.map(|store| &self.stores[store]));
+            if self.wiring.limit.is_some() {
+                let left = left.narrow(0, 0, len)?.reshape(&[rows, depth])?;
+                let right = right.narrow(0, 0, len)?.reshape(&[rows, width])?;
+                *sums = left.t()?.matmul(&right)?.reshape(sums.shape())?.add_reusing(sums)?;
+            } else {
+                let (left, right) = (left.view(), right.view());
+                jobs.push(Outer { rows, depth, width, parts, left, right, sums: sums.view() });
+            }
+        }
+        self.site.context.device.outer(&jobs)
+    }
 }
 
 impl Engine for Kernels<'_> {
     fn compute(&mut self, strip: &Strip) -> Result<Vec<Option<Tensor>>> {
-        let (Site { context, visit, .. }, wiring) = (&self.site, self.wiring);
-        let [feeds, weights, stores] = [&self.feeds, &self.weights, &self.stores]
-            .map(|tensors| tensors.iter().map(Tensor::view).collect::<Vec<_>>());
-        let noises = context.dropouts.iter().map(|dropout| dropout.noise(context.device));
-        context.device.network(&NetworkCall {
-            compiled: &wiring.compiled,
-            lists: &strip.lists,
-            numbers: &wiring.numbers,
-            noises: &noises.collect::<Result<Vec<_>>>()?,
-            feeds: &feeds,
-            weights: &weights,
-            stores: &stores,
-        })?;
-        let outers = self.outers.iter().zip(&wiring.stores).filter_map(|(own, &[left, right])| {
-            let (rows, sums) = own.as_ref()?;
-            let &[parts, depth, width] = sums.shape() else { return None };
-            let (rows, left, right) =
-                (rows * strip.lists[EDGE_LIST].len(), stores[left], stores[right]);
-            Some(Outer { rows, depth, width, parts, left, right, sums: sums.view() })
-        });
-        context.device.outer(&outers.collect::<Vec<_>>())?;
+        self.run_links(strip)?;
+        self.add_outers(strip.lists[EDGE_LIST].len())?;
+        let (visit, wiring) = (self.site.visit, self.wiring);
         let folded = visit.yields.iter().zip(&wiring.stores).map(|(own, stores)| {
-            let is_left = wiring.compiled.network().stores[stores[0]].room == Room::Strip;
+            let is_left = wiring.network.stores[stores[0]].room == Room::Strip;
             (is_left && matches!(own.sink, Sink::Fold(..))).then(|| self.stores[stores[0]].clone())
         });
         Ok(folded.collect())

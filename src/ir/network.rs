@@ -14,6 +14,8 @@ pub(crate) const MAX_DROPOUTS: usize = 4;
 /// Lists of ids: the sources, the destinations, the edges, and then the types.
 pub(crate) const MAX_LISTS: usize = 8;
 pub(crate) const EDGE_LIST: usize = 2;
+/// In place of a list: a feed has a row for each position in the strip.
+pub(crate) const POSITIONS: usize = MAX_LISTS;
 /// The most columns that a product gives.
 pub(crate) const MAX_PRODUCT: usize = 256;
 
@@ -199,7 +201,7 @@ impl Network {
             && self
                 .feeds
                 .iter()
-                .all(|feed| feed.list < Some(MAX_LISTS) && feed.storage != Storage::Stats)
+                .all(|feed| feed.list <= Some(POSITIONS) && feed.storage != Storage::Stats)
             && self.nodes.iter().enumerate().all(is_sound)
             && stored.all(|piece| fits(piece, self.nodes.len()))
     }

@@ -2,13 +2,14 @@
 //!
 //! `rewrite` moves products towards the nodes, and `stages` cuts the call into visits to the edges.
 //! `routes` gives each a route: one fused kernel (`fusion`, `passes`), which dense `tiles` may
-//! replace, or `strips` of edges, which an edge network (`network`, `pieces`) computes if it can.
-//! `describe` turns terms into text, and `cache` keeps the plans.
+//! replace, or `strips` of edges, which an edge network (`network`, `pieces`, `links`) computes if
+//! it can. `describe` turns terms into text, and `cache` keeps the plans.
 
 mod cache;
 mod describe;
 mod fusion;
 mod goal;
+mod links;
 mod network;
 mod passes;
 mod pieces;

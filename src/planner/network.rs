@@ -1,10 +1,12 @@
 //! Fits a visit to what an edge network can do.
 
+use super::links::{Cut, Link};
 use super::pieces::{Built, Draft, Flat, MAX_NODES, too_many_steps};
 use crate::backend::{Capabilities, Compiled};
+use crate::dtype::Precision;
 use crate::ir::network::{
     EDGE_LIST, Feed, MAX_DROPOUTS, MAX_LISTS, MAX_NUMBERS, MAX_PRODUCT, MAX_TENSORS, MAX_WEIGHTS,
-    Room, Store, Work,
+    Network, Room, Store, Work,
 };
 use crate::ir::{Form, Key, Op, Side, Sink, Storage, Term, TermId, Terms, Visit};
 use crate::shape::{Shape, elements, split_last};
@@ -16,7 +18,12 @@ pub(crate) const FACTOR_GRAIN: usize = 4;
 /// A network, and the terms that it is called with.
 #[derive(Debug)]
 pub(crate) struct Wiring {
-    pub compiled: Compiled,
+    /// Its feeds past those of `feeds` are the results of dense products.
+    pub network: Network,
+    /// The kernels that run it.
+    pub links: Vec<Link>,
+    /// The limit that keeps the products, the outer ones too, out of those kernels.
+    pub limit: Option<String>,
     pub numbers: Vec<f64>,
     pub feeds: Vec<TermId>,
     pub weights: Vec<TermId>,
@@ -28,7 +35,7 @@ fn require(holds: bool, limit: impl FnOnce() -> String) -> Built<()> {
     if holds { Ok(()) } else { Err(limit()) }
 }
 
-fn position<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+pub(super) fn position<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
     list.iter().position(|known| *known == item).unwrap_or_else(|| {
         list.push(item);
         list.len() - 1
@@ -37,6 +44,7 @@ fn position<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
 
 struct Builder<'a> {
     terms: &'a Terms,
+    precision: Precision,
     draft: Draft,
     values: Vec<Flat>,
     feeds: Vec<(TermId, Feed)>,
@@ -46,12 +54,18 @@ struct Builder<'a> {
 impl Wiring {
     /// The error names the limit that the visit is past.
     pub(super) fn new(visit: &Visit, dtype: DType, capabilities: &Capabilities) -> Built<Self> {
-        require(dtype == DType::F32, || format!("an edge network computes in f32, not {dtype}"))?;
+        let precision = dtype.precision(visit.terms.op).map_err(|error| error.to_string())?;
         let limits =
             capabilities.networks.ok_or("an edge network needs a GPU of compute capability 8.0")?;
         let (terms, values) = (&visit.terms, vec![Flat::new(); visit.terms.len()]);
-        let mut builder =
-            Builder { terms, draft: Draft::default(), values, feeds: vec![], weights: vec![] };
+        let mut builder = Builder {
+            terms,
+            precision,
+            draft: Draft::default(),
+            values,
+            feeds: vec![],
+            weights: vec![],
+        };
         for id in terms.on_edges(&visit.roots()) {
             let len = elements(&terms[id].shape);
             require(len > 0, || "the values are empty".into())?;
@@ -83,23 +97,50 @@ impl Wiring {
             weights.iter().map(|&id| [terms[id].shape[0], terms[id].shape[1]]).collect();
         network.prune();
         require(network.nodes.len() <= MAX_NODES, too_many_steps)?;
-        for (count, most, what) in [
-            (network.feeds.len(), MAX_TENSORS, "tensors to read"),
-            (network.stores.len(), MAX_TENSORS, "tensors to write"),
-            (weights.len(), MAX_WEIGHTS, "weights, counting a transposed one apart"),
-            (numbers.len(), MAX_NUMBERS, "numbers"),
-        ] {
-            require(count <= most, || format!("an edge network has at most {most} {what}"))?;
-        }
-        let compiled = Compiled::new(network).map_err(|error| error.to_string())?;
-        let (needed, most) = (compiled.columns(), limits.columns);
-        require(needed <= most, || {
-            format!(
-                "an edge network on this device keeps at most {most} columns of products, not {needed}"
-            )
-        })?;
-        Ok(Self { compiled, numbers, feeds, weights, stores })
+        let has_outer = visit.yields.iter().any(|own| matches!(own.sink, Sink::Outer(_)));
+        let whole = in_one_kernel(&network, has_outer, precision, limits.columns);
+        let cut = whole.is_err().then(|| Cut::new(&mut network));
+        within(network.feeds.len(), MAX_TENSORS, "tensors to read")?;
+        within(network.stores.len(), MAX_TENSORS, "tensors to write")?;
+        within(numbers.len(), MAX_NUMBERS, "numbers")?;
+        let (links, limit) = match cut {
+            Some(cut) => {
+                (cut.links(&network, precision).map_err(|error| error.to_string())?, whole.err())
+            }
+            None => (vec![Link::whole(whole?)], None),
+        };
+        Ok(Self { network, links, limit, numbers, feeds, weights, stores })
     }
+}
+
+fn within(count: usize, most: usize, what: &str) -> Built<()> {
+    require(count <= most, || format!("an edge network has at most {most} {what}"))
+}
+
+/// The kernel that holds all of a network's products, on a device with room for `columns`.
+fn in_one_kernel(
+    network: &Network,
+    has_outer: bool,
+    precision: Precision,
+    columns: usize,
+) -> Built<Compiled> {
+    let multiplies = has_outer || !network.weights.is_empty();
+    require(precision == Precision::F32 || !multiplies, || {
+        format!("an edge network multiplies in f32, not {}", precision.dtype())
+    })?;
+    let widest = network.weights.iter().map(|weight| weight[1]).max().unwrap_or(0);
+    require(widest <= MAX_PRODUCT, || {
+        format!("a product of an edge network is at most {MAX_PRODUCT} wide, not {widest}")
+    })?;
+    within(network.weights.len(), MAX_WEIGHTS, "weights, counting a transposed one apart")?;
+    let compiled = Compiled::new(network.clone(), precision).map_err(|error| error.to_string())?;
+    let needed = compiled.columns();
+    require(needed <= columns, || {
+        format!(
+            "an edge network on this device keeps at most {columns} columns of products, not {needed}"
+        )
+    })?;
+    Ok(compiled)
 }
 
 impl Builder<'_> {
@@ -164,7 +205,7 @@ impl Builder<'_> {
 
     fn compute(&mut self, Term { form, args, shape, .. }: &Term) -> Built<Flat> {
         let (len, first) = (elements(shape), args.first().copied().unwrap_or(0));
-        let terms = self.terms;
+        let (terms, lowest) = (self.terms, self.precision.lowest());
         let (inner, depth) = (&terms[first].shape, terms[first].width());
         let step = |axis: usize| elements(&shape[axis + 1..]);
         match *form {
@@ -191,7 +232,7 @@ impl Builder<'_> {
             }
             Form::Sum => self.each_run(first, depth, |draft, run| draft.reduce(Op::Add, &run)),
             Form::Shift => self.each_run(first, depth, |draft, run| {
-                let args = [draft.reduce(Op::Max, &run)?, draft.number(f32::MIN.into(), 1)?];
+                let args = [draft.reduce(Op::Max, &run)?, draft.number(lowest, 1)?];
                 draft.map(Op::Max, &args)
             }),
             Form::SumOver(axis) => self.each_run(first, elements(&inner[axis..]), |draft, run| {
@@ -227,11 +268,6 @@ impl Builder<'_> {
             }
             Form::Matmul => {
                 let width = split_last(shape).1;
-                require(width <= MAX_PRODUCT, || {
-                    format!(
-                        "a product of an edge network is at most {MAX_PRODUCT} wide, not {width}"
-                    )
-                })?;
                 let weight = position(&mut self.weights, args[1]);
                 self.each_run(first, depth, |draft, pieces| {
                     draft.vector(Work::Product { pieces, weight }, width)

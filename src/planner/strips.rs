@@ -64,14 +64,15 @@ impl StripPass {
         let network = Wiring::new(&visit, dtype, capabilities);
         let (edges, width) = match (&network, capabilities.networks) {
             (Ok(wiring), Some(limits)) => {
-                let stores = wiring.compiled.network().stores.iter();
+                let stores = wiring.network.stores.iter();
                 let width = stores.map(|store| match store.room {
                     Room::Strip => store.width(),
                     Room::Destinations => store.width().div_ceil(16),
                     Room::Total => store.width() / 16,
                     Room::Edges => 0,
                 });
-                let width = width.sum();
+                let products = wiring.network.feeds[wiring.feeds.len()..].iter();
+                let width = width.chain(products.map(|feed| feed.width)).sum();
                 (limits.strip_edges(width), width)
             }
             _ => {

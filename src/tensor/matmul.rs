@@ -64,6 +64,11 @@ impl Tensor {
         })
     }
 
+    /// Writes the product of two matrices over `out`, with no gradient.
+    pub(crate) fn matmul_into(&self, other: &Self, out: &Self) -> Result<()> {
+        self.product_into(other, out, false).map(drop)
+    }
+
     fn product(&self, other: &Self) -> Result<Self> {
         let ((leading, k), n) = (split_last(&self.shape), split_last(&other.shape).1);
         let mut shape = self.shape.clone();

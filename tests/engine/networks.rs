@@ -42,6 +42,7 @@ fn run(
 }
 
 const NETWORK: &str = "fused edge network";
+const CUT: &str = "dense products on chunks";
 const CHUNKS: &str = "dense operations on chunks";
 
 #[test]
@@ -167,11 +168,60 @@ fn what_is_past_a_limit_runs_in_chunks_and_the_plan_says_why() -> Result<()> {
             let message = linear(u(&x[0]) * v(&x[0]), &x[1])?.tanh();
             let plan = relations[0].explain(None, message.clone())?.to_string();
             assert!(plan.contains(limit) || plan.contains("is materialized"), "{plan}");
-            run(&relations[0], CHUNKS, &[(message.clone(), Some(Reduce::Max)), (message, None)])
+            run(&relations[0], CUT, &[(message.clone(), Some(Reduce::Max)), (message, None)])
         };
         compare_on(&[device()], dtype, limit, &relation, &inputs(&[&[20, 6], &[6, width]]), layer);
     }
     Ok(())
+}
+
+/// Products side by side and in a row, some of whose columns are used apart, on several chunks.
+#[test]
+fn a_cut_network_carries_its_products_from_kernel_to_kernel() -> Result<()> {
+    let edges = if small_sizes() {
+        300
+    } else if on_cuda() {
+        50_000
+    } else {
+        6000
+    };
+    let relation = [skewed(50, edges)];
+    for (dtype, width) in [(DType::F32, 259), (DType::F64, 70)] {
+        let layer: Layer = &|relations, x| {
+            let pair = (u(&x[0]) * v(&x[0])).tanh();
+            let wide = linear(concat([pair.clone(), e(&x[1])]), &x[2])? + shared(&x[3]);
+            let gate = linear(pair, &x[4])?.sigmoid() * wide.clone().narrow(3, 9);
+            let message = linear(wide.layer_norm(0.1).silu().dropout(0.2, 1), &x[5])? * gate;
+            run(&relations[0], CUT, &[(message.clone(), Some(Reduce::Mean)), (message, None)])
+        };
+        let shapes: [&[usize]; 6] =
+            [&[50, 2, 6], &[edges, 1, 3], &[9, width], &[width], &[6, 9], &[width, 9]];
+        compare_on(&[device()], dtype, "cut", &relation, &inputs(&shapes), layer);
+    }
+    Ok(())
+}
+
+#[test]
+fn what_no_kernel_can_hold_runs_as_dense_operations() {
+    let edges = if on_cuda() { 300 } else { 30_000 };
+    let layer: Layer = &|relations, x| {
+        let dropped = (0..5).fold(u(&x[0]) * v(&x[0]), |own, seed| own.dropout(0.1, seed).sin());
+        let message = linear(dropped, &x[1])?.tanh();
+        let plan = relations[0].explain(None, message.clone())?.to_string();
+        assert!(plan.contains("at most 4 dropouts") || plan.contains("is materialized"), "{plan}");
+        run(&relations[0], CHUNKS, &[(message.clone(), Some(Reduce::Sum)), (message, None)])
+    };
+    let tensors = inputs(&[&[200, 40], &[40, 5]]);
+    for dtype in [DType::F32, DType::F64] {
+        compare_on(
+            &[device()],
+            dtype,
+            "chunks",
+            &[random_relation(200, 200, edges, 0)],
+            &tensors,
+            layer,
+        );
+    }
 }
 
 #[test]

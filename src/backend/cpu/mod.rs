@@ -190,7 +190,7 @@ impl Backend for Cpu {
     }
 
     fn network(&self, _: &Device, call: &NetworkCall) -> Result<()> {
-        network::network(self, call);
+        real!(call.compiled.precision.dtype(), network::network(self, call));
         Ok(())
     }
 

@@ -2,14 +2,17 @@
 //! Each node is computed for the whole tile, as a row-major matrix in the worker's scratch.
 
 use super::elementwise::noise_key;
-use super::lanes::{LaneJob, Lanes};
-use super::products::{Matrix, multiply};
+use super::lanes::{LaneJob, Lanes, Simd};
+use super::products::{Matrix, Product, multiply};
+use super::real::Real;
 use super::sweep::map_flat;
 use super::threads::Tasks;
 use super::{Cpu, slice, slice_mut};
 use crate::backend::{Address, NetworkCall, Ptr};
 use crate::ir::Storage;
-use crate::ir::network::{EDGE_LIST, Network, Piece, Room, Store, Work, padded_weight, placed};
+use crate::ir::network::{
+    EDGE_LIST, Network, POSITIONS, Piece, Room, Store, Work, padded_weight, placed,
+};
 use crate::{End, rng};
 
 /// Edges in a tile: a multiple of a product's six rows, and of a map's 16 elements.
@@ -58,14 +61,16 @@ impl Layout {
     }
 }
 
-pub(super) fn network(cpu: &Cpu, call: &NetworkCall) {
+pub(super) fn network<T: Real>(cpu: &Cpu, call: &NetworkCall) {
     let (network, count) = (&call.compiled.network, call.len().div_ceil(TASK));
     let room =
         |store: &Store| if store.room == Room::Destinations { count * store.width() } else { 0 };
-    let mut sums: Vec<Vec<f32>> = network.stores.iter().map(|own| vec![0.0; room(own)]).collect();
+    let mut sums: Vec<Vec<T>> = network.stores.iter().map(|own| vec![T::ZERO; room(own)]).collect();
     let carried = &Vec::from_iter(sums.iter_mut().map(|own| Ptr(own.as_mut_ptr() as usize)));
     let layout = &Layout::new(network);
-    cpu.threads.share(count, &|tasks| cpu.simd.run(Worker { call, layout, carried, tasks }));
+    cpu.threads.share(count, &|tasks| {
+        T::vectorize(cpu.simd, Worker { simd: cpu.simd, call, layout, carried, tasks })
+    });
 
     for ((store, &view), sums) in network.stores.iter().zip(call.stores).zip(&sums) {
         for (task, sum) in sums.chunks_exact(store.width()).enumerate() {
@@ -94,14 +99,15 @@ unsafe fn earlier_run(call: &NetworkCall, task: usize) -> Option<u32> {
 
 /// Adds a row, or one number to each sum.
 #[inline(always)]
-fn add(sums: &mut [f32], values: &[f32]) {
+fn add<T: Real>(sums: &mut [T], values: &[T]) {
     match *values {
         [number] => sums.iter_mut().for_each(|sum| *sum += number),
-        _ => sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value),
+        _ => sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += *value),
     }
 }
 
 struct Worker<'a> {
+    simd: Simd,
     call: &'a NetworkCall<'a>,
     layout: &'a Layout,
     /// For each store at the destinations, a row for each task.
@@ -111,17 +117,18 @@ struct Worker<'a> {
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Line(#[expect(dead_code, reason = "read through pointers")] [f32; 16]);
+struct Line<T>([T; 16]);
 
-impl LaneJob<f32> for Worker<'_> {
+impl<T: Real> LaneJob<T> for Worker<'_> {
     #[inline(always)]
-    fn run<L: Lanes<f32>>(self, lanes: L) {
-        let (len, Self { call, layout, carried, tasks }) = (self.call.len(), self);
+    fn run<L: Lanes<T>>(self, lanes: L) {
+        let (len, Self { simd, call, layout, carried, tasks }) = (self.call.len(), self);
         let mut scratch =
-            vec![Line([0.0; 16]); (layout.spare[0] + 3 * layout.spare[1]) * TILE / 16];
+            vec![Line([T::ZERO; 16]); (layout.spare[0] + 3 * layout.spare[1]) * TILE / 16];
         while let Some(task) = tasks.take() {
             for first in (task * TASK..len.min((task + 1) * TASK)).step_by(TILE) {
                 let tile = Tile {
+                    simd,
                     call,
                     layout,
                     carried,
@@ -144,26 +151,42 @@ impl LaneJob<f32> for Worker<'_> {
     }
 }
 
-struct Tile<'a> {
+/// A product into dense rows. It is a job of its own, because only networks in `f32` have one.
+struct Multiplication {
+    out: Matrix,
+    rows: usize,
+    factors: Product,
+}
+
+impl LaneJob<f32> for Multiplication {
+    #[inline(always)]
+    fn run<L: Lanes<f32>>(self, lanes: L) {
+        // SAFETY: `Tile::compute` gives matrices of these sizes, and `Compiled` has checked the type.
+        unsafe { multiply(lanes, self.out, self.rows, self.out.stride, &[self.factors]) }
+    }
+}
+
+struct Tile<'a, T> {
+    simd: Simd,
     call: &'a NetworkCall<'a>,
     layout: &'a Layout,
     /// For each store at the destinations, a row for each task.
     carried: &'a [Ptr],
-    scratch: *mut f32,
+    scratch: *mut T,
     /// The first position in the strip, and how many there are.
     first: usize,
     rows: usize,
 }
 
 /// All methods need a sound network, a checked call and a scratch of the layout's size.
-impl Tile<'_> {
+impl<T: Real> Tile<'_, T> {
     #[inline(always)]
-    fn at(&self, column: usize) -> *mut f32 {
+    fn at(&self, column: usize) -> *mut T {
         self.scratch.wrapping_add(column * TILE)
     }
 
     #[inline(always)]
-    unsafe fn row(&self, node: usize, row: usize) -> &[f32] {
+    unsafe fn row(&self, node: usize, row: usize) -> &[T] {
         let width = self.call.compiled.network.nodes[node].width;
         // SAFETY: a node has `TILE` rows.
         unsafe {
@@ -179,7 +202,7 @@ impl Tile<'_> {
 
     /// Writes one row of a piece.
     #[inline(always)]
-    unsafe fn write(&self, piece: Piece, row: usize, to: *mut f32) {
+    unsafe fn write(&self, piece: Piece, row: usize, to: *mut T) {
         // SAFETY: the caller gives room for the piece, apart from its node.
         let (from, to) =
             unsafe { (self.row(piece.node, row), std::slice::from_raw_parts_mut(to, piece.len)) };
@@ -188,7 +211,7 @@ impl Tile<'_> {
 
     /// The pieces side by side as a matrix, in spare place `which` unless they are one node.
     #[inline(always)]
-    unsafe fn joined(&self, pieces: &[Piece], width: usize, which: usize) -> *mut f32 {
+    unsafe fn joined(&self, pieces: &[Piece], width: usize, which: usize) -> *mut T {
         if let [Piece { node, .. }] = *pieces
             && self.call.compiled.network.nodes[node].width == width
         {
@@ -205,7 +228,7 @@ impl Tile<'_> {
     }
 
     #[inline(always)]
-    unsafe fn compute<L: Lanes<f32>>(&self, lanes: L, index: usize) {
+    unsafe fn compute<L: Lanes<T>>(&self, lanes: L, index: usize) {
         let (call, network) = (self.call, &self.call.compiled.network);
         let (width, out) = (network.nodes[index].width, self.at(self.layout.places[index]));
         // SAFETY: a node's place is apart from those of the nodes that it reads. Flat maps run
@@ -221,7 +244,7 @@ impl Tile<'_> {
                     }
                 }
                 Work::Number(number) => {
-                    rows.for_each(|(_, out)| out[0] = call.numbers[number] as f32)
+                    rows.for_each(|(_, out)| out[0] = T::of(call.numbers[number]))
                 }
                 Work::Keep { dropout, offset } => {
                     let (noise, key) = (call.noises[dropout], noise_key(&call.noises[dropout]));
@@ -229,7 +252,7 @@ impl Tile<'_> {
                         let edge = self.id(EDGE_LIST, row);
                         for (column, out) in (offset as u32..).zip(out) {
                             let kept = rng::cell_bits(key, edge, column) >= noise.threshold;
-                            *out = if kept { noise.scale as f32 } else { 0.0 };
+                            *out = if kept { T::of(noise.scale) } else { T::ZERO };
                         }
                     }
                 }
@@ -246,24 +269,29 @@ impl Tile<'_> {
                 }
                 Work::Sum(node) => {
                     for (row, out) in rows {
-                        out[0] = reduced(self.row(node, row), 0.0, |a, b| a + b);
+                        out[0] = reduced(self.row(node, row), T::ZERO, |a, b| a + b);
                     }
                 }
                 Work::Largest(node) => {
                     for (row, out) in rows {
-                        out[0] = reduced(self.row(node, row), f32::NEG_INFINITY, |a, b| {
-                            if b > a { b } else { a }
-                        });
+                        out[0] = reduced(self.row(node, row), T::NEG_INFINITY, T::raised_to);
                     }
                 }
                 Work::Product { ref pieces, weight } => {
                     let (depth, stride) =
                         (network.weights[weight][0], padded_weight(network.weights[weight])[1]);
-                    let left =
-                        Matrix { first: self.joined(pieces, depth, 0), stride: depth, step: 1 };
+                    let left = Matrix {
+                        first: self.joined(pieces, depth, 0).cast(),
+                        stride: depth,
+                        step: 1,
+                    };
                     let right = Matrix { first: call.weights[weight].host(), stride, step: 1 };
-                    let out = Matrix { first: out, stride: width, step: 1 };
-                    multiply(lanes, out, self.rows, width, &[(left, right, depth)]);
+                    let out = Matrix { first: out.cast(), stride: width, step: 1 };
+                    self.simd.run(Multiplication {
+                        out,
+                        rows: self.rows,
+                        factors: (left, right, depth),
+                    });
                 }
                 Work::Part { product, offset } => {
                     rows.for_each(|(row, out)| {
@@ -275,26 +303,29 @@ impl Tile<'_> {
     }
 
     #[inline(always)]
-    unsafe fn load(&self, feed: usize, offset: usize, row: usize, out: &mut [f32]) {
+    unsafe fn load(&self, feed: usize, offset: usize, row: usize, out: &mut [T]) {
         let (view, feed) = (self.call.feeds[feed], self.call.compiled.network.feeds[feed]);
         // SAFETY: the feed has a row for each id of its list.
         unsafe {
-            let start =
-                feed.list.map_or(0, |list| self.id(list, row) as usize) * feed.width + offset;
+            let id = feed.list.map_or(0, |list| match list {
+                POSITIONS => self.first + row,
+                list => self.id(list, row) as usize,
+            });
+            let start = id * feed.width + offset;
             match feed.storage {
                 Storage::Real | Storage::Stats => {
                     out.copy_from_slice(slice(view, start, out.len()))
                 }
                 Storage::Bytes => {
                     let flags = slice::<u8>(view, start, out.len());
-                    out.iter_mut().zip(flags).for_each(|(out, &flag)| *out = flag.into());
+                    out.iter_mut().zip(flags).for_each(|(out, &flag)| *out = T::of(flag.into()));
                 }
                 Storage::Winners => {
                     let (winners, edge) =
                         (slice::<u32>(view, start, out.len()), self.id(EDGE_LIST, row));
                     out.iter_mut()
                         .zip(winners)
-                        .for_each(|(out, &own)| *out = u8::from(own == edge).into());
+                        .for_each(|(out, &own)| *out = if own == edge { T::ONE } else { T::ZERO });
                 }
             }
         }
@@ -307,8 +338,7 @@ impl Tile<'_> {
         // SAFETY: the store has a row for each position, edge, destination or task. Only the task in
         // which a destination's edges start adds to its row.
         unsafe {
-            let at =
-                |rows: Ptr, row: usize| slice_mut::<f32>(rows, row * width + offset, piece.len);
+            let at = |rows: Ptr, row: usize| slice_mut::<T>(rows, row * width + offset, piece.len);
             let earlier = earlier_run(self.call, task);
             for row in 0..self.rows {
                 let (values, to) = (self.row(piece.node, row), |row| at(view.ptr, row));
@@ -330,7 +360,7 @@ impl Tile<'_> {
 
 /// Folds in 16 chains, which the compiler makes one vector.
 #[inline(always)]
-fn reduced(values: &[f32], neutral: f32, fold: impl Fn(f32, f32) -> f32) -> f32 {
+fn reduced<T: Real>(values: &[T], neutral: T, fold: impl Fn(T, T) -> T) -> T {
     let (blocks, rest) = values.as_chunks::<16>();
     let mut chains = [neutral; 16];
     if !blocks.is_empty() {

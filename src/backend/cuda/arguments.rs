@@ -112,10 +112,12 @@ arguments! {
 
     struct Network {
         len: usize, lists: [In<u32>; MAX_LISTS], feeds: [In<()>; MAX_TENSORS],
-        weights: [In<f32>; MAX_WEIGHTS], stores: [Out<f32>; MAX_TENSORS],
+        weights: [In<f32>; MAX_WEIGHTS], stores: [Out<Real>; MAX_TENSORS],
         /// Of a store at the destinations, a row for each warp.
-        carried: [Out<f32>; MAX_TENSORS],
-        numbers: [f32; MAX_NUMBERS], noises: [Noise; MAX_DROPOUTS],
+        carried: [Out<Real>; MAX_TENSORS],
+        /// In both types, since an instruction can read a number here only if it need not convert it.
+        numbers_f32: [f32; MAX_NUMBERS], numbers_f64: [f64; MAX_NUMBERS],
+        noises: [Noise; MAX_DROPOUTS],
     }
     #[derive(Default)]
     struct FoldJob {

@@ -8,9 +8,8 @@ use crate::backend::capabilities::NetworkLimits;
 use crate::backend::shared::{padded, pointer};
 use crate::backend::work::OP;
 use crate::backend::{Address, Buffer, Compiled, Device, NetworkCall};
-use crate::dtype::Precision;
 use crate::ir::network::{EDGE_LIST, Room};
-use crate::{DType, End, Result};
+use crate::{End, Result};
 
 const WARPS: usize = 8;
 /// The words of a row of shared memory that hold ids.
@@ -33,11 +32,13 @@ fn shared_bytes(compiled: &Compiled, rows: usize) -> usize {
 }
 
 /// The most edges for which a product's sums fit a block's registers, and two blocks a
-/// multiprocessor, so that one multiplies while the other waits for memory.
+/// multiprocessor, so that one multiplies while the other waits for memory. In `f64` half as many
+/// edges fill the registers.
 fn rows(context: &Context, compiled: &Compiled) -> usize {
     let widest = compiled.network.weights.iter().map(|weight| weight[1]).max().unwrap_or(0);
     let fits = |&rows: &usize| {
-        rows * widest.next_power_of_two() <= 64 * 32 * WARPS
+        rows * compiled.precision.dtype().size() <= 4 * ROWS[0]
+            && rows * widest.next_power_of_two() <= 64 * 32 * WARPS
             && 2 * shared_bytes(compiled, rows) + 1024 <= context.shared_bytes
     };
     ROWS.into_iter().find(fits).filter(|_| !is_long(compiled)).unwrap_or(ROWS[2])
@@ -50,6 +51,7 @@ pub(super) fn totals(context: &Context, compiled: &Compiled, len: usize) -> usiz
 
 pub(super) fn run(cuda: &Cuda, device: &Device, call: &NetworkCall) -> Result<()> {
     let (context, compiled) = (&cuda.context, call.compiled);
+    let (precision, dtype) = (compiled.precision, compiled.precision.dtype());
     let mut feeds = compiled.network.feeds.iter().zip(call.feeds);
     let aligned = feeds.all(|(feed, view)| feed.width % 4 != 0 || view.ptr.0 % 16 == 0)
         && call.stores.iter().all(|view| view.ptr.0 % 16 == 0);
@@ -57,7 +59,9 @@ pub(super) fn run(cuda: &Cuda, device: &Device, call: &NetworkCall) -> Result<()
     let (stores, span_len) = (&compiled.network.stores, layout.rows / WARPS);
     let carried = stores.iter().map(|store| {
         let shape = [call.len().div_ceil(span_len), store.width()];
-        (store.room == Room::Destinations).then(|| Buffer::new(device, OP, &shape, 4)).transpose()
+        (store.room == Room::Destinations)
+            .then(|| Buffer::new(device, OP, &shape, dtype.size()))
+            .transpose()
     });
     let carried = carried.collect::<Result<Vec<_>>>()?;
     let arguments = args::Network {
@@ -67,12 +71,13 @@ pub(super) fn run(cuda: &Cuda, device: &Device, call: &NetworkCall) -> Result<()
         weights: padded(call.weights.iter().map(pointer)),
         stores: padded(call.stores.iter().map(pointer)),
         carried: padded(carried.iter().map(|own| pointer(own.as_ref().map(Buffer::ptr)))),
-        numbers: padded(call.numbers.iter().map(|&number| number as f32)),
+        numbers_f32: padded(call.numbers.iter().map(|&number| number as f32)),
+        numbers_f64: padded(call.numbers.iter().copied()),
         noises: padded(call.noises.iter().map(|&noise| noise.into())),
     };
     let (mut queue, identity) = (context.queue()?, ("network", compiled.fingerprint, &layout));
     let function =
-        queue.kernels.get(identity, Precision::F32, || source(compiled, &layout), c"network")?;
+        queue.kernels.get(identity, precision, || source(compiled, &layout), c"network")?;
     let (grid, bytes) =
         ([call.len().div_ceil(layout.rows), 1], shared_bytes(compiled, layout.rows));
     queue.launch_sharing(function, grid, 32 * WARPS as u32, bytes, &arguments)?;
@@ -82,7 +87,7 @@ pub(super) fn run(cuda: &Cuda, device: &Device, call: &NetworkCall) -> Result<()
         stores.iter().zip(call.stores).zip(&carried).filter_map(|((store, out), carried)| {
             Some(args::FoldJob {
                 width: store.width(),
-                packed: fold::is_packed(store.width(), DType::F32, [out.ptr]),
+                packed: fold::is_packed(store.width(), dtype, [out.ptr]),
                 keys: pointer(&call.lists[End::Dst as usize]),
                 out: pointer(out),
                 carried: pointer(carried.as_ref()?.ptr()),
@@ -90,5 +95,5 @@ pub(super) fn run(cuda: &Cuda, device: &Device, call: &NetworkCall) -> Result<()
             })
         });
     let (edges, jobs) = (&call.lists[EDGE_LIST], jobs.collect::<Vec<_>>());
-    fold::launch(cuda, &[c"fold_rest"], DType::F32, edges, span_len, &jobs)
+    fold::launch(cuda, &[c"fold_rest"], dtype, edges, span_len, &jobs)
 }

@@ -2,7 +2,7 @@
 
 use super::files::TENSOR_CORES;
 use crate::backend::Compiled;
-use crate::ir::network::{EDGE_LIST, Room, Work};
+use crate::ir::network::{EDGE_LIST, POSITIONS, Room, Work};
 use crate::ir::{Effect, Segment, Storage};
 
 /// The compile-time choices of a kernel.
@@ -21,7 +21,8 @@ pub(super) fn is_long(compiled: &Compiled) -> bool {
 
 pub(super) fn source(compiled: &Compiled, Layout { rows, aligned }: &Layout) -> String {
     let Compiled { network, phases, .. } = compiled;
-    let lists = 1 + network.feeds.iter().filter_map(|feed| feed.list).fold(EDGE_LIST, usize::max);
+    let lists = network.feeds.iter().filter_map(|feed| feed.list).filter(|&list| list != POSITIONS);
+    let lists = 1 + lists.fold(EDGE_LIST, usize::max);
     let mut body = String::new();
     for phase in &phases.phases {
         let factor = phase.product.map_or(0, |product| product.1);
@@ -34,7 +35,7 @@ pub(super) fn source(compiled: &Compiled, Layout { rows, aligned }: &Layout) -> 
         }
     }
     format!(
-        "constexpr int ROWS = {rows}, COLUMNS = {}, LISTS = {lists};\n\
+        "constexpr int ROWS = {rows}, COLUMNS = {}, LISTS = {lists}, POSITIONS = {POSITIONS};\n\
          constexpr bool ALIGNED = {aligned}, LONG = {};\n{TENSOR_CORES}\n{}\n{}\n\
          KERNEL __launch_bounds__(32 * WARPS, 2) network(const __grid_constant__ Network call) {{\n  \
          extern __shared__ float4 memory[];\n  \
@@ -92,8 +93,7 @@ fn segment(
                     }
                     Room::Total => {
                         let name = format!("s{store}_{offset}");
-                        sums +=
-                            &format!("    float {name} = lane.so_far<{shape}>({store}, column);\n");
+                        sums += &format!("    T {name} = lane.so_far<{shape}>({store}, column);\n");
                         format!("lane.total<{shape}>({store}, {name}, ")
                     }
                 }
@@ -108,14 +108,18 @@ fn segment(
     )
 }
 
-fn expression(Compiled { network, phases, .. }: &Compiled, node: usize, column: &str) -> String {
+fn expression(
+    Compiled { network, phases, precision, .. }: &Compiled,
+    node: usize,
+    column: &str,
+) -> String {
     let width = network.nodes[node].width;
     let read = |place: usize| format!("lane.read<{place}, {width}>({column})");
     match network.nodes[node].work {
         Work::Load { feed: index, offset } => {
             let feed = network.feeds[index];
             let element = match feed.storage {
-                Storage::Real | Storage::Stats => "float",
+                Storage::Real | Storage::Stats => "T",
                 Storage::Bytes => "u8",
                 Storage::Winners => "u32",
             };
@@ -125,7 +129,7 @@ fn expression(Compiled { network, phases, .. }: &Compiled, node: usize, column: 
                 feed.width
             )
         }
-        Work::Number(index) => format!("filled<1>(call.numbers[{index}])"),
+        Work::Number(index) => format!("filled<1>(call.numbers_{}[{index}])", precision.dtype()),
         Work::Keep { dropout, offset } => {
             format!("lane.keep<{width}>({dropout}, {offset} + {column})")
         }
