@@ -1,5 +1,6 @@
 """Times one job in one of the ways that it is written in Python."""
 
+import ctypes
 import gc
 import statistics
 import sys
@@ -62,6 +63,7 @@ def run(job: str, way: str, precision: str, device: str, seconds: float, seed: i
 
 def _resident_bytes(field: str) -> int:
     """`VmRSS` is what Linux keeps in memory for this process now, and `VmHWM` its peak."""
+    ctypes.CDLL(None).malloc_trim(0)  # what an earlier way has freed
     return 1024 * int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0])
 
 

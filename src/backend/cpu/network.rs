@@ -5,6 +5,7 @@ use super::elementwise::noise_key;
 use super::lanes::{LaneJob, Lanes, Simd};
 use super::products::{Matrix, Product, multiply};
 use super::real::Real;
+use super::reduce::reduced;
 use super::sweep::map_flat;
 use super::threads::Tasks;
 use super::{Cpu, slice, slice_mut};
@@ -356,20 +357,4 @@ impl<T: Real> Tile<'_, T> {
             }
         }
     }
-}
-
-/// Folds in 16 chains, which the compiler makes one vector.
-#[inline(always)]
-fn reduced<T: Real>(values: &[T], neutral: T, fold: impl Fn(T, T) -> T) -> T {
-    let (blocks, rest) = values.as_chunks::<16>();
-    let mut chains = [neutral; 16];
-    if !blocks.is_empty() {
-        for block in blocks {
-            chains = std::array::from_fn(|lane| fold(chains[lane], block[lane]));
-        }
-        for half in [8, 4, 2, 1] {
-            (0..half).for_each(|lane| chains[lane] = fold(chains[lane], chains[lane + half]));
-        }
-    }
-    rest.iter().fold(chains[0], |total, &value| fold(total, value))
 }

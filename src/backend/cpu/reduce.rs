@@ -99,7 +99,7 @@ pub(super) fn reduce<T: Real>(cpu: &Cpu, call: &Reduction) {
 /// Turns scores into weights in place. Returns the shift and the sum of the shifted powers.
 #[inline(always)]
 pub(super) fn softmax<T: Real>(scores: &mut [T]) -> (T, T) {
-    let shift = scores.iter().fold(T::NEG_INFINITY, |largest, &x| largest.raised_to(x)).as_shift();
+    let shift = reduced(scores, T::NEG_INFINITY, T::raised_to).as_shift();
     for score in scores.iter_mut() {
         *score = (*score - shift).exp();
     }
@@ -112,6 +112,22 @@ pub(super) fn softmax<T: Real>(scores: &mut [T]) -> (T, T) {
 #[inline(always)]
 pub(super) fn dot<T: Real>(a: &[T], b: &[T]) -> T {
     sum_of(a, b, |a, b| a * b)
+}
+
+/// Folds in 16 chains, which the compiler makes one vector.
+#[inline(always)]
+pub(super) fn reduced<T: Real>(values: &[T], neutral: T, fold: impl Fn(T, T) -> T) -> T {
+    let (blocks, rest) = values.as_chunks::<16>();
+    let mut chains = [neutral; 16];
+    if !blocks.is_empty() {
+        for block in blocks {
+            chains = std::array::from_fn(|lane| fold(chains[lane], block[lane]));
+        }
+        for half in [8, 4, 2, 1] {
+            (0..half).for_each(|lane| chains[lane] = fold(chains[lane], chains[lane + half]));
+        }
+    }
+    rest.iter().fold(chains[0], |total, &value| fold(total, value))
 }
 
 pub(super) fn rows<T: Real>(cpu: &Cpu, call: &RowKernel) {

@@ -92,9 +92,15 @@ impl<L: Lanes<f32>> Block<'_, L> {
             Matrix { first: first.wrapping_add(first.align_offset(64).min(16)), stride, step: 1 };
         for group in (0..columns).step_by(4) {
             let rows = [0, 1, 2, 3].map(|i| from.at((group + i).min(columns - 1), 0));
-            for k in 0..width {
-                // SAFETY: the rows are `width` long, and `stride` leaves room for a whole group.
-                unsafe { to.at(k, group).cast::<[f32; 4]>().write(rows.map(|row| *row.add(k))) };
+            // SAFETY: the rows are `width` long, and `stride` leaves room for a whole group.
+            unsafe {
+                let put = |k, four| to.at(k, group).cast::<[f32; 4]>().write(four);
+                // Four by four, which the compiler turns in registers.
+                for k in (0..width / 4).map(|block| 4 * block) {
+                    let [a, b, c, d] = rows.map(|row| row.add(k).cast::<[f32; 4]>().read());
+                    (0..4).for_each(|i| put(k + i, [a[i], b[i], c[i], d[i]]));
+                }
+                (width / 4 * 4..width).for_each(|k| put(k, rows.map(|row| *row.add(k))));
             }
         }
         to

@@ -192,8 +192,10 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
                         to.fill(*self.slot(from).add(cell));
                     }
                 }
-                Instruction::Vectors { op, args, width, to } => {
-                    let (args, extent) = (args.map(|arg| self.rows(arg)), Extent { heads, width });
+                Instruction::Vectors { op, args: [a, b, c], width, to } => {
+                    // An array's `map` would copy each through the stack, and stall on reading it.
+                    let args = [self.rows(a), self.rows(b), self.rows(c)];
+                    let extent = Extent { heads, width };
                     lanes.enter(
                         #[inline(always)]
                         move || vector::map(op, args, self.slot(to), len, extent),
