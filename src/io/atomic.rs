@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use super::folder::Folder;
+use super::folder::directory_of;
 use crate::{Error, Result};
 
 /// Writes `bytes` to a temporary file beside `path`, flushes it to disk and renames it, so that
@@ -49,7 +49,7 @@ pub(super) fn stage(
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let temporary = tempfile::Builder::new()
         .prefix(".fusegraph-")
-        .make_in(Folder::around(&target).path, |path| File::create_new(path))
+        .make_in(directory_of(&target), |path| File::create_new(path))
         .map_err(failed)?;
     if let Some(about) = before {
         temporary.as_file().set_permissions(about.permissions()).map_err(failed)?;
@@ -72,7 +72,7 @@ impl Staged {
             .persist(&target)
             .map_err(|cause| Error::io(&self.path, io::Error::from(cause)))?;
         // This makes the rename durable where the system lets a directory be flushed.
-        let _ = File::open(Folder::around(&target).path).and_then(|folder| folder.sync_all());
+        let _ = File::open(directory_of(&target)).and_then(|folder| folder.sync_all());
         Ok(())
     }
 }

@@ -7,8 +7,9 @@ use super::dataset::check_indices;
 use super::folder::Folder;
 use super::npy::Npy;
 use super::source::{Source, blame, excerpt};
+use super::stated::Stated;
 use super::{
-    Dataset, csv_dataset, dgl, edge_list, graphbolt, identify, npy, npz, ogb, planetoid,
+    Dataset, csv_dataset, dgl, graphbolt, identify, npy, npz, ogb, plain, planetoid, pyg,
     safetensors, torch, tu,
 };
 use crate::graph::{EDGES, NODES};
@@ -22,15 +23,15 @@ fn is_zip(bytes: &[u8]) -> bool {
 }
 
 /// The graphs at `path`: those at `wanted`, or all.
-pub(super) fn graphs(path: &Path, wanted: Option<&[usize]>) -> Result<Dataset> {
+pub(super) fn graphs(path: &Path, wanted: Option<&[usize]>, stated: Stated) -> Result<Dataset> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let file_name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
     let read = || {
         if path.is_dir() {
-            return folder(&Folder::directory(path), MAX_WRAPPERS)?.select(wanted);
+            return folder(&Folder::directory(path, stated), MAX_WRAPPERS)?.select(wanted);
         }
         // One file of a folder's several stands for them all.
-        let (source, around) = (Source::open(path)?, Folder::around(path));
+        let (source, around) = (Source::open(path)?.stating(stated), Folder::around(path, stated));
         if let Some(set) = planetoid::set_name(file_name) {
             return planetoid::read(&around, set)?.select(wanted);
         }
@@ -61,6 +62,8 @@ pub(super) fn file(source: &Source, wanted: Option<&[usize]>, wrappers: usize) -
     let dataset = match identify::describe(bytes) {
         _ if is_zip(bytes) => archive(&Folder::zip(source)?, wrappers)?,
         _ if bytes.starts_with(npy::MAGIC) => edge_array(source)?,
+        #[cfg(feature = "parquet")]
+        _ if plain::parquet::is_parquet(bytes) => plain::file(&plain::parquet::as_text(source)?)?,
         Some(what) if what.contains("tensor file") => {
             return Err(source.error(format!("this is {what}, not a graph")));
         }
@@ -70,7 +73,7 @@ pub(super) fn file(source: &Source, wanted: Option<&[usize]>, wrappers: usize) -
         {
             return Err(source.error("the file is cut within its first bytes"));
         }
-        _ => edge_list::read(source)?,
+        _ => plain::file(source)?,
     };
     dataset.select(wanted)
 }
@@ -92,6 +95,9 @@ fn edge_array(source: &Source) -> Result<Dataset> {
 
 fn archive(archive: &Folder, wrappers: usize) -> Result<Dataset> {
     if let Some(contents) = torch::contents(archive)? {
+        if let Some(dataset) = pyg::read(&contents)? {
+            return Ok(dataset);
+        }
         let graph = identify::pickled_graph(contents.read("data.pkl")?.bytes());
         let what = graph.unwrap_or("a PyTorch tensor file, not a graph".into());
         return Err(archive.error(format!("this is {what}")));
@@ -127,7 +133,7 @@ fn folder(folder: &Folder, wrappers: usize) -> Result<Dataset> {
         return ogb::read(folder, raw);
     }
     if ogb::is_raw(&names) && folder.path.ends_with("raw") {
-        return ogb::read(&Folder::around(&folder.path), folder);
+        return ogb::read(&folder.parent(), folder);
     }
     type Format = (fn(&str) -> Option<&str>, fn(&Folder, &str) -> Result<Dataset>, &'static str);
     let formats: [Format; 2] = [
@@ -148,12 +154,16 @@ fn folder(folder: &Folder, wrappers: usize) -> Result<Dataset> {
             }
         }
     }
+    if let Some(dataset) = plain::folder(folder)? {
+        return Ok(dataset);
+    }
     let inner = raw.or_else(|| if let [name] = &names[..] { folder.child(name) } else { None });
     match inner {
         Some(inner) if wrappers > 0 => self::folder(&inner, wrappers - 1),
         _ => Err(folder.error(
             "there is no data set here: no meta.yaml (CSVDataset), metadata.yaml (GraphBolt), raw \
-             folder (OGB), NAME_graph_indicator.txt (TU) or ind.NAME.graph (Planetoid)",
+             folder (OGB), NAME_graph_indicator.txt (TU), ind.NAME.graph (Planetoid), edges.csv or \
+             train.txt (triples)",
         )),
     }
 }
@@ -165,7 +175,12 @@ pub(super) fn tensors(source: &Source) -> Result<BTreeMap<String, Tensor>> {
             let archive = Folder::zip(source)?;
             match torch::contents(&archive)? {
                 Some(contents) => torch::read_archive(&contents),
-                None if archive.names()?.iter().all(|name| name.ends_with(".npy")) => {
+                None if archive
+                    .all_names()?
+                    .iter()
+                    .filter(|name| *name != "__MACOSX")
+                    .all(|name| name.ends_with(".npy")) =>
+                {
                     npz::read_tensors(&archive)
                 }
                 None => Err(source.error("this zip archive is neither NumPy's nor PyTorch's")),

@@ -8,11 +8,14 @@ use std::path::{Path, PathBuf};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::source::{Source, excerpt};
+use super::stated::Stated;
 use crate::{Error, Result};
 
 #[derive(Clone)]
 pub(super) struct Folder {
     pub path: PathBuf,
+    /// What its files are read with.
+    stated: Stated,
     archive: Option<Archive>,
 }
 
@@ -29,27 +32,39 @@ fn is_litter(name: &str) -> bool {
     name.is_empty() || name.starts_with('.') || name == "__MACOSX"
 }
 
+pub(super) fn directory_of(file: &Path) -> &Path {
+    file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
 impl Folder {
-    pub fn directory(path: &Path) -> Self {
-        Self { path: path.into(), archive: None }
+    pub fn directory(path: &Path, stated: Stated) -> Self {
+        Self { path: path.into(), stated, archive: None }
     }
 
     /// The directory that holds `file`.
-    pub fn around(file: &Path) -> Self {
-        let parent = file.parent().filter(|parent| !parent.as_os_str().is_empty());
-        Self::directory(parent.unwrap_or(Path::new(".")))
+    pub fn around(file: &Path, stated: Stated) -> Self {
+        Self::directory(directory_of(file), stated)
     }
 
     pub fn zip(source: &Source) -> Result<Self> {
         let zip = ZipArchive::new(Cursor::new(source.clone()))
             .map_err(|cause| source.error(format!("the zip archive is cut or damaged: {cause}")))?;
         let archive = Archive { source: source.clone(), zip, prefix: String::new() };
-        Ok(Self { path: source.path.clone(), archive: Some(archive) })
+        Ok(Self { path: source.path.clone(), stated: source.stated, archive: Some(archive) })
+    }
+
+    pub fn parent(&self) -> Self {
+        Self::around(&self.path, self.stated)
     }
 
     /// The files and folders directly inside: in an archive's own order, or else sorted.
     pub fn names(&self) -> Result<Vec<String>> {
-        let mut names: Vec<String> = match &self.archive {
+        Ok(self.all_names()?.into_iter().filter(|name| !is_litter(name)).collect())
+    }
+
+    /// With the hidden ones.
+    pub fn all_names(&self) -> Result<Vec<String>> {
+        Ok(match &self.archive {
             Some(Archive { zip, prefix, .. }) => {
                 let inside = zip.file_names().filter_map(|name| name.strip_prefix(prefix));
                 let mut seen = std::collections::HashSet::new();
@@ -63,20 +78,22 @@ impl Folder {
                 names.sort();
                 names.into_iter().filter_map(|name| name.into_string().ok()).collect()
             }
-        };
-        names.retain(|name| !is_litter(name));
-        Ok(names)
+        })
     }
 
     /// The folder called exactly `name`, if there is one.
     pub fn child(&self, name: &str) -> Option<Self> {
         let path = self.path.join(name);
         let Some(archive) = &self.archive else {
-            return path.is_dir().then(|| Self::directory(&path));
+            return path.is_dir().then(|| Self::directory(&path, self.stated));
         };
         let prefix = format!("{}{name}/", archive.prefix);
         let exists = archive.zip.file_names().any(|name| name.starts_with(&prefix));
-        exists.then(|| Self { path, archive: Some(Archive { prefix, ..archive.clone() }) })
+        exists.then(|| Self {
+            path,
+            stated: self.stated,
+            archive: Some(Archive { prefix, ..archive.clone() }),
+        })
     }
 
     pub fn has_file(&self, name: &str) -> bool {
@@ -122,14 +139,14 @@ impl Folder {
     pub fn read(&self, name: &str) -> Result<Source> {
         let path = self.path.join(name);
         let Some(Archive { source, zip, prefix }) = &self.archive else {
-            return Source::open(&path);
+            return Ok(Source::open(&path)?.stating(self.stated));
         };
         let damaged =
             |cause: &dyn Display| Error::format(&path, format!("cannot be unpacked: {cause}"));
         let mut zip = zip.clone();
         let entry = zip.by_name(&format!("{prefix}{name}")).map_err(|cause| damaged(&cause))?;
         if entry.compression() != CompressionMethod::Stored {
-            return Source::drain(&path, entry, |cause| damaged(&cause));
+            return Ok(Source::drain(&path, entry, |cause| damaged(&cause))?.stating(self.stated));
         }
         let part = source.part(&path, entry.data_start() as usize, entry.size() as usize);
         let part = part.ok_or_else(|| damaged(&"it reaches past the end of the archive"))?;

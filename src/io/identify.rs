@@ -6,7 +6,7 @@ const TO_CSV: &str = "export it as CSV";
 const UNPACK: &str = "unpack it first; gzip and zip are read directly";
 
 /// The first bytes of a kind of file, its name, and what to do with it.
-const SIGNATURES: [(&[u8], &str, &str); 14] = [
+const SIGNATURES: [(&[u8], &str, &str); 13] = [
     (
         b"version https://git-lfs",
         "a Git LFS pointer, not the file itself",
@@ -17,13 +17,12 @@ const SIGNATURES: [(&[u8], &str, &str); 14] = [
         "a git-annex pointer, not the file itself",
         "fetch the file with `git annex get`",
     ),
-    (
-        b"%%MatrixMarket",
-        "a Matrix Market file",
-        "remove its first line and its line of sizes to read it as an edge list",
-    ),
     (b"\x89HDF", "an HDF5 file", "save its arrays with numpy.savez"),
-    (b"MATLAB 5", "a MATLAB file", "save its arrays with numpy.savez"),
+    (
+        b"MATLAB 5",
+        "a MATLAB file",
+        "load it with scipy.io.loadmat, and save its adjacency matrix with scipy.sparse.save_npz",
+    ),
     (b"PAR1\x15", "a Parquet file", TO_CSV),
     (b"SQLite format 3", "an SQLite database", TO_CSV),
     (b"\xd0\xcf\x11\xe0", "an old Excel or Office file", TO_CSV),
@@ -40,7 +39,7 @@ pub(super) fn pickled_graph(bytes: &[u8]) -> Option<String> {
     let libraries = [
         ("dgl.", "DGL", "dgl.save_graphs('graph.bin', [g])"),
         ("torch_geometric.data", "PyG", "numpy.savez('graph.npz', **data.to_dict())"),
-        ("networkx.classes", "NetworkX", "networkx.write_edgelist(g, 'edges.txt', data=False)"),
+        ("networkx.classes", "NetworkX", "networkx.write_graphml(g, 'graph.graphml')"),
     ];
     let start = &bytes[..bytes.len().min(1 << 16)];
     let mentioned =
@@ -49,6 +48,28 @@ pub(super) fn pickled_graph(bytes: &[u8]) -> Option<String> {
     Some(format!(
         "a pickled {library} graph, which only Python can open; load it there and save it with {call}"
     ))
+}
+
+pub(super) fn is_graphml(bytes: &[u8]) -> bool {
+    let start = bytes[..bytes.len().min(4096)].trim_ascii_start();
+    start.starts_with(b"<") && memchr::memmem::find(start, b"<graphml").is_some()
+}
+
+/// The name of a text format that NetworkX reads, and its function for that.
+fn networkx_format(lower: &str) -> Option<[&'static str; 2]> {
+    let is_preamble = |line: &&str| {
+        line.is_empty()
+            || ["#", "%", "//", "creator ", "version "].iter().any(|it| line.starts_with(it))
+    };
+    let lines = lower.lines().map(str::trim).skip_while(is_preamble);
+    let words: Vec<&str> = lines.take(2).flat_map(str::split_whitespace).take(4).collect();
+    let opens = |bracket: char| words.iter().take(3).any(|word| word.contains(bracket));
+    match words.first()?.trim_end_matches(['[', '{']) {
+        "graph" | "digraph" | "strict" if opens('{') => Some(["Graphviz", "nx_pydot.read_dot"]),
+        "graph" if opens('[') => Some(["GML", "read_gml"]),
+        "*vertices" | "*network" => Some(["Pajek", "read_pajek"]),
+        _ => None,
+    }
 }
 
 /// What `bytes` are, in words that follow "this is"; `None` for text that may be a table.
@@ -61,7 +82,13 @@ pub(super) fn describe(bytes: &[u8]) -> Option<String> {
     let lower = String::from_utf8_lossy(start).trim_start().to_lowercase();
     let begins = |starts: &[&str]| starts.iter().any(|start| lower.starts_with(start));
     let packed: String = lower.chars().filter(|letter| !letter.is_whitespace()).take(3).collect();
+    if let Some([format, read]) = networkx_format(&lower) {
+        return Some(format!(
+            "a {format} file; load it with networkx.{read}, and save it with networkx.write_graphml"
+        ));
+    }
     let what = match bytes {
+        _ if cfg!(feature = "graphml") && is_graphml(bytes) => return None,
         _ if bytes.starts_with(&dgl::GRAPH_FILE.to_le_bytes()) => "a DGL graph file",
         _ if bytes.starts_with(&dgl::TENSOR_FILE.to_le_bytes()) => {
             "a tensor file of DGL's save_tensors"

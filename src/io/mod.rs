@@ -24,20 +24,24 @@ mod cursor;
 mod dataset;
 mod flat;
 mod folder;
+mod naming;
 mod numbering;
 mod pickle;
 mod source;
+mod sparse;
+mod stated;
 mod text;
 
 // The formats.
 mod csv_dataset;
 mod dgl;
-mod edge_list;
 mod graphbolt;
 mod npy;
 mod npz;
 mod ogb;
+mod plain;
 mod planetoid;
+mod pyg;
 mod safetensors;
 mod torch;
 mod tu;
@@ -47,6 +51,7 @@ mod detect;
 #[cfg(feature = "download")]
 mod download;
 mod identify;
+mod loader;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -57,8 +62,10 @@ pub use dataset::{Dataset, Saved};
 pub use dgl::{save_dgl, save_dgl_tensors};
 #[cfg(feature = "download")]
 pub use download::{Progress, load_named};
+pub use loader::Loader;
 pub use npy::map_npy;
 use source::Source;
+pub use stated::TextFormat;
 // For the `fusegraph` command. These are not part of the stable interface.
 #[doc(hidden)]
 pub use {atomic::write_atomically, csv_dataset::is_formula};
@@ -69,18 +76,20 @@ const _: () = assert!(cfg!(target_endian = "little"), "files are read in the mac
 
 /// Reads the graphs of a file, a folder or a zip archive.
 ///
-/// It takes DGL's `save_graphs` files, edge lists, NumPy's `.npz` and `.npy`, and the folders of
-/// `CSVDataset`, GraphBolt, OGB, TU and Planetoid. Large files are mapped while they are read, and
-/// must not change meanwhile. A GraphBolt feature with `in_memory: false` stays mapped, as by
-/// [`map_npy`].
+/// It takes DGL's `save_graphs` files, edge lists as text or Parquet, triples, adjacency matrices,
+/// GraphML, NumPy's and SciPy's arrays, PyG's `Data`, and the folders of `CSVDataset`, GraphBolt, OGB,
+/// TU and Planetoid. A [`Loader`] settles what a text file leaves in doubt.
+///
+/// Large files are mapped while they are read, and must not change meanwhile. A GraphBolt feature
+/// with `in_memory: false` stays mapped, as by [`map_npy`].
 pub fn load(path: impl AsRef<Path>) -> Result<Dataset> {
-    detect::graphs(path.as_ref(), None)
+    Loader::new().load(path)
 }
 
 /// Like [`load`], for the graphs at `indices`, in that order. Labels with a row for each graph keep
 /// the rows of these. Of an uncompressed DGL file, no other graph is read.
 pub fn load_subset(path: impl AsRef<Path>, indices: &[usize]) -> Result<Dataset> {
-    detect::graphs(path.as_ref(), Some(indices))
+    Loader::new().load_subset(path, indices)
 }
 
 /// Reads named tensors from a file of safetensors, `torch.save`, NumPy or DGL's `save_tensors`.

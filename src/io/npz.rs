@@ -7,20 +7,12 @@ use rayon::prelude::*;
 use super::folder::Folder;
 use super::npy::{self, Npy};
 use super::source::{Source, blame, excerpt};
-use super::{Dataset, budget};
+use super::sparse::Sparse;
+use super::{Dataset, budget, naming};
 use crate::graph::{EDGES, NODES};
 use crate::{Error, HeteroGraph, Result, Tensor};
 
 type Endpoints = (Vec<u32>, Vec<u32>);
-
-/// Names that PyG and the heterophilous benchmarks use, and DGL's for them.
-const RENAMED: [(&str, &str); 5] = [
-    ("node_features", "feat"),
-    ("x", "feat"),
-    ("node_labels", "label"),
-    ("y", "label"),
-    ("valid_mask", "val_mask"),
-];
 
 /// The arrays of an archive that have not been used yet, in its order.
 struct Arrays<'a> {
@@ -57,6 +49,71 @@ impl<'a> Arrays<'a> {
         Ok((ids(src)?, ids(dst)?))
     }
 
+    /// A sparse matrix of SciPy whose arrays have one of the `prefixes`.
+    fn sparse(&mut self, prefixes: &[&str]) -> Result<Option<Sparse>> {
+        let has = |prefix: &str, part: &str| self.has(&format!("{prefix}{part}"));
+        let is_sparse = |prefix: &&&str| {
+            has(prefix, "shape")
+                && has(prefix, "data")
+                && (has(prefix, "indptr") || has(prefix, "format"))
+        };
+        let Some(prefix) = prefixes.iter().find(is_sparse) else { return Ok(None) };
+        let name = |part: &str| format!("{prefix}{part}");
+        // Its three letters end the file, as bytes or as UTF-32.
+        let mut format = b"csr".to_vec();
+        if self.has(&name("format")) {
+            let source = self.source(&name("format"))?;
+            let letters = source.bytes().iter().rev().take(12).filter(|&&byte| byte != 0).take(3);
+            format = letters.copied().collect();
+            format.reverse();
+        }
+        self.names.retain(|own| *own != name("format") && own != "_is_array");
+        let values = self.take(&name("data"), |array| array.to_tensor())?;
+        let mut ids = |part| self.take(&name(part), |array| array.ids("the sparse indices"));
+        let &[rows, columns] = &ids("shape")?[..] else {
+            return Err(self.folder.error("a sparse matrix must have two axes"));
+        };
+        let (rows, columns) = (rows as usize, columns as usize);
+        Ok(Some(match &format[..] {
+            b"csr" => {
+                Sparse::compressed([rows, columns], &ids("indptr")?, ids("indices")?, values)?
+            }
+            b"csc" => {
+                Sparse::compressed([columns, rows], &ids("indptr")?, ids("indices")?, values)?
+                    .transposed()
+            }
+            b"coo" => Sparse {
+                shape: [rows, columns],
+                places: [ids("row")?, ids("col")?],
+                values: Some(values),
+            },
+            other => {
+                let problem = format!(
+                    "SciPy's format `{}` is not read; save `matrix.tocsr()`",
+                    excerpt(other)
+                );
+                return Err(self.folder.error(problem));
+            }
+        }))
+    }
+
+    /// The arrays that are left, without those that hold no numbers.
+    fn tensors(&self, warnings: &mut Vec<String>) -> Result<BTreeMap<String, Tensor>> {
+        let mut tensors = BTreeMap::new();
+        for name in &self.names {
+            let source = self.source(name)?;
+            match Npy::parse(source.bytes()).and_then(|array| array.to_tensor()) {
+                Ok(tensor) => drop(tensors.insert(name.clone(), tensor)),
+                Err(Error::DType { problem, .. }) => {
+                    warnings.push(format!("`{}` is left out: {problem}", excerpt(name)));
+                }
+                Err(other) => return Err(blame(&source.path)(other)),
+            }
+        }
+        use_dgl_names(&mut tensors)?;
+        Ok(tensors)
+    }
+
     fn relations(&mut self) -> Result<Vec<(String, Endpoints)>> {
         let mut relations = Vec::new();
         for name in self.names.clone() {
@@ -76,7 +133,7 @@ impl<'a> Arrays<'a> {
                 let names: Vec<_> = self.names.iter().take(10).map(excerpt).collect();
                 return Err(self.folder.error(format!(
                     "this is a NumPy archive of tensors ({}), not a graph: it has no `edges`, \
-                     `edge_index`, `src` and `dst`, or `R.src` and `R.dst`",
+                     `edge_index`, `src` and `dst`, `R.src` and `R.dst`, or sparse matrix",
                     names.join(", ")
                 )));
             }
@@ -93,6 +150,16 @@ pub(super) fn read_tensors(folder: &Folder) -> Result<BTreeMap<String, Tensor>> 
 pub(super) fn read_graph(folder: &Folder) -> Result<Dataset> {
     let mut arrays = Arrays::new(folder)?;
     let mut dataset = Dataset::new(Vec::new());
+    let has_lists = ["edges", "edge_index", "src"].iter().any(|name| arrays.has(name));
+    if !has_lists && let Some(matrix) = arrays.sparse(&["", "adj_", "adj_matrix."])? {
+        let attributes = arrays.sparse(&["attr_", "attr_matrix."])?;
+        let mut tensors = arrays.tensors(&mut dataset.warnings)?;
+        let dense = attributes.map(|own| own.to_dense()).transpose()?;
+        let feat = dense.or_else(|| tensors.remove("attr_matrix")).map(|own| ("feat".into(), own));
+        let label = tensors.remove("labels").map(|own| ("label".into(), own));
+        tensors.extend(feat.into_iter().chain(label));
+        return furnish(matrix.into_graph()?, tensors, dataset);
+    }
     let benchmark = ["edges", "node_features", "node_labels", "train_masks"];
     let is_benchmark = benchmark.iter().all(|name| arrays.has(name));
     let mut relations = arrays.relations()?;
@@ -104,23 +171,8 @@ pub(super) fn read_graph(folder: &Folder) -> Result<Dataset> {
     });
     let stated = stated.transpose()?;
 
-    let mut tensors = BTreeMap::new();
-    for name in &arrays.names {
-        let source = arrays.source(name)?;
-        match Npy::parse(source.bytes()).and_then(|array| array.to_tensor()) {
-            Ok(tensor) => drop(tensors.insert(name.clone(), tensor)),
-            Err(Error::DType { problem, .. }) => {
-                dataset.warnings.push(format!("`{}` is left out: {problem}", excerpt(name)));
-            }
-            Err(other) => return Err(blame(&source.path)(other)),
-        }
-    }
-    use_dgl_names(&mut tensors)?;
-
-    // The benchmark's authors mark their directed graphs in the file name alone.
-    let name = folder.path.file_name().unwrap_or_default().to_string_lossy();
-    let says_directed = name.replace("undirected", "").contains("directed");
-    if is_benchmark && !says_directed && add_reverses(&mut relations[0].1)? {
+    let tensors = arrays.tensors(&mut dataset.warnings)?;
+    if is_benchmark && add_reverses(&mut relations[0].1)? {
         dataset.warnings.push("each edge is stored once, so its reverse was added".into());
     }
     let rows = || ["feat", "label"].iter().find_map(|name| tensors.get(*name)?.shape().first());
@@ -134,7 +186,16 @@ pub(super) fn read_graph(folder: &Folder) -> Result<Dataset> {
     for (name, ends) in relations {
         builder = builder.owned_edges((NODES, &name, NODES), Ok(ends));
     }
-    let mut graph = builder.build()?;
+    furnish(builder.build()?, tensors, dataset)
+}
+
+/// Gives each tensor to the nodes or the edges that it has a row for, or else to the labels.
+fn furnish(
+    mut graph: HeteroGraph,
+    tensors: BTreeMap<String, Tensor>,
+    mut dataset: Dataset,
+) -> Result<Dataset> {
+    let nodes = graph.nodes(NODES).ok().map(|table| table.rows());
     for (name, tensor) in tensors {
         let rows = tensor.shape().first().copied();
         let owner = name.rsplit_once('.').filter(|(owner, _)| graph.relation(*owner).is_ok());
@@ -142,10 +203,10 @@ pub(super) fn read_graph(folder: &Folder) -> Result<Dataset> {
             graph.sole_relation().ok().filter(|sole| Some(sole.num_edges()) == rows).cloned();
         match (owner, sole) {
             (Some((owner, field)), _) => graph.edges_mut(owner)?.insert(field, tensor)?,
-            (None, Some(sole)) if name.starts_with("edge") || rows != Some(nodes) => {
+            (None, Some(sole)) if rows != nodes || naming::is_of_edges(&name)? => {
                 graph.edges_mut(&sole)?.insert(&name, tensor)?;
             }
-            _ if rows == Some(nodes) || name == "feat" => {
+            _ if nodes.is_some() && (rows == nodes || name == "feat") => {
                 graph.nodes_mut(NODES)?.insert(&name, tensor)?;
             }
             _ => drop(dataset.labels.insert(name, tensor)),
@@ -156,13 +217,7 @@ pub(super) fn read_graph(folder: &Folder) -> Result<Dataset> {
 }
 
 fn use_dgl_names(tensors: &mut BTreeMap<String, Tensor>) -> Result<()> {
-    for (old, new) in RENAMED {
-        if !tensors.contains_key(new)
-            && let Some(tensor) = tensors.remove(old)
-        {
-            tensors.insert(new.into(), tensor);
-        }
-    }
+    naming::rename(tensors);
     for part in ["train", "val", "test"] {
         if let Some(splits) = tensors.get_mut(&format!("{part}_masks"))
             && let [(1..), nodes] = *splits.shape()

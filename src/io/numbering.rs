@@ -109,6 +109,17 @@ impl<'a> Numbering<'a> {
         numbers.iter().position(|&number| number == u32::MAX).map_or(Ok(numbers), Err)
     }
 
+    /// For each number, the row of `keys` that has its id; or the first row that repeats an id.
+    pub fn rows(&self, keys: &Keys) -> Result<Vec<usize>, usize> {
+        let mut rows = vec![usize::MAX; self.len()];
+        for (row, &number) in self.apply(keys)?.iter().enumerate() {
+            if std::mem::replace(&mut rows[number as usize], row) != usize::MAX {
+                return Err(row);
+            }
+        }
+        Ok(rows)
+    }
+
     /// The ids in order; `None` if they are their own numbers.
     pub fn names(&self) -> Option<Vec<String>> {
         match self {

@@ -51,8 +51,10 @@ fn is_undirected(root: &Folder) -> bool {
     let path = root.path.canonicalize().unwrap_or_else(|_| root.path.clone());
     let name =
         path.file_name().unwrap_or_default().to_string_lossy().to_lowercase().replace('-', "_");
+    // The `ogb` package adds these to the folders of its own loaders.
+    let name = name.trim_end_matches("_dgl").trim_end_matches("_pyg");
     let prefixes = ["ogbn_", "ogbl_", "ogbg_mol", "ogbg_"];
-    UNDIRECTED.contains(&prefixes.iter().find_map(|it| name.strip_prefix(it)).unwrap_or(&name))
+    UNDIRECTED.contains(&prefixes.iter().find_map(|it| name.strip_prefix(it)).unwrap_or(name))
 }
 
 struct Reader {
@@ -155,7 +157,7 @@ impl Reader {
     fn heterogeneous(&mut self, raw: &Folder, triplets: &Source) -> Result<()> {
         let source = raw.open("num-node-dict.csv")?;
         let text = Text::decode(&source, &mut self.warnings)?;
-        let dialect = Dialect::guess(&text.content);
+        let dialect = text.dialect();
         let sample = dialect.sample(&text.content);
         let table = Table::below(
             &text,
@@ -176,12 +178,8 @@ impl Reader {
         self.nodes.sort_by(|a, b| a.0.cmp(&b.0));
 
         let text = Text::decode(triplets, &mut self.warnings)?;
-        let table = Table {
-            text: &text,
-            dialect: Dialect::guess(&text.content),
-            start: 0,
-            names: vec![String::new(); 3],
-        };
+        let table =
+            Table { text: &text, dialect: text.dialect(), start: 0, names: vec![String::new(); 3] };
         let mut keys: Vec<[String; 3]> = Vec::new();
         for (at, column) in
             table.read(&[0, 1, 2].map(|at| (at, Kind::Text)))?.into_iter().enumerate()

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::budget;
+use super::stated::Stated;
 use crate::backend::Buffer;
 use crate::{Device, Error, Result};
 
@@ -20,6 +21,7 @@ const MAP_FROM: u64 = 1 << 20;
 #[derive(Clone)]
 pub(super) struct Source {
     pub path: PathBuf,
+    pub stated: Stated,
     buffer: Arc<Buffer>,
     range: Range<usize>,
 }
@@ -43,7 +45,11 @@ impl Source {
 
     fn whole(path: &Path, buffer: Buffer) -> Self {
         let range = 0..buffer.host_bytes().map_or(0, <[u8]>::len);
-        Self { path: path.into(), buffer: buffer.into(), range }
+        Self { path: path.into(), stated: Stated::default(), buffer: buffer.into(), range }
+    }
+
+    pub fn stating(self, stated: Stated) -> Self {
+        Self { stated, ..self }
     }
 
     /// Reads to the end, as far as the memory budget goes. No stated size is trusted.
@@ -77,7 +83,7 @@ impl Source {
                 let decoder = flate2::bufread::MultiGzDecoder::new(self.bytes());
                 let damaged =
                     |cause| self.error(format!("the gzip data is cut or damaged: {cause}"));
-                self = Self::drain(&self.path, decoder, damaged)?;
+                self = Self::drain(&self.path, decoder, damaged)?.stating(self.stated);
             }
         }
         Ok(self)
@@ -87,7 +93,7 @@ impl Source {
     pub fn part(&self, path: &Path, start: usize, len: usize) -> Option<Self> {
         let end = start.checked_add(len).filter(|&end| end <= self.range.len())?;
         let range = self.range.start + start..self.range.start + end;
-        Some(Self { path: path.into(), buffer: self.buffer.clone(), range })
+        Some(Self { path: path.into(), range, ..self.clone() })
     }
 
     pub fn bytes(&self) -> &[u8] {

@@ -25,10 +25,29 @@ const STORAGES: [(&str, DType); 10] = [
     ("BoolStorage", DType::Bool),
 ];
 
-fn allowed(module: &str, name: &str) -> bool {
+/// The types that have no class of storage, so that a tensor names them itself.
+const LATER_TYPES: [(&str, DType); 3] =
+    [("uint16", DType::U16), ("uint32", DType::U32), ("uint64", DType::U64)];
+
+const REBUILDERS: [&str; 3] = ["_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_parameter"];
+
+/// Tensors, and the plain settings that checkpoints hold beside them.
+pub(super) fn allowed(module: &str, name: &str) -> bool {
     match module {
-        "torch" => name == "Size" || STORAGES.iter().any(|(known, _)| *known == name),
-        "torch._utils" => matches!(name, "_rebuild_tensor_v2" | "_rebuild_parameter"),
+        "torch" => {
+            let is_type =
+                ["float", "bfloat", "int", "uint", "bool"].iter().any(|it| name.starts_with(it));
+            is_type
+                || matches!(name, "Size" | "device")
+                || STORAGES.iter().any(|(known, _)| *known == name)
+        }
+        "torch.storage" => name == "UntypedStorage",
+        "torch.torch_version" => name == "TorchVersion",
+        "torch._utils" => REBUILDERS.contains(&name),
+        "argparse" => name == "Namespace",
+        "collections" => name == "Counter",
+        "pathlib" | "pathlib._local" => name.ends_with("Path"),
+        "builtins" | "__builtin__" if matches!(name, "set" | "frozenset") => true,
         _ => NUMPY_CLASSES.contains(&(module, name)),
     }
 }
@@ -44,29 +63,62 @@ pub(super) fn is_old_format(bytes: &[u8]) -> bool {
 
 /// The folder with `data.pkl`, if `archive` comes from `torch.save`.
 pub(super) fn contents(archive: &Folder) -> Result<Option<Folder>> {
-    let [name] = &archive.names()?[..] else { return Ok(None) };
+    // The folder has the name of the file that was written, which may be a hidden one.
+    let names = archive.names()?;
+    let names = if names.is_empty() { archive.all_names()? } else { names };
+    let [name] = &names[..] else { return Ok(None) };
     Ok(archive.child(name).filter(|inner| inner.has_file("data.pkl")))
+}
+
+/// The pickle of an archive, and the data that its tensors view.
+pub(super) struct Stored<'a> {
+    pub pickle: Pickle<'a>,
+    data: Option<Folder>,
+}
+
+impl<'a> Stored<'a> {
+    /// `index` is the file `data.pkl` of `contents`.
+    pub fn read(
+        contents: &Folder,
+        index: &'a Source,
+        allowed: &dyn Fn(&str, &str) -> bool,
+    ) -> Result<Self> {
+        if contents.find("byteorder")?.is_some_and(|order| order.bytes() == b"big") {
+            return Err(invalid("the file was saved on a big-endian machine"));
+        }
+        let pickle = read_index(&mut Cursor::new(index.bytes()), allowed)?;
+        Ok(Self { pickle, data: contents.child("data") })
+    }
+
+    pub fn is_tensor(&self, value: Ref) -> bool {
+        is_tensor(&self.pickle, value)
+    }
+
+    pub fn tensor(&self, value: Ref) -> Result<Tensor> {
+        let data = || self.data.as_ref().ok_or_else(|| invalid("the data is missing"));
+        tensor(&self.pickle, value, &|key| data()?.read(key))
+    }
 }
 
 /// Nested dictionaries and lists give dotted names. A lone tensor has the empty name.
 pub(super) fn read_archive(contents: &Folder) -> Result<BTreeMap<String, Tensor>> {
-    if contents.find("byteorder")?.is_some_and(|order| order.bytes() == b"big") {
-        return Err(invalid("the file was saved on a big-endian machine"));
-    }
     let index = contents.read("data.pkl")?;
-    let pickle = read_index(&mut Cursor::new(index.bytes()))?;
-    let data = contents.child("data");
-    let storage =
-        |key: &str| data.as_ref().ok_or_else(|| invalid("the data is missing"))?.read(key);
-    let views = views(&pickle)?.into_iter();
-    views.map(|(name, value)| Ok((name, tensor(&pickle, value, &storage)?))).collect()
+    let stored = Stored::read(contents, &index, &allowed)?;
+    let views = views(&stored.pickle)?.into_iter();
+    views.map(|(name, value)| Ok((name, stored.tensor(value)?))).collect()
+}
+
+fn is_tensor(pickle: &Pickle, value: Ref) -> bool {
+    pickle
+        .call(value)
+        .is_some_and(|(name, ..)| REBUILDERS.contains(&name) || name == "_reconstruct")
 }
 
 pub(super) fn read_old_format(source: &Source) -> Result<BTreeMap<String, Tensor>> {
     let mut cursor = Cursor::new(source.bytes());
     // The magic number, the version and facts about the machine.
     (0..3).try_for_each(|_| Pickle::read(&mut cursor, &allowed).map(drop))?;
-    let (pickle, keys) = (read_index(&mut cursor)?, Pickle::read(&mut cursor, &allowed)?);
+    let (pickle, keys) = (read_index(&mut cursor, &allowed)?, Pickle::read(&mut cursor, &allowed)?);
     let views = views(&pickle)?;
     let mut types = HashMap::new();
     for view in views.iter().filter_map(|&(_, value)| View::new(&pickle, value).transpose()) {
@@ -85,9 +137,12 @@ pub(super) fn read_old_format(source: &Source) -> Result<BTreeMap<String, Tensor
     views.into_iter().map(|(name, value)| Ok((name, tensor(&pickle, value, &storage)?))).collect()
 }
 
-fn read_index<'a>(cursor: &mut Cursor<'a>) -> Result<Pickle<'a>> {
+fn read_index<'a>(
+    cursor: &mut Cursor<'a>,
+    allowed: &dyn Fn(&str, &str) -> bool,
+) -> Result<Pickle<'a>> {
     let graph = super::identify::pickled_graph(cursor.rest());
-    Pickle::read(cursor, &allowed).map_err(|error| match (error, graph) {
+    Pickle::read(cursor, allowed).map_err(|error| match (error, graph) {
         (Error::Invalid { .. }, Some(what)) => invalid(format!("this is {what}")),
         (Error::Invalid { problem, .. }, _) if problem.contains("no code is run") => invalid(
             format!("{problem}; save the weights alone: torch.save(model.state_dict(), path)"),
@@ -114,18 +169,16 @@ fn views(pickle: &Pickle) -> Result<Vec<(String, Ref)>> {
             }
             Ok(())
         };
-        match (pickle.get(value), pickle.call(value)) {
-            (Value::Dict(_), _) => {
+        match pickle.get(value) {
+            Value::Dict(_) => {
                 for &[key, value] in pickle.dict(value)? {
                     enter(key_name(pickle, key), value)?;
                 }
             }
-            (Value::List(items), _) => {
+            Value::List(items) => {
                 items.iter().enumerate().try_for_each(|(at, &item)| enter(at.to_string(), item))?;
             }
-            (_, Some(("_rebuild_tensor_v2" | "_rebuild_parameter" | "_reconstruct", ..)))
-                if found.insert(name.clone(), value).is_some() =>
-            {
+            _ if is_tensor(pickle, value) && found.insert(name.clone(), value).is_some() => {
                 return Err(invalid(format!("two tensors are named `{}`", excerpt(name))));
             }
             _ => {}
@@ -162,16 +215,23 @@ impl<'a> View<'a> {
         if let Some(("_rebuild_parameter", arguments, _)) = pickle.call(value) {
             [value] = pickle.items(arguments)?;
         }
-        let Some(("_rebuild_tensor_v2", arguments, _)) = pickle.call(value) else {
+        let Some((rebuild @ ("_rebuild_tensor_v2" | "_rebuild_tensor_v3"), arguments, _)) =
+            pickle.call(value)
+        else {
             return Ok(None);
         };
         let damaged = || invalid("a tensor's description is damaged");
         let [storage, offset, shape, strides] = pickle.items(arguments)?;
         let &Value::External(storage) = pickle.get(storage) else { return Err(damaged()) };
         let [_tag, class, key] = pickle.items(storage)?;
+        let (class, types) = match rebuild {
+            "_rebuild_tensor_v3" => (pickle.items::<7>(arguments)?[6], &LATER_TYPES[..]),
+            _ => (class, &STORAGES[..]),
+        };
         let &Value::Class(_, class) = pickle.get(class) else { return Err(damaged()) };
-        let (_, dtype) =
-            STORAGES.into_iter().find(|(name, _)| *name == class).ok_or_else(damaged)?;
+        let unknown =
+            || invalid(format!("a tensor has the type `{}`, which is not read", excerpt(class)));
+        let &(_, dtype) = types.iter().find(|(name, _)| *name == class).ok_or_else(unknown)?;
         let (shape, strides) = (pickle.sizes(shape)?, pickle.sizes(strides)?);
         if shape.len() != strides.len() || shape.len() > MAX_RANK {
             return Err(invalid(format!(

@@ -130,8 +130,20 @@ impl Params {
     }
 
     /// Takes all values from `state`, converting type and device. The names and shapes must be
-    /// exactly those of the model; otherwise nothing changes.
+    /// exactly those of the model; otherwise nothing changes. The `module.` and `_orig_mod.` that
+    /// PyTorch's wrappers put before all names are passed over.
     pub fn load(&mut self, state: &BTreeMap<String, Tensor>) -> Result<()> {
+        for prefix in ["module.", "_orig_mod."] {
+            let unwrapped = |(name, own): (&String, &Tensor)| {
+                Some((name.strip_prefix(prefix)?.into(), own.clone()))
+            };
+            let is_foreign = state.keys().any(|name| self.names().all(|(known, _)| known != name));
+            if let Some(state) =
+                state.iter().map(unwrapped).collect::<Option<_>>().filter(|_| is_foreign)
+            {
+                return self.load(&state);
+            }
+        }
         for Entry { name, tensor, .. } in &self.entries {
             let given = state
                 .get(name)

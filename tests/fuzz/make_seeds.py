@@ -1,17 +1,21 @@
 """Writes seeds/: a small valid input of each format that the conformance cases do not cover.
 
 The fuzzers start from them, and the tests in tests/io assert their content and mutate them.
+Needs `torch_geometric` and `pyarrow` beside the packages of .ci/requirements.txt.
 """
 
+import argparse
 import io
 import pickle
 import re
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import scipy.sparse
 import torch
+from torch_geometric.data import Data, InMemoryDataset
 
 SEEDS = Path(__file__).with_name("seeds")
 
@@ -34,6 +38,41 @@ def checkpoint(*, zipped: bool) -> bytes:
     out = io.BytesIO()
     torch.save(content, out, _use_new_zipfile_serialization=zipped)
     return without_checksums(out.getvalue())
+
+
+def saved(content: object) -> bytes:
+    out = io.BytesIO()
+    torch.save(content, out)
+    return without_checksums(out.getvalue())
+
+
+def other_libraries() -> dict[str, bytes]:
+    """Files of PyG, SciPy and Arrow, and a checkpoint with settings beside its weight."""
+    ring = Data(
+        x=torch.tensor([[1.0], [2], [3]]),
+        edge_index=torch.tensor([[0, 1, 2], [1, 2, 0]]),
+        edge_attr=torch.tensor([4.0, 5, 6]),
+        y=torch.tensor([1]),
+    )
+    pair = Data(ring.x[:2], torch.tensor([[1], [0]]), ring.edge_attr[:1], torch.tensor([0]))
+    settings = [argparse.Namespace(rate=0.1), torch.device("cpu"), Path("run"), {1}, Counter("aa")]
+    files = {
+        "data.pt": saved(ring),
+        "list.pt": saved([ring, pair]),
+        "collated.pt": saved(InMemoryDataset.collate([ring, pair])),
+        "settings.pt": saved({"w": ring.y, "all": [*settings, torch.float16], "tags": ["a"] * 2000}),
+    }
+    matrix = scipy.sparse.csr_matrix(np.array([[0, 2, 0], [0, 0, 3], [0, 0, 0]], dtype=np.float32))
+    for form in ("csc", "coo"):
+        scipy.sparse.save_npz(out := io.BytesIO(), matrix.asformat(form), compressed=False)
+        files[f"{form}.npz"] = without_checksums(out.getvalue())
+    parts = {part: getattr(matrix, part) for part in ("data", "indices", "indptr", "shape")}
+    arrays = {f"{kind}_{part}": parts[part] for kind in ("adj", "attr") for part in parts}
+    np.savez(out := io.BytesIO(), labels=[0, 1, 0], **arrays)
+    files["attributed.npz"] = without_checksums(out.getvalue())
+    columns = {"to": ["b", 'a,"'], "from": ["#c", "b"], "w": [0.5, None], "v": [[1, 2], [3, 4]]}
+    pyarrow.parquet.write_table(pyarrow.table(columns), out := io.BytesIO(), store_schema=False)
+    return files | {"edges.parquet": out.getvalue()}
 
 
 def npz() -> bytes:
@@ -143,7 +182,15 @@ def main() -> None:
         '1,7,,"[[3], [4]]",False\n',
         "edge_list/spaces.txt": "# FromNodeId ToNodeId\n0 1\n1  2 # last but one\n2\t0\n",
         "edge_list/names.tsv": 'Trade\nfrom\tto\tyear\nLima\t"San ""J"""\t2001\nOslo\tLima\t2002\n',
+        "edge_list/triples.txt": "a\tknows\tb\nb\tlikes\tc\nc\tknows\ta\n",
+        "edge_list/counted.txt": "3 4\n0 1\n1 2\n2 0\n0 2\n",
+        "edge_list/matrix.csv": ",a,b,c\na,0,1,0\nb,0,0,2\nc,1,0,0\n",
+        "edge_list/metis.graph": "3 2 011\n7 2 5\n8 1 5 3 6\n9 2 6\n",
+        "edge_list/market.mtx": "%%MatrixMarket matrix coordinate real symmetric\n3 3 1\n2 1 .5\n",
+        "edge_list/small.graphml": '<graphml><key id="k"><default>1</default></key><graph><node '
+        'id="a"><data key="k">2</data></node><edge source="a" target="a"/></graph></graphml>',
     }
+    files |= {f"binary/{name}": content for name, content in other_libraries().items()}
     for name, folder in FOLDERS.items():
         members = (f"{path}\n".encode() + encoded(content) for path, content in folder.items())
         files[f"folder/{name}"] = b"\n====".join(members)

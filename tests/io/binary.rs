@@ -126,10 +126,10 @@ fn a_wrong_file_is_called_what_it_is() {
         (npy("<f4", "(1,)", &[0; 4]), "NumPy tensor file"),
         (zip("", &one("[Content_Types].xml")), "spreadsheet"),
         (b"{ \"nodes\": [1, 2] }".to_vec(), "JSON"),
-        (
-            b"%%MatrixMarket matrix coordinate pattern general\n2 2 1\n1 2\n".to_vec(),
-            "Matrix Market",
-        ),
+        (b"Creator \"igraph\"\ngraph\n[\n node [ id 0 ]\n]".to_vec(), "networkx.read_gml"),
+        (b"digraph g {\n a -> b\n}".to_vec(), "Graphviz"),
+        (b"*Vertices 2\n1 a\n2 b\n*Edges\n1 2\n".to_vec(), "Pajek"),
+        (b"MATLAB 5.0 MAT-file".to_vec(), "scipy.sparse.save_npz"),
         (vec![0; 100], "binary data"),
     ] {
         assert_fails(load_bytes(content), what);

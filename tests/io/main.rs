@@ -12,5 +12,7 @@ mod downloads;
 mod edge_lists;
 mod folders;
 mod mutations;
+mod other_libraries;
+mod plain_text;
 mod published;
 mod support;

@@ -99,3 +99,28 @@ fn shared_skewed_graphs_are_ready_to_train_on() {
         assert!((0..nodes).all(|node| masks.iter().map(|mask| mask[node]).sum::<f64>() == 1.0));
     }
 }
+
+#[cfg(all(feature = "graphml", feature = "parquet"))]
+#[test]
+#[ignore = "needs ../shared"]
+fn shared_inputs_give_their_counts_or_name_their_format() {
+    let expected = std::fs::read(shared_path("inputs/expected.json")).unwrap();
+    let expected: serde_json::Map<_, _> = serde_json::from_slice(&expected).unwrap();
+    for (name, want) in &expected {
+        let loaded = io::load(shared_path("inputs").join(name));
+        match &**name {
+            "matlab.mat" => assert_fails(loaded, "MATLAB"),
+            "networkx.gml" => assert_fails(loaded, "GML"),
+            "networkx.adjlist" => assert_fails(loaded, "--format adjacency-list"),
+            _ => {
+                let want = ["nodes", "edges"].map(|key| want[key].as_u64().unwrap() as usize);
+                assert_eq!(census(&loaded.unwrap())[1..3], want, "{name}");
+            }
+        }
+    }
+    let words = &load("wn18rr").graphs[0];
+    assert_eq!(
+        (words.num_nodes(), words.relations().len(), words.num_edges()),
+        (40_943, 11, 93_003)
+    );
+}

@@ -28,6 +28,8 @@ pub struct Args {
     /// Replace OUT if it exists
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    reading: input::Reading,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -74,10 +76,12 @@ pub fn run(args: Args) -> crate::Result {
             )
             .into());
         }
-        Some(indices) => {
-            io::load_subset(&args.input, indices).inspect(|it| input::warn(&it.warnings))?
-        }
-        None => input::open(Some(&args.input))?,
+        Some(indices) => args
+            .reading
+            .loader()?
+            .load_subset(&args.input, indices)
+            .inspect(|it| input::warn(&it.warnings))?,
+        None => args.reading.open(Some(&args.input))?,
     };
     for given in &args.node_data {
         add_node_data(&mut dataset, given)

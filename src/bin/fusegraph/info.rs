@@ -21,6 +21,8 @@ pub struct Args {
     /// Also print how long loading took
     #[arg(long)]
     time: bool,
+    #[command(flatten)]
+    reading: input::Reading,
 }
 
 /// Every count is a total over the graphs.
@@ -231,7 +233,7 @@ fn print(out: &mut impl Write, summary: &Summary) -> std::io::Result<()> {
 
 pub fn run(args: Args) -> crate::Result {
     let start = std::time::Instant::now();
-    let dataset = input::open(args.file.as_deref())?;
+    let dataset = args.reading.open(args.file.as_deref())?;
     let load_ms = args.time.then(|| 1000.0 * start.elapsed().as_secs_f64());
     let (summary, mut out) =
         (Summary { load_ms, ..summarize(&dataset)? }, std::io::stdout().lock());

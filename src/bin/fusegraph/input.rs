@@ -2,22 +2,84 @@
 
 use std::path::Path;
 
-use fusegraph::io::{self, Dataset, Progress};
+use fusegraph::io::{self, Dataset, Loader, Progress, TextFormat};
 use fusegraph::{Error, Features};
 use indicatif::{ProgressBar, ProgressStyle};
 
-/// Loads a file, a folder or a named data set, or with no `file` the built-in Cora, and prints the
-/// reader's warnings.
-pub fn open(file: Option<&Path>) -> crate::Result<Dataset> {
-    let dataset = match file {
-        None => io::cora()?,
-        Some(path) => match path.to_str().filter(|_| is_name(path)) {
-            Some(name) => named(name)?,
-            None => io::load(path)?,
-        },
-    };
-    warn(&dataset.warnings);
-    Ok(dataset)
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Text files, where the content leaves it in doubt")]
+pub struct Reading {
+    /// The form of the file
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+    /// What stands between two cells: a sign, `tab` or `space`
+    #[arg(long, value_parser = sign)]
+    separator: Option<char>,
+    /// Whether the first row names the columns
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", hide_possible_values = true,
+          value_parser = clap::builder::BoolishValueParser::new())]
+    header: Option<bool>,
+    /// The sign that starts a comment, or `none`
+    #[arg(long)]
+    comment: Option<String>,
+    /// Such as shift_jis or windows-1251
+    #[arg(long)]
+    encoding: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    EdgeList,
+    CountedEdges,
+    Triples,
+    Matrix,
+    AdjacencyList,
+    Metis,
+}
+
+fn sign(word: &str) -> Result<char, String> {
+    match word {
+        "tab" | "\\t" => Ok('\t'),
+        "space" => Ok(' '),
+        _ => word.parse().map_err(|_| format!("`{word}` is not a single character")),
+    }
+}
+
+impl Reading {
+    pub fn loader(&self) -> crate::Result<Loader> {
+        let mut loader = Loader::new();
+        if let Some(format) = self.format {
+            loader = loader.format(match format {
+                Format::EdgeList => TextFormat::EdgeList,
+                Format::CountedEdges => TextFormat::CountedEdges,
+                Format::Triples => TextFormat::Triples,
+                Format::Matrix => TextFormat::Matrix,
+                Format::AdjacencyList => TextFormat::AdjacencyList,
+                Format::Metis => TextFormat::Metis,
+            });
+        }
+        loader = self.header.into_iter().fold(loader, Loader::header);
+        loader = self.separator.into_iter().try_fold(loader, Loader::separator)?;
+        if let Some(word) = &self.comment {
+            loader = loader.comment((word != "none").then(|| sign(word)).transpose()?)?;
+        }
+        Ok(self.encoding.as_deref().into_iter().try_fold(loader, Loader::encoding)?)
+    }
+
+    /// Loads a file, a folder or a named data set, or with no `file` the built-in Cora, and prints
+    /// the reader's warnings.
+    pub fn open(&self, file: Option<&Path>) -> crate::Result<Dataset> {
+        let loader = self.loader()?;
+        let dataset = match file {
+            None => io::cora()?,
+            Some(path) => match path.to_str().filter(|_| is_name(path)) {
+                Some(name) => named(name)?,
+                None => loader.load(path)?,
+            },
+        };
+        warn(&dataset.warnings);
+        Ok(dataset)
+    }
 }
 
 /// Prints what training or predicting has to say about the data.

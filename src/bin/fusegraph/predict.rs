@@ -34,6 +34,8 @@ pub struct Args {
     feature: Option<String>,
     #[command(flatten)]
     compute: Compute,
+    #[command(flatten)]
+    reading: input::Reading,
 }
 
 pub fn run(args: Args) -> Result {
@@ -48,7 +50,7 @@ pub fn run(args: Args) -> Result {
         model = model.with_attention().map_err(|_| refusal)?;
     }
     let for_user = wording::for_user(args.file.as_deref());
-    let prediction = model.predict(input::open(args.file.as_deref())?).map_err(for_user)?;
+    let prediction = model.predict(args.reading.open(args.file.as_deref())?).map_err(for_user)?;
     input::tell(prediction.warnings(), prediction.notes());
 
     // The picture is drawn first, so that an unknown node leaves no output.

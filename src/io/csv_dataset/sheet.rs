@@ -34,8 +34,8 @@ fn header<'a>(
     fields: &[&String],
     warnings: &mut Vec<String>,
 ) -> Result<(Dialect, Row<'a>)> {
-    let stated = Dialect::new(separator, false);
-    for dialect in std::iter::once(stated).chain(Dialect::all(false)) {
+    let stated = text.stating(Dialect::new(separator, false));
+    for dialect in std::iter::once(stated).chain(Dialect::all(false).map(|own| text.stating(own))) {
         let mut sample = dialect.sample(&text.content);
         let names_all = |row: &Row| fields.iter().all(|field| position(row, field).is_some());
         if let Some(at) = sample.iter().position(names_all) {

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::ESCAPES;
 use super::format::{Cells, IdStyle, is_formula, yaml_text};
 use crate::io::atomic::{self, Staged};
-use crate::io::folder::Folder;
+use crate::io::folder::directory_of;
 use crate::io::source::excerpt;
 use crate::io::text::plain_name;
 use crate::io::{Dataset, Saved, budget};
@@ -25,8 +25,7 @@ pub fn save_csv(folder: impl AsRef<Path>, dataset: &Dataset) -> Result<Saved> {
     if folder.is_dir() {
         return write_files(folder, &name, dataset);
     }
-    let scratch =
-        tempfile::Builder::new().prefix(".fusegraph-").tempdir_in(Folder::around(folder).path);
+    let scratch = tempfile::Builder::new().prefix(".fusegraph-").tempdir_in(directory_of(folder));
     let scratch = scratch.map_err(failed)?;
     let draft = scratch.path().join("new");
     std::fs::create_dir(&draft).map_err(failed)?;

@@ -147,10 +147,12 @@ impl<'a> Machine<'a, '_> {
                 let key = self.number(if code == b'h' { 1 } else { 4 })? as u32;
                 self.stack.push(*self.memo.get(&key).ok_or_else(|| self.damaged())?);
             }
-            // APPEND, SETITEM, APPENDS, SETITEMS
+            // APPEND, SETITEM, APPENDS, SETITEMS, ADDITEMS
             b'a' => self.pop_many(1).and_then(|items| self.extend(items, false))?,
             b's' => self.pop_many(2).and_then(|items| self.extend(items, true))?,
-            b'e' | b'u' => self.pop_to_mark().and_then(|items| self.extend(items, code == b'u'))?,
+            b'e' | b'u' | 0x90 => {
+                self.pop_to_mark().and_then(|items| self.extend(items, code == b'u'))?
+            }
             // BUILD. A dictionary's state is its attributes, which no reader needs.
             b'b' => {
                 let (given, top) = (self.pop()?, self.top()?);
@@ -171,7 +173,7 @@ impl<'a> Machine<'a, '_> {
     fn value(&mut self, code: u8) -> Result<Value<'a>> {
         Ok(match code {
             // NONE, BINFLOAT, NEWTRUE, NEWFALSE
-            b'N' => Value::Other,
+            b'N' => Value::None,
             b'G' => self.number(8).map(|_| Value::Other)?,
             0x88 | 0x89 => Value::Integer((code == 0x88).into()),
             // BININT1, BININT2, BININT, INT, LONG1
@@ -195,10 +197,10 @@ impl<'a> Machine<'a, '_> {
             0x8c => Value::Text(self.counted(1)?),
             b'X' => Value::Text(self.counted(4)?),
             0x8d => Value::Text(self.counted(8)?),
-            // EMPTY_TUPLE, EMPTY_LIST, TUPLE1 to TUPLE3, TUPLE, LIST, EMPTY_DICT
-            b')' | b']' => Value::List(Vec::new()),
+            // EMPTY_TUPLE, EMPTY_LIST, EMPTY_SET, TUPLE1 to TUPLE3, TUPLE, LIST, FROZENSET, EMPTY_DICT
+            b')' | b']' | 0x8f => Value::List(Vec::new()),
             0x85..=0x87 => Value::List(self.pop_many(usize::from(code - 0x84))?),
-            b't' | b'l' => Value::List(self.pop_to_mark()?),
+            b't' | b'l' | 0x91 => Value::List(self.pop_to_mark()?),
             b'}' => Value::Dict(Vec::new()),
             // GLOBAL, STACK_GLOBAL
             b'c' => {

@@ -32,7 +32,8 @@ pub(super) enum Value<'a> {
     },
     /// A reference to data outside the pickle.
     External(Ref),
-    /// `None`, a float, or anything else that no reader needs.
+    None,
+    /// A float, or anything else that no reader needs.
     Other,
 }
 
@@ -56,9 +57,13 @@ impl<'a> Pickle<'a> {
         machine::run(cursor, allowed)
     }
 
-    /// The number of values.
+    /// The number of values, counting each once more for each place that it has in a container.
     pub fn len(&self) -> usize {
-        self.values.len()
+        let places = |value: &Value| match value {
+            Value::List(items) | Value::Dict(items) => items.len(),
+            _ => 0,
+        };
+        self.values.len() + self.values.iter().map(places).sum::<usize>()
     }
 
     pub fn get(&self, value: Ref) -> &Value<'a> {

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use super::{Pickle, Ref, Value, unexpected};
-use crate::io::array::{expand_offsets, tensor_ids};
+use crate::io::array::tensor_ids;
 use crate::io::npy::Npy;
-use crate::{DType, Device, Result, Tensor};
+use crate::io::sparse::Sparse;
+use crate::{Result, Tensor};
 
 /// What a pickled array refers to.
 pub(in crate::io) const NUMPY_CLASSES: [(&str, &str); 9] = [
@@ -64,26 +65,9 @@ impl<'a> Pickle<'a> {
                 self.dict(state)?.iter().find(|[key, _]| self.text(*key).ok() == Some(name));
             found.map(|[_, value]| *value).ok_or_else(|| unexpected("a sparse matrix"))
         };
-        let shape = self.sizes(field("_shape")?)?;
+        let shape = self.sizes(field("_shape")?)?.try_into().map_err(|_| unexpected("a matrix"))?;
         let ids = |name| tensor_ids(&self.dense(field(name)?)?, "the sparse indices");
-        let (offsets, columns) = (ids("indptr")?, ids("indices")?);
-        let values = self.dense(field("data")?)?.cast(DType::F32)?.to_vec::<f32>()?;
-        let rows = expand_offsets(&offsets, columns.len())?;
-        let fits = |width| columns.iter().all(|&column| (column as usize) < width);
-        let width = match shape[..] {
-            [height, width]
-                if height == offsets.len() - 1 && values.len() == rows.len() && fits(width) =>
-            {
-                width
-            }
-            _ => return Err(unexpected("a sparse matrix whose parts agree")),
-        };
-        Tensor::filled("load", &shape, DType::F32, &Device::cpu(), |bytes| {
-            let dense: &mut [f32] = bytemuck::cast_slice_mut(bytes);
-            for ((&row, &column), value) in rows.iter().zip(&columns).zip(values) {
-                dense[row as usize * width + column as usize] += value;
-            }
-            Ok(())
-        })
+        let values = self.dense(field("data")?)?;
+        Sparse::compressed(shape, &ids("indptr")?, ids("indices")?, values)?.to_dense()
     }
 }

@@ -51,6 +51,16 @@ pub(in crate::io) fn integer(cell: &str) -> Option<i64> {
     })
 }
 
+/// A number, or a bool as 0 or 1.
+pub(in crate::io) fn number(cell: &str) -> Option<f64> {
+    match scalar(cell)? {
+        Scalar::Missing => None,
+        Scalar::Bool(bit) => Some(u8::from(bit).into()),
+        Scalar::Integer(value) => Some(value as f64),
+        Scalar::Float(value) => Some(value),
+    }
+}
+
 /// Whether a feature column could hold this cell.
 pub(in crate::io) fn is_value(cell: &str) -> bool {
     scalar(cell).is_some() || vector(cell, &mut |_| Ok(())).is_ok()

@@ -46,13 +46,22 @@ pub(in crate::io) struct Column<'a> {
     /// The values until the first float comes; then `floats` takes them over.
     integers: Vec<i64>,
     floats: Vec<f32>,
+    /// What those floats were that `f32` rounds to 2 or more.
+    coarse: Vec<f64>,
     text: Vec<Cow<'a, str>>,
 }
 
 impl<'a> Column<'a> {
     pub(super) fn new(kind: Kind) -> Self {
-        let (integers, floats, text) = Default::default();
-        Self { kind, rows: 0, shape: Shape::new(), seen: Seen::default(), integers, floats, text }
+        let (shape, seen, integers, floats, coarse, text) = Default::default();
+        Self { kind, rows: 0, shape, seen, integers, floats, coarse, text }
+    }
+
+    /// `None` unless the cells are numbers, bools or vectors of one shape.
+    #[cfg(feature = "graphml")]
+    pub fn of_values(cells: &[&'a str]) -> Option<Self> {
+        let mut column = Self::new(Kind::Values);
+        cells.iter().try_for_each(|&cell| column.push(&cell.into())).ok().map(|()| column)
     }
 
     /// Takes a cell, or says what is wrong with it.
@@ -117,21 +126,39 @@ impl<'a> Column<'a> {
 
     fn push_integer(&mut self, value: i64) {
         self.seen.beyond_bits |= !matches!(value, 0 | 1);
-        if self.seen.floats { self.floats.push(value as f32) } else { self.integers.push(value) }
+        if self.seen.floats { self.narrow(value as f64) } else { self.integers.push(value) }
     }
 
     fn push_float(&mut self, value: f64) {
         self.seen.beyond_bits |= value != 0.0 && value != 1.0;
         self.widen();
+        self.narrow(value);
+    }
+
+    #[inline]
+    fn narrow(&mut self, value: f64) {
+        if value.abs() >= (1 << f32::MANTISSA_DIGITS) as f64 {
+            self.coarse.push(value);
+        }
         self.floats.push(value as f32);
+    }
+
+    /// The words for two large numbers that have become one.
+    pub fn merged(&mut self) -> Option<String> {
+        self.coarse.sort_unstable_by(f64::total_cmp);
+        let merge = |pair: &&[f64]| pair[0] != pair[1] && pair[0] as f32 == pair[1] as f32;
+        let pair = self.coarse.windows(2).find(merge)?;
+        Some(format!(
+            "has fractions or gaps and so is read as f32, in which {} and {} are one number",
+            pair[0], pair[1]
+        ))
     }
 
     #[inline]
     fn widen(&mut self) {
         if !self.seen.floats {
             self.seen.floats = true;
-            self.floats
-                .extend(std::mem::take(&mut self.integers).iter().map(|&value| value as f32));
+            std::mem::take(&mut self.integers).iter().for_each(|&value| self.narrow(value as f64));
         }
     }
 
@@ -164,6 +191,7 @@ impl<'a> Column<'a> {
             all.rows += part.rows;
             all.integers.extend(part.integers);
             all.floats.extend(part.floats);
+            all.coarse.extend(part.coarse);
             all.text.extend(part.text);
         }
         Some(all)
@@ -187,8 +215,12 @@ impl<'a> Column<'a> {
         if self.kind == Kind::Text { Keys::Text(self.text) } else { Keys::Integers(self.integers) }
     }
 
+    pub fn into_text(self) -> Vec<Cow<'a, str>> {
+        self.text
+    }
+
     /// Bool, `i64` or `f32` values. A mask of zeros and ones is bool.
-    pub(super) fn into_tensor(self, is_mask: bool) -> Result<Tensor> {
+    pub fn into_tensor(self, is_mask: bool) -> Result<Tensor> {
         let (shape, cpu) = (with_rows(self.rows, &self.shape), &Device::cpu());
         if self.seen.bools || (is_mask && !self.seen.beyond_bits) {
             let bits = self.integers.iter().map(|&value| value != 0);

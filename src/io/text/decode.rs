@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+
 use crate::io::source::Source;
 use crate::io::{budget, identify};
 use crate::{Error, Result};
-
-/// What Windows-1252 has at 0x80 to 0x9f. Its other bytes are their own code points.
-const WINDOWS_1252: &str = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8d}Ž\u{8f}\u{90}‘’“”•–—˜™š›œ\u{9d}žŸ";
 
 pub(in crate::io) struct Text<'a> {
     pub source: &'a Source,
@@ -16,37 +15,28 @@ pub(in crate::io) struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    /// Reads UTF-8, UTF-16 with a byte-order mark, and else Windows-1252, as spreadsheets write it.
+    /// Reads the encoding that the caller or a byte-order mark states. Otherwise it is UTF-8 or,
+    /// with a warning, Windows-1252, as spreadsheets write it.
     pub fn decode(source: &'a Source, warnings: &mut Vec<String>) -> Result<Self> {
-        let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-            budget::check("load", bytes.len(), 2)?;
-            let (units, odd) = bytes.as_chunks();
-            let text =
-                char::decode_utf16(units.iter().copied().map(unit)).collect::<Result<_, _>>();
-            let text: Option<String> = text.ok().filter(|_| odd.is_empty());
-            text.map(Cow::Owned).ok_or_else(|| source.error("the UTF-16 text is cut or damaged"))
+        let mark = Encoding::for_bom(source.bytes());
+        let bytes = &source.bytes()[mark.map_or(0, |mark| mark.1)..];
+        let stated = source.stated.encoding.or(mark.map(|mark| mark.0).filter(|&own| own != UTF_8));
+        let encoding = stated.unwrap_or(UTF_8);
+        if let Some(what) = identify::describe(bytes).filter(|_| encoding.is_ascii_compatible()) {
+            return Err(source.error(format!("this is {what}")));
+        }
+        let decode = |encoding: &'static Encoding| {
+            budget::check("load", bytes.len(), if encoding == UTF_8 { 0 } else { 3 })?;
+            Ok::<_, Error>(encoding.decode_without_bom_handling_and_without_replacement(bytes))
         };
-        let content = match source.bytes() {
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-            [0xef, 0xbb, 0xbf, bytes @ ..] | bytes => {
-                if let Some(what) = identify::describe(bytes) {
-                    return Err(source.error(format!("this is {what}")));
-                }
-                str::from_utf8(bytes).map(Cow::Borrowed).or_else(|_| {
-                    budget::check("load", bytes.len(), 3)?;
-                    let path = source.path.display();
-                    warnings.push(format!("{path} is not UTF-8, and was read as Windows-1252"));
-                    let special =
-                        |byte: u8| WINDOWS_1252.chars().nth(byte.checked_sub(0x80)?.into());
-                    let letter = |&byte: &u8| match byte {
-                        0x80..0xa0 => special(byte).unwrap_or(byte.into()),
-                        _ => byte.into(),
-                    };
-                    Ok::<_, Error>(bytes.iter().map(letter).collect())
-                })?
-            }
-        };
+        let mut content = decode(encoding)?;
+        if content.is_none() && stated.is_none() {
+            let path = source.path.display();
+            warnings.push(format!("{path} is not UTF-8, and was read as Windows-1252"));
+            content = decode(WINDOWS_1252)?;
+        }
+        let damaged = || source.error(format!("the {} text is cut or damaged", encoding.name()));
+        let content = content.ok_or_else(damaged)?;
         let text = Self { source, content };
         match memchr::memchr(0, text.content.as_bytes()) {
             Some(at) => Err(text.error(at, "a zero byte: the file is damaged, or is not text")),

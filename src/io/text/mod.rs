@@ -7,7 +7,7 @@ mod rows;
 mod table;
 mod yaml;
 
-pub(super) use cell::{integer, is_value};
+pub(super) use cell::{integer, is_value, number};
 pub(super) use column::{Column, Keys, Kind};
 pub(super) use decode::Text;
 pub(super) use rows::{Dialect, Row, SPACES};

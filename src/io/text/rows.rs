@@ -15,11 +15,19 @@ const SEPARATORS: [u8; 5] = [b'\t', b';', b',', b'|', SPACES];
 /// How many rows are looked at to tell a file's form.
 const SAMPLE: usize = 64;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::io) enum Comments {
+    None,
+    /// `#` starts a comment and `%` a comment line, where they cannot be part of an id.
+    Usual,
+    /// This starts one anywhere outside quotes.
+    After(u8),
+}
+
 #[derive(Clone, Copy)]
 pub(in crate::io) struct Dialect {
     pub separator: u8,
-    /// Whether `#` starts a comment, and `%` a comment line.
-    pub comments: bool,
+    pub comments: Comments,
     /// Whether a row of bare separators holds missing values, and is not simply blank.
     pub keep_bare_rows: bool,
 }
@@ -36,10 +44,16 @@ impl Row<'_> {
     pub fn width(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
     }
+
+    /// The cells, if all are counts.
+    pub fn whole_numbers(&self) -> Option<Vec<usize>> {
+        self.cells[..self.width()].iter().map(|cell| cell.parse().ok()).collect()
+    }
 }
 
 impl Dialect {
     pub fn new(separator: u8, comments: bool) -> Self {
+        let comments = if comments { Comments::Usual } else { Comments::None };
         Self { separator, comments, keep_bare_rows: false }
     }
 
@@ -48,7 +62,8 @@ impl Dialect {
     }
 
     /// The dialect that splits the first rows most evenly, in a file that may have comments.
-    pub fn guess(text: &str) -> Self {
+    /// `adjust` has the last word on each one that is tried.
+    pub(super) fn guess(text: &str, adjust: impl Fn(Self) -> Self) -> Self {
         let score = |dialect: &Self| {
             let sample = dialect.sample(text);
             // Titles and headers are at the top.
@@ -65,20 +80,21 @@ impl Dialect {
             let numeric_rows = sample.iter().filter(|row| numbers(row)).count();
             (100 * even / data.len().max(1), data.iter().all(numbers), numeric_rows)
         };
-        let all = Self::all(true);
+        let all = Self::all(true).map(&adjust);
         let best = all.iter().map(|it| (score(it), *it)).min_by_key(|(score, _)| Reverse(*score));
-        best.filter(|((even, ..), _)| *even > 0).map_or(Self::new(b',', true), |(_, best)| best)
+        best.filter(|((even, ..), _)| *even > 0)
+            .map_or(adjust(Self::new(b',', true)), |(_, best)| best)
     }
 
     /// The first rows, up to any that is malformed.
     pub fn sample(self, text: &str) -> Vec<Row<'_>> {
-        let mut rows = Rows::new(text, 0, self);
-        let next = || {
-            let mut cells = Vec::new();
-            let start = rows.next(&mut cells).ok()??;
-            Some(Row { start, end: rows.at, cells })
-        };
-        std::iter::from_fn(next).take(SAMPLE).collect()
+        self.rows(text, 0).take(SAMPLE).collect()
+    }
+
+    /// The rows from `start`, up to any that is malformed.
+    pub fn rows(self, text: &str, start: usize) -> impl Iterator<Item = Row<'_>> {
+        let mut rows = Rows::new(text, start, self);
+        std::iter::from_fn(move || rows.row().ok()?)
     }
 }
 
@@ -103,7 +119,15 @@ impl<'a> Rows<'a> {
             stops[usize::from(byte)] = true;
         }
         stops[usize::from(b'\t')] |= dialect.separator == SPACES;
+        if let Comments::After(marker) = dialect.comments {
+            stops[usize::from(marker)] = true;
+        }
         Self { text, at, dialect, stops }
+    }
+
+    pub fn row(&mut self) -> Result<Option<Row<'a>>, Malformed> {
+        let mut cells = Vec::new();
+        Ok(self.next(&mut cells)?.map(|start| Row { start, end: self.at, cells }))
     }
 
     fn peek(&self) -> Option<u8> {
@@ -123,13 +147,23 @@ impl<'a> Rows<'a> {
     }
 
     /// Whether the line that starts here with `#` or `%` is a comment. A row may start with a
-    /// hashtag, or with a spreadsheet's `#REF!`.
+    /// hashtag, a spreadsheet's `#REF!` or a URL's `%20`. Numbers after the sign are a row that was
+    /// put out of use.
     fn is_comment(&self) -> bool {
-        let Dialect { separator, comments, .. } = self.dialect;
-        let rest = &self.text[self.at + 1..];
-        let first_stop = rest.bytes().find(|&byte| byte == b' ' || self.stops[usize::from(byte)]);
-        let is_cell = rest.starts_with(char::is_alphabetic) && first_stop == Some(separator);
-        comments && (separator == SPACES || !is_cell)
+        let (separator, rest) = (self.dialect.separator, &self.text[self.at + 1..]);
+        if self.dialect.comments != Comments::Usual || separator == SPACES {
+            return self.dialect.comments == Comments::Usual;
+        }
+        let mut cells =
+            rest.split(['\n', '\r']).next().unwrap_or_default().split(char::from(separator));
+        match (cells.next(), cells.next()) {
+            (Some(first), Some(second)) if !first.is_empty() && !first.contains(' ') => {
+                !first.starts_with(char::is_alphabetic)
+                    && is_value(first)
+                    && is_value(second.trim())
+            }
+            _ => true,
+        }
     }
 
     /// Fills `cells` with the next row that is not blank, and returns where it starts.
@@ -140,6 +174,7 @@ impl<'a> Rows<'a> {
             match self.peek() {
                 None => return Ok(None),
                 Some(b'\n' | b'\r') => self.at += 1,
+                Some(byte) if self.dialect.comments == Comments::After(byte) => self.skip_line(),
                 Some(b'#' | b'%') if self.is_comment() => self.skip_line(),
                 // The fence of a table that was copied from Markdown.
                 Some(b'`') if self.text[self.at..].starts_with("```") => self.skip_line(),
@@ -160,9 +195,12 @@ impl<'a> Rows<'a> {
             cells.push(if self.peek() == Some(b'"') { self.quoted()? } else { self.bare().into() });
             if separator == SPACES {
                 self.skip_spaces();
-                if comments && self.peek() == Some(b'#') {
+                if comments == Comments::Usual && self.peek() == Some(b'#') {
                     self.skip_line();
                 }
+            }
+            if self.peek().is_some_and(|byte| comments == Comments::After(byte)) {
+                self.skip_line();
             }
             match self.peek() {
                 None => return Ok(()),
@@ -187,9 +225,11 @@ impl<'a> Rows<'a> {
         let len = rest.bytes().position(|byte| self.stops[usize::from(byte)]).unwrap_or(rest.len());
         let mut cell = &rest[..len];
         self.at += len;
-        if self.dialect.comments
+        // After text, as in `Room # 1`, the sign belongs to the cell.
+        if self.dialect.comments == Comments::Usual
             && cell.bytes().any(|byte| byte == b'#')
             && let Some((before, _)) = cell.split_once(" # ")
+            && is_value(before.trim())
         {
             cell = before;
             self.skip_line();

@@ -6,8 +6,8 @@ use std::fmt::Display;
 use rayon::prelude::*;
 
 use super::cell::{integer, is_value};
-use super::rows::{Dialect, Row, Rows};
-use super::{Column, Kind, Text};
+use super::rows::{Comments, Dialect, Row, Rows};
+use super::{Column, Keys, Kind, Text};
 use crate::io::budget;
 use crate::io::numbering::Numbering;
 use crate::io::source::{Source, excerpt};
@@ -116,12 +116,42 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// Reads the columns `ids`, as text if one of them needs it, and then `others`.
+    pub fn read_keyed<const N: usize>(
+        &self,
+        ids: [usize; N],
+        others: &[(usize, Kind)],
+    ) -> Result<([Keys<'a>; N], Vec<Column<'a>>)> {
+        let mut columns =
+            self.read_ids(&mut [&ids.map(|at| (at, Kind::Integers)), others].concat())?;
+        if columns[..N].iter().any(Column::is_padded) {
+            columns.splice(..N, self.read(&ids.map(|at| (at, Kind::Text)))?);
+        }
+        Ok((ids.map(|_| columns.remove(0).into_keys()), columns))
+    }
+
+    /// The warning for a line among the rows that was taken for a comment, but may start with an id.
+    pub fn doubtful_comment(&self) -> Option<String> {
+        let rest = &self.text.content[self.start..];
+        let marks = memchr::memchr2_iter(b'#', b'%', rest.as_bytes());
+        let is_doubtful = |&at: &usize| {
+            let line = rest[at..].split(['\n', '\r']).next().unwrap_or_default();
+            let as_row = Dialect::new(self.dialect.separator, false).sample(line);
+            self.dialect.sample(line).is_empty()
+                && as_row.iter().any(|row| row.width() == self.names.len())
+        };
+        let mut starts = marks.filter(|&at| at == 0 || rest[..at].ends_with(['\n', '\r']));
+        let at = starts.find(is_doubtful).filter(|_| self.text.source.stated.comment.is_none())?;
+        let doubt = "this was skipped as a comment; if it is data, set `--comment none`";
+        Some(self.text.error(self.start + at, doubt).to_string())
+    }
+
     /// The column at `position` as the feature `name`. If `pairs_are_vectors`, cells such as `1,5`
     /// are read as DGL reads them, and otherwise refused.
     pub fn feature(
         &self,
         (position, name): (usize, &str),
-        column: Column,
+        mut column: Column,
         pairs_are_vectors: bool,
         warnings: &mut Vec<String>,
     ) -> Result<Tensor> {
@@ -133,6 +163,9 @@ impl<'a> Table<'a> {
             }
             warnings.push(format!("{error}. It was read as a vector"));
         }
+        let merged =
+            column.merged().map(|problem| format!("the column `{}` {problem}", excerpt(name)));
+        warnings.extend(merged.map(|problem| self.text.source.error(problem).to_string()));
         column.into_tensor(name == "mask" || name.ends_with("_mask"))
     }
 
@@ -172,7 +205,7 @@ impl<'a> Table<'a> {
         keep_bare_rows: bool,
         warnings: &mut Vec<String>,
     ) -> Self {
-        let dialect = Dialect { keep_bare_rows, ..Dialect::guess(&text.content) };
+        let dialect = Dialect { keep_bare_rows, ..text.dialect() };
         let sample = dialect.sample(&text.content);
         // A row of full width with a number in it is data with a fault, not a title.
         let full = |row: &Row| sample.last().is_some_and(|last| last.width() == row.width());
@@ -205,6 +238,28 @@ impl<'a> Table<'a> {
 }
 
 impl Text<'_> {
+    /// The dialect that the caller has stated, and where it has not, the one that fits best.
+    pub fn dialect(&self) -> Dialect {
+        Dialect::guess(&self.content, |dialect| self.stating(dialect))
+    }
+
+    /// `dialect`, but for what the caller has stated.
+    pub fn stating(&self, dialect: Dialect) -> Dialect {
+        let stated = self.source.stated;
+        let comments = stated.comment.map(|marker| marker.map_or(Comments::None, Comments::After));
+        Dialect {
+            separator: stated.separator.unwrap_or(dialect.separator),
+            comments: comments.unwrap_or(dialect.comments),
+            ..dialect
+        }
+    }
+
+    /// All rows, with an error in place of one that is malformed.
+    pub fn rows(&self, dialect: Dialect) -> impl Iterator<Item = Result<Row<'_>>> {
+        let mut rows = Rows::new(&self.content, 0, dialect);
+        std::iter::from_fn(move || rows.row().map_err(|(at, why)| self.error(at, why)).transpose())
+    }
+
     /// The warning for a row above the data.
     pub fn skipped(&self, row: &Row) -> String {
         let shown = excerpt(self.content[row.start..row.end].trim());

@@ -47,8 +47,9 @@ impl Workload {
 
     /// All graphs of a file as one, with several node types merged.
     pub fn read(path: &Path) -> Result<Self> {
-        let mut graph = HeteroGraph::batch(&crate::input::open(Some(path))?.graphs)
-            .map_err(|error| format!("{}: {error}", path.display()))?;
+        let mut graph =
+            HeteroGraph::batch(&crate::input::Reading::default().open(Some(path))?.graphs)
+                .map_err(|error| format!("{}: {error}", path.display()))?;
         if graph.node_types().len() > 1 {
             graph = graph.to_homogeneous()?;
         }

@@ -107,6 +107,8 @@ pub struct Args {
     pub json: bool,
     #[command(flatten)]
     pub compute: Compute,
+    #[command(flatten)]
+    pub reading: crate::input::Reading,
 }
 
 fn fanout(text: &str) -> std::result::Result<usize, String> {

@@ -18,7 +18,7 @@ pub fn run(args: Args) -> Result {
     let device = args.compute.open(process.local_rank, process.leads)?;
     let for_user = wording::for_user(args.file.as_deref());
     settings.check_folder().map_err(for_user)?;
-    let dataset = input::open(args.file.as_deref())?;
+    let dataset = args.reading.open(args.file.as_deref())?;
     let mut training = settings.start(dataset, &device).map_err(for_user)?;
     if process.leads {
         input::tell(training.warnings(), training.notes());

@@ -1,0 +1,81 @@
+//! Loading with settings for text files.
+
+use std::path::Path;
+
+use encoding_rs::Encoding;
+
+use super::stated::{Stated, TextFormat};
+use super::{Dataset, detect};
+use crate::{Error, Result};
+
+/// Loads as [`load`](super::load) does, but is told what a text file leaves in doubt. Whatever is
+/// not set is told from the content, and a binary file needs none of it.
+///
+/// ```
+/// use fusegraph::io::Loader;
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("edges.csv");
+/// # std::fs::write(&path, "0;1\n5;6\n6;7\n").unwrap();
+/// // The first row, `0;1`, is the header that pandas gives columns without names.
+/// let dataset = Loader::new().separator(';')?.header(true).load(&path)?;
+/// assert_eq!(dataset.graphs[0].num_edges(), 2);
+/// # Ok::<(), fusegraph::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Loader(Stated);
+
+fn sign(what: &str, letter: char) -> Result<u8> {
+    let is_sign = (letter.is_ascii_punctuation() && letter != '"') || matches!(letter, ' ' | '\t');
+    let problem = || format!("the {what} must be an ASCII sign other than a quote, not {letter:?}");
+    is_sign.then_some(letter as u8).ok_or_else(|| Error::invalid("load", problem()))
+}
+
+impl Loader {
+    /// With nothing set.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The form of the file.
+    pub fn format(self, format: TextFormat) -> Self {
+        Self(Stated { format: Some(format), ..self.0 })
+    }
+
+    /// What stands between two cells. A space stands for any run of spaces and tabs.
+    pub fn separator(self, separator: char) -> Result<Self> {
+        Ok(Self(Stated { separator: Some(sign("separator", separator)?), ..self.0 }))
+    }
+
+    /// Whether the first row names the columns.
+    pub fn header(self, header: bool) -> Self {
+        Self(Stated { header: Some(header), ..self.0 })
+    }
+
+    /// What starts a comment, outside quotes. With `None`, nothing does.
+    pub fn comment(self, marker: Option<char>) -> Result<Self> {
+        if marker.is_some_and(char::is_whitespace) {
+            return Err(Error::invalid("load", "a space cannot start a comment"));
+        }
+        let marker = marker.map(|marker| sign("start of a comment", marker)).transpose()?;
+        Ok(Self(Stated { comment: Some(marker), ..self.0 }))
+    }
+
+    /// The encoding, by a name that web pages use, such as `shift_jis` or `windows-1251`.
+    pub fn encoding(self, name: &str) -> Result<Self> {
+        let unknown = || Error::invalid("load", format!("`{name}` is not the name of an encoding"));
+        let encoding = Encoding::for_label_no_replacement(name.as_bytes()).ok_or_else(unknown)?;
+        Ok(Self(Stated { encoding: Some(encoding), ..self.0 }))
+    }
+
+    /// See [`load`](super::load).
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Dataset> {
+        detect::graphs(path.as_ref(), None, self.0)
+    }
+
+    /// See [`load_subset`](super::load_subset).
+    pub fn load_subset(&self, path: impl AsRef<Path>, indices: &[usize]) -> Result<Dataset> {
+        detect::graphs(path.as_ref(), Some(indices), self.0)
+    }
+}
