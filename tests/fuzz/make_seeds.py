@@ -60,7 +60,9 @@ def other_libraries() -> dict[str, bytes]:
         "data.pt": saved(ring),
         "list.pt": saved([ring, pair]),
         "collated.pt": saved(InMemoryDataset.collate([ring, pair])),
-        "settings.pt": saved({"w": ring.y, "all": [*settings, torch.float16], "tags": ["a"] * 2000}),
+        "settings.pt": saved(
+            {"w": ring.y, "all": [*settings, torch.float16], "tags": ["a"] * 2000}
+        ),
     }
     matrix = scipy.sparse.csr_matrix(np.array([[0, 2, 0], [0, 0, 3], [0, 0, 0]], dtype=np.float32))
     for form in ("csc", "coo"):

@@ -141,3 +141,16 @@ fn the_commands_in_the_docs_work() {
     assert_eq!(run(folder.path(), "info graph.bin.gz --json").json()["edges"], 2);
     assert_eq!(run(folder.path(), "info some.bin --json").json()["graphs"], 2);
 }
+
+#[test]
+fn flags_say_how_a_text_file_is_read() {
+    let folder = scratch();
+    fs::write(folder.path().join("e.txt"), b"; lists\nnode:near\n\xe0:\xe1:#c\n\xe1\n").unwrap();
+    let flags = "--format adjacency-list --separator : --header yes --comment ; --encoding cp1251";
+    let info = run(folder.path(), &format!("info e.txt --json {flags}")).json();
+    assert_eq!([&info["nodes"], &info["edges"]], [3, 2]);
+    run(folder.path(), &format!("convert e.txt out --to csv {flags}")).assert(0, "");
+    let graph = &io::load(folder.path().join("out")).unwrap().graphs[0];
+    assert_eq!(graph.nodes("_N").unwrap().row_names().unwrap(), ["#c", "а", "б"]);
+    run(folder.path(), "info e.txt --encoding klingon").assert(1, "`klingon` is not the name");
+}

@@ -51,6 +51,18 @@ fn triples_give_a_relation_for_each_name() {
 }
 
 #[test]
+fn what_is_doubtful_in_triples_is_told() {
+    let dated = load_bytes("a meets b 2014\nb Meets c 2015\n").unwrap();
+    assert_eq!(dated.graphs[0].relations().len(), 2);
+    assert_warns(&dated.warnings, "only three columns");
+    assert_warns(&dated.warnings, "`Meets` and `meets` look alike, but were read as two relations");
+    assert_warns(
+        &load_bytes("ann likes tea\nbob likes jam\n").unwrap().warnings,
+        "read as triples",
+    );
+}
+
+#[test]
 fn ratings_and_typed_edges_are_no_triples() {
     for text in [
         "1 tea 2\n2 jam 2\n3 ale 1\n",
@@ -161,6 +173,7 @@ fn a_square_of_numbers_is_an_adjacency_matrix() {
     assert_shows(load_bytes(weighted), &["_N 3", &format!("{edges} weight=f32[3][0.5, 0.5, 0.0]")]);
     assert_eq!(load_as(TextFormat::Matrix, weighted).unwrap().graphs[0].num_edges(), 6);
     assert_fails(load_as(TextFormat::Matrix, "0 1 0\n1 0 0\n"), "2 rows of 3");
+    assert_fails(load_bytes("0,1,0,0,1\n".repeat(4) + "1,n/a,0,0,0\n"), "row 5: `n/a` in a matrix");
 }
 
 #[test]
@@ -177,6 +190,7 @@ fn rows_of_neighbours_are_read_or_named() {
             "(_N, _E, _N) [(0, 1), (1, 0)] weight=i64[2][5.0, 5.0]",
         ],
     );
+    assert_eq!(load_bytes("3 2\r2\r1 3\r2\r").unwrap().graphs[0].num_edges(), 4);
     assert_fails(load_as(TextFormat::Metis, "3 1\n2\n3\n\n"), "at both their ends");
     let want = [names, "(_N, _E, _N) [(0, 1), (0, 2), (1, 0), (1, 2), (1, 3), (2, 3)]"];
     for lists in ["1 2 3\n2 1 3 4\n3 4\n4\n", "1: 2, 3\n2: 1, 3, 4\n3: 4\n4:\n"] {

@@ -67,7 +67,8 @@ pub(super) fn read_metis(text: &Text) -> Result<HeteroGraph> {
         let problem = "a METIS graph has only whole numbers";
         numbers.collect::<Option<Vec<_>>>().ok_or_else(|| text.error(offset(line), problem))
     };
-    let lines = text.content.lines().filter(|line| !line.starts_with('%'));
+    let line_end = if text.content.contains('\n') { '\n' } else { '\r' };
+    let lines = text.content.split_terminator(line_end).filter(|line| !line.starts_with('%'));
     let mut lines = lines.skip_while(|line| line.trim().is_empty());
     let (nodes, edges, flags, each) = match lines.next().map(numbers).transpose()?.as_deref() {
         Some(&[nodes, edges]) => (nodes, edges, 0, 1),

@@ -7,7 +7,7 @@ use unicode_normalization::UnicodeNormalization;
 use super::layout::Layout;
 use crate::graph::{EDGES, NODES};
 use crate::io::numbering::Numbering;
-use crate::io::source::excerpt;
+use crate::io::source::{Source, excerpt};
 use crate::io::text::{Column, Keys, Kind, Table, integer, is_value, plain_name};
 use crate::{HeteroGraph, Result};
 
@@ -63,14 +63,19 @@ fn check_ids(
     Ok(())
 }
 
-/// Two ids that differ only in case, Unicode form or a closing period. No list of nodes says
-/// whether they are one.
-fn look_alikes(names: &[String]) -> Option<[&String; 2]> {
+/// The warning for two names of `things` that differ only in case, Unicode form or a closing period.
+/// No list says whether they are one.
+pub(super) fn look_alikes(source: &Source, names: &[String], things: &str) -> Option<String> {
     let mut seen = std::collections::HashMap::new();
     names.iter().filter(|name| integer(name).is_none()).find_map(|name| {
         let folded: String =
             name.trim_end_matches('.').nfkc().flat_map(char::to_lowercase).collect();
-        seen.insert(folded, name).map(|earlier| [earlier, name])
+        let [a, b] = [seen.insert(folded, name)?, name].map(excerpt);
+        Some(
+            source
+                .error(format!("`{a}` and `{b}` look alike, but were read as two {things}"))
+                .to_string(),
+        )
     })
 }
 
@@ -137,11 +142,8 @@ impl<'a> EdgeList<'a> {
         let mut graph =
             builder.owned_edges((NODES, EDGES, NODES), Ok((number(0)?, number(1)?))).build()?;
         let names = numbering.names();
-        let alike = names.as_deref().filter(|_| listed.is_none()).and_then(look_alikes);
-        if let Some([a, b]) = alike.map(|pair| pair.map(excerpt)) {
-            let doubt = format!("`{a}` and `{b}` look alike, but were read as two nodes");
-            warnings.push(source.error(doubt).to_string());
-        }
+        let unlisted = names.as_deref().filter(|_| listed.is_none()).unwrap_or_default();
+        warnings.extend(look_alikes(source, unlisted, "nodes"));
         graph.nodes_mut(NODES)?.set_row_names(names)?;
         for ((position, name), column) in features {
             let tensor = table.feature((position, &name), column, false, warnings)?;

@@ -6,7 +6,7 @@ use crate::io::numbering::unless_plain;
 use crate::io::source::excerpt;
 use crate::io::sparse::Sparse;
 use crate::io::text::{Row, Text, number};
-use crate::{Device, HeteroGraph, Result, Tensor};
+use crate::{Device, Error, HeteroGraph, Result, Tensor};
 
 struct Matrix {
     side: usize,
@@ -14,6 +14,8 @@ struct Matrix {
     names: Option<(Vec<String>, bool)>,
     /// The row, the column and the value of each cell that is not zero.
     entries: Vec<(u32, u32, f32)>,
+    /// The complaint about the first cell that holds no number, and how many there are.
+    faults: Option<(Error, usize)>,
 }
 
 fn names(row: &Row, from: usize) -> Vec<String> {
@@ -36,14 +38,14 @@ impl Matrix {
         let is_labelled = !below.is_empty()
             && (corner == 0 || number(&top.cells[0]).is_none())
             && labels.eq(top.cells[corner..top.width()].iter().take(below.len()));
-        let has_words = top.cells[..top.width()].iter().any(|cell| number(cell).is_none());
+        let has_words = 2 * top.cells.iter().filter_map(|cell| number(cell)).count() <= top.width();
         let names = match text.source.stated.header.unwrap_or(is_labelled || has_words) {
             true => Some((names(top, if is_labelled { corner } else { 0 }), is_labelled)),
             false => None,
         };
         let skipped = usize::from(names.as_ref().is_some_and(|names| names.1));
         let (side, start) = (width - skipped, if names.is_some() { top.end } else { top.start });
-        let (mut entries, mut height) = (Vec::new(), 0);
+        let (mut entries, mut height, mut faults) = (Vec::new(), 0, None);
         for row in dialect.rows(&text.content, start) {
             let label = names.as_ref().filter(|own| own.1).and_then(|own| own.0.get(height));
             if row.width() != width
@@ -55,9 +57,17 @@ impl Matrix {
             }
             budget::check("load", entries.len() + side, 36)?;
             for (column, cell) in (0..).zip(&row.cells[skipped..width]) {
-                let problem = || format!("`{}` is not a number", excerpt(&**cell));
-                let value = number(cell).ok_or_else(|| text.error(row.start, problem()))?;
-                entries.extend((value != 0.0).then_some((height as u32, column, value as f32)));
+                let fault = || {
+                    text.error(
+                        row.start,
+                        format!("`{}` in a matrix is not a number", excerpt(&**cell)),
+                    )
+                };
+                match number(cell).filter(|value| value.is_finite()) {
+                    Some(0.0) => {}
+                    Some(value) => entries.push((height as u32, column, value as f32)),
+                    None => faults.get_or_insert_with(|| (fault(), 0)).1 += 1,
+                }
             }
             height += 1;
         }
@@ -66,7 +76,7 @@ impl Matrix {
                 format!("an adjacency matrix is square, but this has {height} rows of {side}");
             return Err(text.source.error(problem));
         }
-        Ok(Self { side, names, entries })
+        Ok(Self { side, names, entries, faults })
     }
 
     fn is_weighted(&self) -> bool {
@@ -81,6 +91,10 @@ impl Matrix {
             self.entries.iter().all(is_mirrored)
         };
         let no_loops = || self.entries.iter().all(|entry| entry.0 != entry.1);
+        if let Some((_, count)) = self.faults {
+            // With as many as a column has, it is a table.
+            return self.side >= 5 && count < self.side;
+        }
         self.names.as_ref().is_some_and(|names| names.1)
             || self.side >= 8
             || (self.side >= 3
@@ -88,6 +102,9 @@ impl Matrix {
     }
 
     fn into_graph(self) -> Result<HeteroGraph> {
+        if let Some((error, _)) = self.faults {
+            return Err(error);
+        }
         let weights = || {
             let weights = self.entries.iter().map(|entry| entry.2).collect();
             Tensor::from_vec(weights, &[self.entries.len()], &Device::cpu())
@@ -108,9 +125,12 @@ pub(super) fn read(text: &Text) -> Result<HeteroGraph> {
 }
 
 /// The graph, if the text can be nothing but a matrix.
-pub(super) fn guess(text: &Text) -> Option<HeteroGraph> {
+pub(super) fn guess(text: &Text) -> Option<Result<HeteroGraph>> {
     let names_ends = text.dialect().sample(&text.content).iter().take(3).any(|row| {
         super::layout::named_ends(row).is_some_and(|_| row.cells.iter().all(|cell| cell.len() > 1))
     });
-    Matrix::read(text).ok().filter(|matrix| !names_ends && matrix.is_certain())?.into_graph().ok()
+    Matrix::read(text)
+        .ok()
+        .filter(|matrix| !names_ends && matrix.is_certain())
+        .map(Matrix::into_graph)
 }

@@ -63,7 +63,7 @@ fn unnamed(text: &Text, warnings: &mut Vec<String>) -> Result<HeteroGraph> {
     };
     if let Some(graph) = matrix::guess(text) {
         assume("an adjacency matrix");
-        return Ok(graph);
+        return graph;
     }
     if text.source.stated.header.is_none() {
         if let Ok(graph) = adjacency::read_metis(text) {
@@ -77,7 +77,7 @@ fn unnamed(text: &Text, warnings: &mut Vec<String>) -> Result<HeteroGraph> {
     }
     let mut notes = Vec::new();
     let layout = Layout::new(text, &mut notes)?;
-    if triples::are_triples(&layout) {
+    if triples::are_triples(&layout, warnings) {
         return triples::read(&[(text, None)], warnings);
     }
     warnings.append(&mut notes);
@@ -121,7 +121,7 @@ pub(super) fn folder(folder: &Folder) -> Result<Option<Dataset>> {
         }
         let first = &texts[0].0;
         let is_stated = first.source.stated.format == Some(TextFormat::Triples);
-        if !is_stated && !triples::are_triples(&Layout::new(first, &mut Vec::new())?) {
+        if !is_stated && !triples::are_triples(&Layout::new(first, &mut Vec::new())?, warnings) {
             return Err(first.source.error(
                 "a folder of splits must hold triples, and these rows do not look like a head, a \
                  relation and a tail; if they are, set `--format triples`",

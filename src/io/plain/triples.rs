@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
+use super::edge_list::look_alikes;
 use super::layout::Layout;
 use crate::graph::NODES;
 use crate::io::numbering::Numbering;
@@ -54,14 +55,11 @@ fn texts<'a>(table: &Table<'a>, columns: [usize; 3]) -> Result<Vec<Vec<Cow<'a, s
         .collect())
 }
 
-/// Whether a header says so, or else the middle one of three columns holds a few words that are no
-/// nodes, and the last one holds nodes.
-pub(super) fn are_triples(layout: &Layout) -> bool {
+/// Whether a header says so, or else the second column holds a few words that are no nodes, and the
+/// third holds nodes.
+pub(super) fn are_triples(layout: &Layout, warnings: &mut Vec<String>) -> bool {
     let Ok((table, columns)) = table(layout.table.text, &mut Vec::new()) else { return false };
-    if table.names.len() != 3 || layout.is_named && table.names[0].is_empty() {
-        return false;
-    }
-    if named(table.names.iter().map(|name| &**name)).is_some() {
+    if table.names.len() == 3 && named(table.names.iter().map(|name| &**name)).is_some() {
         // `src,dst,relation` is an edge list with a feature.
         return columns[1] == 1
             || matches!(&*plain_name(&table.names[columns[0]]), "head" | "subject");
@@ -75,10 +73,16 @@ pub(super) fn are_triples(layout: &Layout) -> bool {
     let Ok(columns) = texts(&table, columns) else { return false };
     let [heads, relations, tails] =
         [0, 1, 2].map(|at| HashSet::<&Cow<str>>::from_iter(&columns[at]));
-    relations.len() <= tails.len()
+    let are_kinds = relations.len() <= tails.len()
         && relations.is_disjoint(&heads)
-        && relations.is_disjoint(&tails)
-        && (!heads.is_disjoint(&tails) || !tails.iter().any(|tail| is_value(tail)))
+        && relations.is_disjoint(&tails);
+    if !are_kinds || !heads.is_disjoint(&tails) {
+        return are_kinds;
+    }
+    let are_names = table.names.len() == 3 && !tails.iter().any(|tail| is_value(tail));
+    let doubt = "this was read as triples; if it is an edge list, set `--format edge-list`";
+    warnings.extend(are_names.then(|| table.text.source.error(doubt).to_string()));
+    are_names
 }
 
 /// One graph from all `files`. Each may name the mask that its edges get.
@@ -118,7 +122,10 @@ pub(super) fn read(
         builder = builder.owned_edges((NODES, name, NODES), Ok(ends));
     }
     let mut graph = builder.build()?;
-    graph.nodes_mut(NODES)?.set_row_names(nodes.names())?;
+    let ids = nodes.names();
+    warnings.extend(look_alikes(source, ids.as_deref().unwrap_or_default(), "nodes"));
+    warnings.extend(look_alikes(source, &names, "relations"));
+    graph.nodes_mut(NODES)?.set_row_names(ids)?;
     for (name, rows) in names.iter().zip(&rows) {
         for (mask, span) in &spans {
             let edges = (0..).zip(rows).filter(|(_, row)| span.contains(row)).map(|(edge, _)| edge);
