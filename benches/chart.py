@@ -1,4 +1,4 @@
-"""Draws time and memory against each job's fastest peer, from the output of `python -m jobs --json`.
+"""Draws time and memory against each job's fastest peer, from `python -m jobs --json`.
 
 python benches/chart.py jobs.jsonl > docs/benchmark.svg
 """
@@ -11,7 +11,7 @@ from typing import Any
 
 Row = dict[str, Any]
 LINE, GAP, BAR, WIDTH = 17, 12, 170, 860
-PANELS = [(270, "step_ms", 1.0, "ms"), (620, "peak_bytes", 1e6, "MB")]
+PANELS = [(295, "step_ms", 1.0, "ms"), (620, "peak_bytes", 1e6, "MB")]
 TITLES = {
     "stream": "400 new sentences",
     "molecules": "128 new molecules",

@@ -25,15 +25,13 @@ JOBS: dict[str, Callable[..., Step]] = {
     "mesh": edge_networks.mesh,
     "sage": sampled.sage,
 }
-VARIANTS = {
+VARIANTS: dict[str, dict[str, int]] = {str(own): {"width": own} for own in (32, 64, 100, 256, 384)}
+VARIANTS["hubs"] = {"hubs": True}
+JOBS |= {
     f"{job}:{name}": partial(JOBS[job], **options)
     for job in ("egnn", "schnet", "mesh")
-    for name, options in [
-        *((str(width), {"width": width}) for width in (32, 64, 100, 256, 384)),
-        ("hubs", {"hubs": True}),
-    ]
+    for name, options in VARIANTS.items()
 }
-JOBS |= VARIANTS
 WAYS = ("fusegraph", "pyg", "pyg-compiled", "padded", "padded-compiled", "torch")
 # Each way of these draws its own samples, so their results differ.
 SAMPLED = ("sage",)

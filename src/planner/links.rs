@@ -1,7 +1,7 @@
 //! Cuts a network at its products, where one kernel cannot hold them. What lies between two
 //! products is still fused, and the products are dense ones on a strip's rows.
 
-use super::network::position;
+use super::pieces::position;
 use crate::Result;
 use crate::backend::Compiled;
 use crate::dtype::Precision;

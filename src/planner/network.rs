@@ -1,7 +1,7 @@
 //! Fits a visit to what an edge network can do.
 
 use super::links::{Cut, Link};
-use super::pieces::{Built, Draft, Flat, MAX_NODES, too_many_steps};
+use super::pieces::{Built, Draft, Flat, MAX_NODES, position, too_many_steps};
 use crate::backend::{Capabilities, Compiled};
 use crate::dtype::Precision;
 use crate::ir::network::{
@@ -33,13 +33,6 @@ pub(crate) struct Wiring {
 
 fn require(holds: bool, limit: impl FnOnce() -> String) -> Built<()> {
     if holds { Ok(()) } else { Err(limit()) }
-}
-
-pub(super) fn position<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
-    list.iter().position(|known| *known == item).unwrap_or_else(|| {
-        list.push(item);
-        list.len() - 1
-    })
 }
 
 struct Builder<'a> {

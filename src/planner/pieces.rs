@@ -21,6 +21,14 @@ pub(super) fn too_many_steps() -> String {
     format!("an edge network has at most {MAX_NODES} steps, counting each row of a value apart")
 }
 
+/// Where `item` is in `list`, which gets it if it is new.
+pub(super) fn position<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+    list.iter().position(|known| *known == item).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
+}
+
 #[derive(Default)]
 pub(super) struct Draft {
     pub network: Network,

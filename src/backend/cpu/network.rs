@@ -245,7 +245,7 @@ impl<T: Real> Tile<'_, T> {
                     }
                 }
                 Work::Number(number) => {
-                    rows.for_each(|(_, out)| out[0] = T::of(call.numbers[number]))
+                    std::slice::from_raw_parts_mut(out, self.rows).fill(T::of(call.numbers[number]))
                 }
                 Work::Keep { dropout, offset } => {
                     let (noise, key) = (call.noises[dropout], noise_key(&call.noises[dropout]));
