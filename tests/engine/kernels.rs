@@ -188,7 +188,7 @@ fn dense_tiles_at_several_sizes_densities_and_widths() {
 
 #[test]
 fn what_does_not_fuse_runs_in_several_chunks() {
-    let (relation, width) = (with_hubs(50), if on_cuda() { 2048 } else { 512 });
+    let (relation, width) = (with_hubs(50), if on_cuda() { 20_000 } else { 2048 });
     let tensors = inputs(&[&[50, width], &[width, 3], &[relation.num_edges(), 3]]);
     let mlp = |tensors: &[Tensor]| {
         ((u(&tensors[0]) * v(&tensors[0])).tanh().matmul(&tensors[1]) * 0.05 + e(&tensors[2]))
