@@ -120,7 +120,7 @@ fn custom_scores_need_at_most_32_bytes_an_edge() {
 
 #[test]
 fn memory_levels_off_over_steps_on_new_graphs_with_every_loss_kept() -> Result<()> {
-    let (device, steps) = (fresh_device(), if small_sizes() { 60 } else { 5000 });
+    let (device, steps) = (fresh_device(), if small_sizes() { 600 } else { 5000 });
     let mut params = Params::new(&device, 0)?;
     let layer = GatConv::builder(8, 4).heads(2).dropout(0.1).build(params.scope(""))?;
     let (mut adam, mut losses, mut levels) = (Optimizer::adam(0.01), Vec::new(), Vec::new());
@@ -144,11 +144,10 @@ fn memory_levels_off_over_steps_on_new_graphs_with_every_loss_kept() -> Result<(
         levels.push((stats.live - 256 * losses.len(), stats.pooled));
     }
     assert!(levels.iter().all(|level| level.0 == levels[0].0));
-    assert!(
-        levels[steps - 1].1 <= levels[steps / 2].1 * 21 / 20,
-        "{:?}",
-        (levels[steps / 2], levels[steps - 1])
-    );
+    // The pool goes up and down by a few blocks, so each half of the run is judged by its most.
+    let [early, late] = [&levels[..steps / 2], &levels[steps / 2..]]
+        .map(|half| half.iter().map(|level| level.1).max().unwrap());
+    assert!(late <= early * 21 / 20, "{early} pooled bytes, and then {late}");
     Ok(())
 }
 
