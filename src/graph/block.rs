@@ -1,5 +1,6 @@
 //! One layer's worth of a graph, with its own source and destination nodes.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
 
 use super::{HeteroGraph, Relation, RelationKey, Renumbering, relation, type_position};
@@ -22,6 +23,10 @@ pub struct Block {
     relations: Vec<Relation>,
     edge_ids: Vec<Arc<EdgeIds>>,
 }
+
+// It never changes, and its caches take only finished values, so a panic leaves nothing half done.
+impl UnwindSafe for Block {}
+impl RefUnwindSafe for Block {}
 
 /// The edges of one relation that go into a block, with their ends in the block's numbers.
 #[derive(Default)]

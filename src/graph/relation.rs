@@ -1,6 +1,7 @@
 //! One kind of edge between two sets of nodes.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use super::{EDGES, NODES};
@@ -20,6 +21,10 @@ pub struct Relation {
     /// For a block's relation, where it was cut from.
     pub(super) origin: Option<Arc<Origin>>,
 }
+
+// It never changes, and its caches take only finished values, so a panic leaves nothing half done.
+impl UnwindSafe for Relation {}
+impl RefUnwindSafe for Relation {}
 
 /// Ties a block's relation to the graph's. It holds only references, so it costs nothing until a
 /// layer asks for the graph's degrees.

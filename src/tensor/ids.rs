@@ -1,6 +1,7 @@
 //! Lists of row numbers, and the gathers and scatters that they drive.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
 
 use super::{Tensor, record_one};
@@ -55,6 +56,10 @@ struct Inner {
 /// that uses them, so make them outside a training loop. Clones share all of that.
 #[derive(Clone)]
 pub struct Ids(Arc<Inner>);
+
+// It never changes, and its caches take only finished values, so a panic leaves nothing half done.
+impl UnwindSafe for Ids {}
+impl RefUnwindSafe for Ids {}
 
 impl Ids {
     /// From integers of any type.

@@ -146,3 +146,12 @@ fn samplers() -> Result<()> {
     assert_eq!((negative.num_edges(), batches.len()), (10, 2));
     Ok(())
 }
+
+#[test]
+fn structure_can_be_used_inside_catch_unwind() -> Result<()> {
+    fn is_safe<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+    is_safe::<(Block, Ids, Relation, sample::EdgeBatch)>();
+    let relation = Relation::new(2, 2, &[0], &[1])?;
+    assert_eq!(std::panic::catch_unwind(|| relation.num_edges()).ok(), Some(1));
+    Ok(())
+}
