@@ -52,8 +52,10 @@ pub(super) fn is_of_edges(name: &str) -> Result<bool> {
         return Ok(true);
     }
     let says = |word: &str| {
-        let among = |words: &[&str]| words.contains(&word.strip_suffix('s').unwrap_or(word));
-        (among(&OF_EDGES) || among(&OF_NODES) || word == "pos").then(|| among(&OF_EDGES))
+        let among = |words: &[&str]| {
+            words.iter().any(|&own| own == word || Some(own) == word.strip_suffix('s'))
+        };
+        (among(&OF_EDGES) || among(&OF_NODES)).then(|| among(&OF_EDGES))
     };
     lower.split(['_', '.', ' ', '-']).find_map(says).ok_or_else(|| {
         let name = excerpt(name);

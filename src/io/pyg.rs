@@ -7,10 +7,10 @@ use super::flat::{self, FlatRelation, Part};
 use super::folder::Folder;
 use super::pickle::{Pickle, Ref, Value};
 use super::source::excerpt;
-use super::torch::{self, Stored};
+use super::torch::{self, Stored, invalid};
 use super::{Dataset, naming};
 use crate::graph::{EDGES, NODES};
-use crate::{Error, Result, Tensor};
+use crate::{Result, Tensor};
 
 fn allowed(module: &str, name: &str) -> bool {
     match module {
@@ -50,10 +50,6 @@ struct Field {
 struct Collated {
     fields: BTreeMap<String, Field>,
     node_counts: Option<Vec<usize>>,
-}
-
-fn invalid(problem: impl std::fmt::Display) -> Error {
-    Error::invalid("load", problem)
 }
 
 impl Collated {

@@ -52,7 +52,7 @@ pub(super) fn allowed(module: &str, name: &str) -> bool {
     }
 }
 
-fn invalid(problem: impl std::fmt::Display) -> Error {
+pub(super) fn invalid(problem: impl std::fmt::Display) -> Error {
     Error::invalid("load", problem)
 }
 

@@ -133,17 +133,9 @@ impl Params {
     /// exactly those of the model; otherwise nothing changes. The `module.` and `_orig_mod.` that
     /// PyTorch's wrappers put before all names are passed over.
     pub fn load(&mut self, state: &BTreeMap<String, Tensor>) -> Result<()> {
-        for prefix in ["module.", "_orig_mod."] {
-            let unwrapped = |(name, own): (&String, &Tensor)| {
-                Some((name.strip_prefix(prefix)?.into(), own.clone()))
-            };
-            let is_foreign = state.keys().any(|name| self.names().all(|(known, _)| known != name));
-            if let Some(state) =
-                state.iter().map(unwrapped).collect::<Option<_>>().filter(|_| is_foreign)
-            {
-                return self.load(&state);
-            }
-        }
+        let wrappers = self.wrappers_len(state);
+        let state = state.iter().map(|(name, own)| (name[wrappers..].to_owned(), own));
+        let state: BTreeMap<String, &Tensor> = state.collect();
         for Entry { name, tensor, .. } in &self.entries {
             let given = state
                 .get(name)
@@ -162,7 +154,21 @@ impl Params {
             return Err(Error::not_found("parameter", extra, names()));
         }
         self.entries.iter_mut().try_for_each(|entry| entry.tensor.make_exclusive())?;
-        self.entries.iter_mut().try_for_each(|entry| entry.tensor.assign(&state[&entry.name]))
+        self.entries.iter_mut().try_for_each(|entry| entry.tensor.assign(state[&entry.name]))
+    }
+
+    /// The length of the wrappers' prefixes that all names have, and the model's do not.
+    fn wrappers_len(&self, state: &BTreeMap<String, Tensor>) -> usize {
+        let mut len = 0;
+        loop {
+            let names = || state.keys().map(|name| &name[len..]);
+            let is_shared = |prefix: &&str| names().all(|name| name.starts_with(prefix));
+            let is_foreign = |name: &str| self.names().all(|(known, _)| known != name);
+            match ["module.", "_orig_mod."].into_iter().find(is_shared) {
+                Some(prefix) if names().any(is_foreign) => len += prefix.len(),
+                _ => return len,
+            }
+        }
     }
 }
 

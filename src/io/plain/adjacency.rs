@@ -96,7 +96,7 @@ pub(super) fn read_metis(text: &Text) -> Result<HeteroGraph> {
                 text.error(offset(line), format!("these are not neighbours of node {}", node + 1))
             );
         };
-        budget::check("load", entries.len() + rest.len(), 48)?;
+        budget::reserve(&mut entries, rest.len(), 48)?;
         node_values.extend(values.iter().map(|&value| i64::from(value)));
         entries.extend(rest.chunks(step).map(|pair| (node, pair[0] - 1, pair[step - 1])));
     }

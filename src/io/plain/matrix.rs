@@ -55,7 +55,7 @@ impl Matrix {
                 return Err(text
                     .error(row.start, format!("this row does not fit a matrix of {side} nodes")));
             }
-            budget::check("load", entries.len() + side, 36)?;
+            budget::reserve(&mut entries, side, 36)?;
             for (column, cell) in (0..).zip(&row.cells[skipped..width]) {
                 let fault = || {
                     text.error(
