@@ -175,12 +175,7 @@ pub(super) fn tensors(source: &Source) -> Result<BTreeMap<String, Tensor>> {
             let archive = Folder::zip(source)?;
             match torch::contents(&archive)? {
                 Some(contents) => torch::read_archive(&contents),
-                None if archive
-                    .all_names()?
-                    .iter()
-                    .filter(|name| *name != "__MACOSX")
-                    .all(|name| name.ends_with(".npy")) =>
-                {
+                None if archive.names()?.iter().all(|name| name.ends_with(".npy")) => {
                     npz::read_tensors(&archive)
                 }
                 None => Err(source.error("this zip archive is neither NumPy's nor PyTorch's")),

@@ -84,3 +84,11 @@ fn the_prefixes_of_pytorchs_wrappers_are_passed_over() -> Result<()> {
     assert_eq!(values(&fresh.state()?["fc.weight"]), values(&saved.state()?["fc.weight"]));
     Ok(())
 }
+
+#[test]
+fn a_file_managers_litter_beside_arrays_is_passed_over() -> Result<()> {
+    let members = vec![("a.npy".into(), npy("|u1", "(1,)", &[7])), (".DS_Store".into(), vec![0])];
+    let tensors = with_file(zip("", &members), io::load_tensors)?;
+    assert_eq!(show_tensor(&tensors["a"]), "u8[1][7.0]");
+    Ok(())
+}
