@@ -1,27 +1,34 @@
 // Arithmetic on dense tensors. src/backend/calls.rs documents the arguments.
 
+template <class E, int N> INLINE void map_input(const MapInput& input, u64 offset, T (&values)[N]) {
+  const E* data = (const E*)input.data + offset;
+  if (input.data && input.step) {
+    Run<E, N> run = *(const Run<E, N>*)data;
+    UNROLLED for (int j = 0; j < N; j++) values[j] = run[j];
+  } else {
+    T value = input.data ? T(*data) : T(input.constant);
+    UNROLLED for (int j = 0; j < N; j++) values[j] = value;
+  }
+}
+
 // With `N` above 1, the last axis is a multiple of `N` and is read with a step of 0 or 1.
 template <int N> INLINE void map(const Map& call) {
   u64 index = thread_index() * N, offsets[3];
   if (index >= call.walk.len) return;
   locate(call.walk, index, offsets);
-  Pack<T, N> values[3];
+  T values[3][N];
   UNROLLED for (int i = 0; i < 3; i++) {
-    const T* data = call.inputs[i].data;
-    if (data && call.inputs[i].step) {
-      values[i] = *(const Pack<T, N>*)(data + offsets[i]);
-    } else {
-      T value = data ? data[offsets[i]] : T(call.inputs[i].constant);
-      UNROLLED for (int j = 0; j < N; j++) values[i].x[j] = value;
-    }
+    if (NARROW && call.inputs[i].narrow) map_input<S>(call.inputs[i], offsets[i], values[i]);
+    else map_input<T>(call.inputs[i], offsets[i], values[i]);
   }
-  UNROLLED for (int j = 0; j < N; j++)
-    values[0].x[j] = apply(call.op, values[0].x[j], values[1].x[j], values[2].x[j]);
-  *(Pack<T, N>*)(call.out + index) = values[0];
+  UNROLLED for (int j = 0; j < N; j++) values[0][j] = apply(call.op, values[0][j], values[1][j], values[2][j]);
+  auto result = [&](int j) { return values[0][j]; };
+  if (NARROW && call.narrow) *(Run<S, N>*)((S*)call.out + index) = Run<S, N>::of(result);
+  else *(Run<T, N>*)((T*)call.out + index) = Run<T, N>::of(result);
 }
 
 KERNEL map_scalar(Map call) { map<1>(call); }
-KERNEL map_vector(Map call) { map<4>(call); }
+KERNEL map_vector(Map call) { map<NARROW ? 8 : 4>(call); }
 
 KERNEL dropout(Dropout call) {
   u64 key = noise_key(call.noise), first = u64(blockIdx.x) * blockDim.x * 4 + threadIdx.x;
@@ -54,7 +61,7 @@ KERNEL reduce(Reduction call) {
   u64 row = divide(part, call.pieces), first = (part - row * call.pieces) * call.piece;
   u32 lanes = call.lanes, lane = threadIdx.x & (lanes - 1);
   u64 count = row < call.outer ? min(call.piece, call.len - first) : 0;
-  const T* input = call.input + (row * call.len + first) * call.inner + (index - part * call.inner);
+  const S* input = call.input + (row * call.len + first) * call.inner + (index - part * call.inner);
   T result = 0;
   u32 winner = NONE;
   if (call.factors) {
@@ -93,15 +100,16 @@ KERNEL reduce(Reduction call) {
 KERNEL rows(RowKernel call) {
   u32 lanes = call.lanes, lane = threadIdx.x & (lanes - 1);
   u64 row = divide(thread_index(), lanes), width = row < call.rows ? call.width : 0;
-  const T *input = call.input + row * width, *other = call.other + (row - divide(row, call.other_rows) * call.other_rows) * width;
-  T *out = call.out + row * width, sum = 0;
+  const S *input = call.input + row * width, *other = call.other + (row - divide(row, call.other_rows) * call.other_rows) * width;
+  S* out = call.out + row * width;
+  T sum = 0;
   if (call.op == RowOp::SoftmaxGrad || call.op == RowOp::Dot) {
-    using Wide = Pack<T, 16 / sizeof(T)>;
-    if ((u64(call.input) | u64(call.other) | call.width * sizeof(T)) % 16 == 0) {
+    using Wide = Run<S, 16 / sizeof(S)>;
+    if ((u64(call.input) | u64(call.other) | call.width * sizeof(S)) % 16 == 0) {
 #pragma unroll 4
-      for (u64 i = lane; i < width * sizeof(T) / 16; i += lanes) {
+      for (u64 i = lane; i < width * sizeof(S) / 16; i += lanes) {
         Wide a = ((const Wide*)input)[i], b = ((const Wide*)other)[i];
-        UNROLLED for (u32 k = 0; k < 16 / sizeof(T); k++) sum += a.x[k] * b.x[k];
+        UNROLLED for (u32 k = 0; k < 16 / sizeof(S); k++) sum += a[k] * b[k];
       }
     } else {
 #pragma unroll 4
@@ -111,11 +119,11 @@ KERNEL rows(RowKernel call) {
     if (call.op == RowOp::SoftmaxGrad)
       for (u64 i = lane; i < width; i += lanes) out[i] = input[i] * (other[i] - sum);
     else if (width && !lane)
-      call.out[row * call.stride] = sum;
+      call.sums[row * call.stride] = sum;
     return;
   }
   const u8* mask = mask_row(call.mask, row, width);
-  auto score = [&](u64 i) { return mask && !mask[i] ? -infinity() : input[i]; };
+  auto score = [&](u64 i) { return mask && !mask[i] ? -infinity() : T(input[i]); };
   T shift = -infinity();
   for (u64 i = lane; i < width; i += lanes) shift = fmax(shift, score(i));
   shift = as_shift(group_max(shift, lanes));
@@ -124,7 +132,7 @@ KERNEL rows(RowKernel call) {
   u64 label = call.op == RowOp::CrossEntropy && width ? call.labels[row] : ~0ull;
   for (u64 i = lane; i < width; i += lanes) {
     out[i] = exp(score(i) - shift) * reciprocal_or_zero(sum) - T(i == label);
-    if (i == label) call.losses[row] = log(sum) - (input[i] - shift);
+    if (i == label) call.sums[row] = log(sum) - (input[i] - shift);
   }
 }
 
@@ -133,7 +141,7 @@ KERNEL scatter(Scatter call) {
   if (group >= call.groups) return;
   u64 to = call.ids[group] * call.width + column;
   u32 first = call.offsets[group], end = call.offsets[group + 1], winner = NONE;
-  T result = call.by == Reduce::Sum ? call.out[to] : T(0);
+  T result = call.by == Reduce::Sum ? T(call.out[to]) : T(0);
 #pragma unroll 4
   for (u32 i = first; i < end; i++) {
     u32 position = call.positions[i];
@@ -154,7 +162,7 @@ KERNEL update(Update call) {
   }
   __syncthreads();
   u64 i = thread_index();
-  if (i >= call.len) return;
+  if (i >= call.len || (call.proceed && *call.proceed == 0)) return;
   T param = call.param[i], grad = call.grad[i] + T(call.coupled_decay) * param;
   param *= T(1 - rate * call.decoupled_decay);
   T first = T(call.beta1) * call.first[i] + (call.second ? T(1 - call.beta1) * grad : grad);
@@ -208,7 +216,7 @@ KERNEL merge(Merge call) {
   if (!split.count) return;
   u64 first = split.first_slot * call.heads + head, to = split.row * call.heads + head;
   auto part = [&](u32 i) { return (first + i * call.heads) * width + column; };
-  T result = call.adding ? call.out[to * width + column] : T(0);
+  T result = call.adding ? T(call.out[to * width + column]) : T(0);
   if (!call.softmax && call.by == Reduce::Sum) {
     each_loaded(split.count, [&](u32 i) { return call.partial[part(i)]; }, [&](T value) { result += value; });
   } else if (call.softmax) {

@@ -32,7 +32,7 @@ struct Runs {
   template <int STRIDE, int OFFSET, int WIDTH> INLINE auto so_far(int index, u32 column) const {
     Value<SHARE<WIDTH>> out = {};
     EACH_ROW if (ends[row] && !carried[row])
-      get<WIDTH, ALIGNED && (STRIDE | OFFSET | WIDTH) % 4 == 0>(lane.call.stores[index] + u64(key(row)) * STRIDE + OFFSET, column, out, row);
+      get<WIDTH, ALIGNED && (STRIDE | OFFSET | WIDTH) % 4 == 0>((const T*)lane.call.stores[index] + u64(key(row)) * STRIDE + OFFSET, column, out, row);
     return out;
   }
 
@@ -50,7 +50,7 @@ struct Runs {
       EACH_ROW sums.x[row][i] += joins[row] ? before : 0;
     }
     EACH_ROW if (ends[row]) {
-      T* to = carried[row] ? lane.call.carried[index] + u64(span()) * STRIDE : lane.call.stores[index] + u64(key(row)) * STRIDE;
+      T* to = carried[row] ? lane.call.carried[index] + u64(span()) * STRIDE : (T*)lane.call.stores[index] + u64(key(row)) * STRIDE;
       put<WIDTH, ALIGNED && (STRIDE | OFFSET) % 4 == 0>(to + OFFSET, column, sums, row);
     }
   }

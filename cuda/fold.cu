@@ -40,7 +40,8 @@ struct Share {
   INLINE u64 at(u32 row) const { return row * job.width + column; }
 };
 
-template <int N, bool PICKS> INLINE void fold_span(const Share& share, const u32* edges) {
+// The values are of type `E`.
+template <int N, bool PICKS, class E> INLINE void fold_span(const Share& share, const u32* edges) {
   typedef Folded<N, PICKS> State;
   constexpr int BATCH = PICKS ? 4 : 8;
   const FoldJob& job = share.job;
@@ -54,18 +55,22 @@ template <int N, bool PICKS> INLINE void fold_span(const Share& share, const u32
   };
   for (; first < end; first += BATCH) {
     u32 rows[BATCH], keys[BATCH];
-    State values[BATCH], before[BATCH];
+    Run<E, N> values[BATCH];
+    State before[BATCH];
+    u32 names[BATCH];
     UNROLLED for (int i = 0; i < BATCH; i++) rows[i] = share.row(min(first + i, end - 1));
     UNROLLED for (int i = 0; i < BATCH; i++) {
       keys[i] = __ldg(job.keys + rows[i]);
-      values[i] = State::read(job.values, nullptr, share.at(rows[i]));
-      if (PICKS) UNROLLED for (int j = 0; j < N; j++) values[i].winner.x[j] = __ldg(edges + rows[i]);
+      values[i] = *(const Run<E, N>*)((const E*)job.values + share.at(rows[i]));
+      if (PICKS) names[i] = __ldg(edges + rows[i]);
     }
     UNROLLED for (int i = 0; i < BATCH; i++)
       if (keys[i] != (i ? keys[i - 1] : key)) before[i] = State::read(job.out, job.winners, share.at(keys[i]));
     UNROLLED for (int i = 0; i < BATCH; i++) {
       if (keys[i] != key) flush(), state = before[i], key = keys[i], carried = false;
-      if (first + i < end) state.include(values[i], job.largest);
+      State own;
+      UNROLLED for (int j = 0; j < N; j++) own.value.x[j] = values[i][j], own.winner.x[j] = PICKS ? names[i] : 0;
+      if (first + i < end) state.include(own, job.largest);
     }
   }
   flush();
@@ -97,7 +102,8 @@ template <bool CARRIED, int N> INLINE void fold_columns(const Folds& call, const
   if (span * call.span_len >= call.len) return;
   Share share = {job, u32(call.len), u32(call.span_len), u32(span), (thread_index() - span * packs) * N};
   if constexpr (CARRIED) job.winners ? fold_carried<N, true>(share) : fold_carried<N, false>(share);
-  else job.winners ? fold_span<N, true>(share, call.edges) : fold_span<N, false>(share, call.edges);
+  else if (NARROW && job.narrow) job.winners ? fold_span<N, true, S>(share, call.edges) : fold_span<N, false, S>(share, call.edges);
+  else job.winners ? fold_span<N, true, T>(share, call.edges) : fold_span<N, false, T>(share, call.edges);
 }
 
 template <bool CARRIED> INLINE void fold_job(const Folds& call) {

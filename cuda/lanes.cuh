@@ -8,10 +8,17 @@
 // are checked) and EACH_CHUNK (a pragma that unrolls, unless the vectors are too long).
 
 template <int W, class E = T> struct Value {
-  static constexpr int LEN = W ? chunks(W) * PACK : 1;
+  static constexpr int CLASS = W, LEN = W ? chunks(W) * PACK : 1;
   E x[LEN];
   INLINE E operator[](int i) const { return x[W ? i : 0]; }
   INLINE void fill(E value) { EACH_CHUNK for (int i = 0; i < LEN; i++) x[i] = value; }
+};
+
+// A value as it was loaded from rows of `E`.
+template <int W, class E> struct Loaded {
+  static constexpr int CLASS = W, LEN = Value<W>::LEN, EACH = W ? PACK : 1;
+  Run<E, EACH> runs[LEN / EACH];
+  INLINE auto operator[](int i) const { return runs[W ? i / EACH : 0][W ? i % EACH : 0]; }
 };
 
 template <Op OP, int W, class A, class B, class C> INLINE Value<W> map(const A& a, const B& b, const C& c) {
@@ -35,24 +42,21 @@ struct Lane {
   }
 
   // Elements past the width are zero.
-  template <int W, bool PER_HEAD, class E> INLINE Value<W, E> read(const void* base, u32 row) const {
+  template <int W, bool PER_HEAD, class E> INLINE Loaded<W, E> read(const void* base, u32 row) const {
     const E* from = locate<W, PER_HEAD>((const E*)base, row);
-    Value<W, E> out;
-    if constexpr (!W) {
-      out.x[0] = *from;
-    } else {
-      EACH_CHUNK for (int chunk = 0; chunk < chunks(W); chunk++) {
-        Pack<E, PACK> pack = {};
-        if (holds<W>(chunk)) pack = *(const Pack<E, PACK>*)(from + chunk * TEAM * PACK);
-        UNROLLED for (int i = 0; i < PACK; i++) out.x[chunk * PACK + i] = pack.x[i];
-      }
+    Loaded<W, E> out;
+    typedef Run<E, Loaded<W, E>::EACH> Chunk;
+    EACH_CHUNK for (int chunk = 0; chunk < out.LEN / out.EACH; chunk++) {
+      Chunk run = {};
+      if (!W || holds<W>(chunk)) run = *(const Chunk*)(from + chunk * TEAM * PACK);
+      out.runs[chunk] = run;
     }
     return out;
   }
 
   // 1 where an element equals `wanted` (or, with `EQUAL` false, where it does not), and 0 elsewhere.
   template <int W, bool PER_HEAD, class E, bool EQUAL> INLINE Value<W> flags(int input, u32 row, E wanted) const {
-    Value<W, E> elements = read<W, PER_HEAD, E>(call.inputs[input], row);
+    Loaded<W, E> elements = read<W, PER_HEAD, E>(call.inputs[input], row);
     Value<W> out;
     EACH_CHUNK for (int i = 0; i < out.LEN; i++) out.x[i] = (elements[i] == wanted) == EQUAL;
     return out;
@@ -68,19 +72,21 @@ struct Lane {
       if (!column) *to = value[0];
     } else {
       EACH_CHUNK for (int chunk = 0; chunk < chunks(W); chunk++) {
-        Pack<E, PACK> pack;
-        UNROLLED for (int i = 0; i < PACK; i++) pack.x[i] = value[chunk * PACK + i];
-        if (holds<W>(chunk)) *(Pack<E, PACK>*)(to + chunk * TEAM * PACK) = pack;
+        auto run = Run<E, PACK>::of([&](int i) { return value[chunk * PACK + i]; });
+        if (holds<W>(chunk)) *(Run<E, PACK>*)(to + chunk * TEAM * PACK) = run;
       }
     }
   }
 
   // Writes an item's result to its row, or to its partial result if the row is split.
-  template <int W, class E> INLINE void finish(const Item& item, void* whole, void* partial, const Value<W, E>& value) const {
-    write<W>((E*)(item.slot == NONE ? whole : partial), item.slot == NONE ? item.row : item.slot, value);
+  template <int W, class E, class P> INLINE void finish(const Item& item, E* whole, void* partial, const Value<W, P>& value) const {
+    if constexpr (SAME<E, P>) write<W>(item.slot == NONE ? whole : (P*)partial, item.slot == NONE ? item.row : item.slot, value);
+    else if (item.slot == NONE) write<W>(whole, item.row, value);
+    else write<W>((P*)partial, item.slot, value);
   }
 
-  template <int W> INLINE Value<0> sum(const Value<W>& value) const {
+  template <class V> INLINE Value<0> sum(const V& value) const {
+    constexpr int W = V::CLASS;
     T total = holds<W>(0) ? value[0] : T(0);
     EACH_CHUNK for (int i = 1; i < value.LEN; i++) total += holds<W>(i / PACK) ? value[i] : T(0);
     return {{group_sum(total, TEAM)}};

@@ -1,16 +1,9 @@
-// Shared by all kernels. Before this file the host defines the arithmetic type `T`, the integer
-// types, and each kernel's parameter (src/backend/cuda/arguments.rs). After it comes
-// `apply(op, a, b, c)`, written from the table in src/ir/op.rs. NVRTC has no standard headers.
-
-#define INLINE __device__ __forceinline__
-#define KERNEL extern "C" __global__ void
-#define UNROLLED _Pragma("unroll")
+// Shared by all kernels. Before this file the host defines the arithmetic type `T`, the type `S` that
+// rows are stored in, the other types, each kernel's parameter (src/backend/cuda/arguments.rs), and
+// halves.cuh. After it comes `apply(op, a, b, c)`, written from the table in src/ir/op.rs.
 
 constexpr u32 ALL_LANES = 0xffffffffu;
 constexpr u32 NONE = 0xffffffffu;
-
-// `N` elements that load and store as one.
-template <class E, int N> struct alignas(sizeof(E) * N > 16 ? 16 : sizeof(E) * N) Pack { E x[N]; };
 
 INLINE u64 thread_index() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }
 INLINE T infinity() { return __uint_as_float(0x7f800000u); }

@@ -1,5 +1,4 @@
 // Kernels that move elements of any type. src/backend/calls.rs documents the arguments.
-// The host converts the two 16-bit float types itself.
 
 INLINE void copy_element(void* to, const void* from, u64 size) {
   switch (size) {
@@ -32,7 +31,8 @@ template <class From> INLINE void write(void* to, DType dtype, From value) {
     case DType::I64: *(long long*)to = cast<long long>(value); break;
     case DType::F32: *(float*)to = value; break;
     case DType::F64: *(double*)to = value; break;
-    case DType::F16: case DType::BF16: __trap();
+    case DType::F16: *(f16*)to = float(value); break;
+    case DType::BF16: *(bf16*)to = float(value); break;
   }
 }
 
@@ -55,7 +55,8 @@ KERNEL convert(Convert call) {
     case DType::I64: return write<long long>(to, dtype, *(const long long*)from);
     case DType::F32: return write<double>(to, dtype, *(const float*)from);
     case DType::F64: return write<double>(to, dtype, *(const double*)from);
-    case DType::F16: case DType::BF16: __trap();
+    case DType::F16: return write<double>(to, dtype, float(*(const f16*)from));
+    case DType::BF16: return write<double>(to, dtype, float(*(const bf16*)from));
   }
 }
 
@@ -72,6 +73,6 @@ KERNEL gather(Gather call) {
   u64 source = call.ids ? call.ids[row] : divide(row, call.repeat);
   u64 from = source * call.width + (index - row * call.width), zero = 0;
   if (call.winners && call.winners[from] != u32(call.ids ? row : row - source * call.repeat))
-    return write(call.out + index * call.size, call.size == 4 ? DType::U32 : DType::U64, zero);
+    return write(call.out + index * call.size, call.size == 2 ? DType::U16 : call.size == 4 ? DType::U32 : DType::U64, zero);
   copy_element(call.out + index * call.size, call.input + from * call.size, call.size);
 }

@@ -4,7 +4,7 @@
 // and defines:
 //   BATCH       edges in flight in one team
 //   MODE_*      how the edges of a row combine, and CONTROL(v), the score or the keep flag
-//   OUTPUTS(X)  X(index, width class, target, node) for each output
+//   OUTPUTS(X)  X(index, width class, target, element type, node) for each output
 //   COMPLETE, EDGE_IDS, HAS_TOTALS
 //
 // All teams of a warp loop as often as its longest item needs, so shuffles take the full mask. The
@@ -17,7 +17,7 @@ INLINE u32 warp_max(u32 value) {
   return value;
 }
 
-template <int W, Target TARGET> struct Sink {
+template <int W, Target TARGET, class E> struct Sink {
   Value<W> sum;
   Value<W, u32> winners;
 
@@ -26,8 +26,10 @@ template <int W, Target TARGET> struct Sink {
   INLINE void open(const Lane& lane, int index, const Item& item) {
     if (TARGET == Row) sum.fill(0);
 #ifdef MODE_SUM
-    if (TARGET == Row && (lane.call.adding >> index & 1) && item.slot == NONE)
-      sum = lane.read<W, true, T>(lane.call.outputs[index], item.row);
+    if (TARGET == Row && (lane.call.adding >> index & 1) && item.slot == NONE) {
+      auto earlier = lane.read<W, true, E>(lane.call.outputs[index], item.row);
+      EACH_CHUNK for (int i = 0; i < sum.LEN; i++) sum.x[i] = earlier[i];
+    }
 #endif
     winners.fill(NONE);
   }
@@ -35,7 +37,7 @@ template <int W, Target TARGET> struct Sink {
   INLINE void scale(T factor) { EACH_CHUNK for (int i = 0; i < sum.LEN; i++) sum.x[i] *= factor; }
 
   template <class V> INLINE void add(const Lane& lane, int index, u32 edge, T weight, const V& value) {
-    if (TARGET == Edge) return lane.write<W>(lane.call.outputs[index], edge, value);
+    if (TARGET == Edge) return lane.write<W>((E*)lane.call.outputs[index], edge, value);
     EACH_CHUNK for (int i = 0; i < sum.LEN; i++) {
 #ifdef MODE_EXTREMUM
       if (winners[i] == NONE || beats(value[i], sum[i], MODE_EXTREMUM)) sum.x[i] = value[i], winners.x[i] = edge;
@@ -46,20 +48,20 @@ template <int W, Target TARGET> struct Sink {
   }
 
   INLINE void close(const Lane& lane, int index, const Item& item) {
-    if (TARGET == Row) lane.finish(item, lane.call.outputs[index], lane.call.partials[index], sum);
+    if (TARGET == Row) lane.finish(item, (E*)lane.call.outputs[index], lane.call.partials[index], sum);
 #ifdef MODE_EXTREMUM
-    lane.finish(item, lane.call.extra, lane.call.partial_extra, winners);
+    lane.finish(item, (u32*)lane.call.extra, lane.call.partial_extra, winners);
 #endif
   }
 };
 
-#define DECLARE(index, width, target, node) Sink<width, target> sink##index;
-#define OPEN(index, width, target, node) sink##index.open(lane, index, item);
-#define SCALE(index, width, target, node) sink##index.scale(factor);
-#define ADD(index, width, target, node) sink##index.add(lane, index, edges[k], weight, batch[k].node);
-#define CLOSE(index, width, target, node) sink##index.close(lane, index, item);
-#define TOTAL(index, width, target, node) \
-  if (target == Total) lane.write<width>(call.outputs[index], first, sink##index.sum);
+#define DECLARE(index, width, target, E, node) Sink<width, target, E> sink##index;
+#define OPEN(index, width, target, E, node) sink##index.open(lane, index, item);
+#define SCALE(index, width, target, E, node) sink##index.scale(factor);
+#define ADD(index, width, target, E, node) sink##index.add(lane, index, edges[k], weight, batch[k].node);
+#define CLOSE(index, width, target, E, node) sink##index.close(lane, index, item);
+#define TOTAL(index, width, target, E, node) \
+  if (target == Total) lane.write<width>((E*)call.outputs[index], first, sink##index.sum);
 
 // A pass (`blockIdx.y`) covers some heads and one slab of columns. Passes run one after another,
 // so the part of a tensor that one of them gathers from can stay in the L2 cache.
@@ -135,7 +137,7 @@ KERNEL __launch_bounds__(128) sweep(const Sweep call) {
       OUTPUTS(SCALE)
       Value<0, Pack<T, 4>> stats;
       stats.x[0] = {{as_shift(largest), factor, 0, 0}};
-      lane.finish(item, call.extra, call.partial_extra, stats);
+      lane.finish(item, (Pack<T, 4>*)call.extra, call.partial_extra, stats);
 #endif
       OUTPUTS(CLOSE)
     }

@@ -1,44 +1,45 @@
 // Dot-product attention on dense tiles, with the products of tensor_cores.cuh. One warp computes one
 // piece of a tile straight from global memory, with no barrier.
 //
-// The host defines ALIGNED if widths and addresses allow 16-byte loads.
+// The host defines ALIGNED if widths and addresses allow loads of four elements.
 
 // What a cell without an edge holds; src/backend/tiles.rs says why.
 constexpr u32 ABSENT = 0x80000000u;
 INLINE bool is_absent(float cell) { return __float_as_uint(cell) == ABSENT; }
 INLINE bool is_finite(float x) { return fabsf(x) < infinity(); }
 
+typedef Run<S, 4> Four;
+
 // Four elements of a row from `column`, with zeros from `width` on.
-INLINE Pack<float, 4> load4(const float* row, u32 column, u32 width) {
-  Pack<float, 4> pack = {};
+INLINE Four load4(const S* row, u32 column, u32 width) {
 #ifdef ALIGNED
-  if (column < width) pack = *(const Pack<float, 4>*)(row + column);
+  Four four = {};
+  if (column < width) four = *(const Four*)(row + column);
+  return four;
 #else
-  UNROLLED for (int i = 0; i < 4; i++)
-    if (column + i < width) pack.x[i] = row[column + i];
+  return Four::of([&](int i) { return column + i < width ? float(row[column + i]) : 0.0f; });
 #endif
-  return pack;
 }
 
-INLINE void store4(float* row, u32 column, u32 width, Pack<float, 4> pack) {
+template <class F> INLINE void store4(S* row, u32 column, u32 width, F value) {
 #ifdef ALIGNED
-  if (column < width) *(Pack<float, 4>*)(row + column) = pack;
+  if (column < width) *(Four*)(row + column) = Four::of(value);
 #else
   UNROLLED for (int i = 0; i < 4; i++)
-    if (column + i < width) row[column + i] = pack.x[i];
+    if (column + i < width) row[column + i] = value(i);
 #endif
 }
 
 // out = rows columns', for a piece of at most 16 M by 8 N cells.
-template <int M, int N> INLINE void score_piece(const Scores& call, const Piece& piece, const float* left, u32 head, float* out) {
+template <int M, int N> INLINE void score_piece(const Scores& call, const Piece& piece, const S* left, u32 head, float* out) {
   u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, width = call.width;
-  const float *a[M][2], *b[N];
+  const S *a[M][2], *b[N];
   UNROLLED for (int i = 0; i < 2 * M; i++)
     a[i / 2][i % 2] = left + ((piece.row + min(8 * i + g, piece.rows - 1)) * call.heads + head) * width;
   UNROLLED for (int j = 0; j < N; j++)
     b[j] = call.columns + ((piece.column + min(8 * j + g, piece.columns - 1)) * call.heads + head) * width;
   float sums[M][N][4] = {};
-  Pack<float, 4> next_a[M][2], next_b[N];
+  Four next_a[M][2], next_b[N];
   auto fetch = [&](u32 k) {
     UNROLLED for (int i = 0; i < 2 * M; i++) next_a[i / 2][i % 2] = load4(a[i / 2][i % 2], k + 4 * t, width);
     UNROLLED for (int j = 0; j < N; j++) next_b[j] = load4(b[j], k + 4 * t, width);
@@ -46,16 +47,16 @@ template <int M, int N> INLINE void score_piece(const Scores& call, const Piece&
   fetch(0);
 #pragma unroll 1
   for (u32 k = 0; k < width; k += 16) {
-    Pack<float, 4> x[M][2], y[N];
+    Four x[M][2], y[N];
     UNROLLED for (int i = 0; i < 2 * M; i++) x[i / 2][i % 2] = next_a[i / 2][i % 2];
     UNROLLED for (int j = 0; j < N; j++) y[j] = next_b[j];
     fetch(k + 16);
     UNROLLED for (int half = 0; half < 4; half += 2) {
-      Halves right[N][2];
-      UNROLLED for (int j = 0; j < 2 * N; j++) right[j / 2][j % 2] = split(y[j / 2].x[half + j % 2]);
+      Split32 right[N][2];
+      UNROLLED for (int j = 0; j < 2 * N; j++) right[j / 2][j % 2] = split(y[j / 2][half + j % 2]);
       UNROLLED for (int i = 0; i < M; i++) {
-        Halves fragment[4];
-        UNROLLED for (int j = 0; j < 4; j++) fragment[j] = split(x[i][j % 2].x[half + j / 2]);
+        Split32 fragment[4];
+        UNROLLED for (int j = 0; j < 4; j++) fragment[j] = split(x[i][j % 2][half + j / 2]);
         multiply(sums[i], fragment, right, N);
       }
     }
@@ -67,7 +68,7 @@ template <int M, int N> INLINE void score_piece(const Scores& call, const Piece&
             make_float2(sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]);
 }
 
-template <int M> INLINE void score_rows(const Scores& call, const Piece& piece, const float* left, u32 head, float* out) {
+template <int M> INLINE void score_rows(const Scores& call, const Piece& piece, const S* left, u32 head, float* out) {
   switch ((piece.columns + 7) / 8) {
     case 1: return score_piece<M, 1>(call, piece, left, head, out);
     case 2: return score_piece<M, 2>(call, piece, left, head, out);
@@ -81,7 +82,7 @@ KERNEL __launch_bounds__(128, 4) tile_scores(const Scores call) {
   if (index >= call.num_pieces) return;
   u32 which = warp - job * call.count, head = job - index * call.heads;
   Piece piece = call.pieces[index];
-  const float* left = call.rows[0];
+  const S* left = call.rows[0];
   UNROLLED for (int i = 1; i < 8; i++) left = which == i ? call.rows[i] : left;
   float* out = call.out + (which * call.heads + head) * call.cells + piece.first_cell;
   if (piece.rows <= 16) score_rows<1>(call, piece, left, head, out);
@@ -89,7 +90,7 @@ KERNEL __launch_bounds__(128, 4) tile_scores(const Scores call) {
 }
 
 // The split turns an infinity into NaN, so a score that is not finite is computed again plainly.
-__device__ __noinline__ float score_slowly(const float* query, const float* key, u32 width) {
+__device__ __noinline__ float score_slowly(const S* query, const S* key, u32 width) {
   float sum = 0;
   for (u32 k = 0; k < width; k++) sum += query[k] * key[k];
   return sum;
@@ -106,7 +107,7 @@ KERNEL tile_softmax(const Softmax call) {
     const u8* mask = call.masks + (relation * call.cells + first) / 8;
     auto score = [&](u32 i) {
       if (!(mask[i / 8] >> lane & 1)) return -infinity();
-      auto of = [&](const float* rows, u32 node) { return rows + (node * call.heads + head) * call.width; };
+      auto of = [&](const S* rows, u32 node) { return rows + (node * call.heads + head) * call.width; };
       float product = scores[i];
       if (!is_finite(product)) product = score_slowly(of(call.queries, strip.row + row), of(call.keys, strip.column + i), call.width);
       return product * float(call.scale);
@@ -150,8 +151,8 @@ __device__ __noinline__ void apply_slowly(const Apply& call, const Piece piece, 
   for (u32 row = 0; row < piece.rows; row++) {
     if ((TRANSPOSED ? row / 2 : row) % 8 != g) continue;
     for (u32 at = first; at < first + 8 && at < call.width; at++) {
-      float* out = call.terms[first_term].out + (piece.row + row) * stride + offset + at;
-      float sum = call.add ? *out : 0.0f;
+      S* out = call.terms[first_term].out + (piece.row + row) * stride + offset + at;
+      float sum = call.add ? float(*out) : 0.0f;
       for (u32 term = first_term; term < end_term; term++) {
         const float* cells = call.terms[term].cells + head * call.cells + piece.first_cell;
         for (u32 k = 0; k < piece.columns; k++) {
@@ -172,8 +173,9 @@ INLINE void apply_piece(const Apply& call, const Piece& piece, u32 head, u32 col
   u32 steps = (piece.columns + 7) / 8;
   float sums[M][4][4] = {};
   float2 next_a[M][2];
-  Pack<float, 4> next_b[2];
-  const float *cells, *features;
+  Four next_b[2];
+  const float* cells;
+  const S* features;
   u32 term = first_term, step = steps;
   auto fetch = [&] {
     if (step == steps) {
@@ -194,8 +196,8 @@ INLINE void apply_piece(const Apply& call, const Piece& piece, u32 head, u32 col
   fetch();
 #pragma unroll 1
   for (u32 left = steps * (end_term - first_term); left > 0; left--) {
-    Halves right[4][2], fragments[M][4];
-    UNROLLED for (int j = 0; j < 8; j++) right[j / 2][j % 2] = split(next_b[j % 2].x[j / 2]);
+    Split32 right[4][2], fragments[M][4];
+    UNROLLED for (int j = 0; j < 8; j++) right[j / 2][j % 2] = split(next_b[j % 2][j / 2]);
     UNROLLED for (int i = 0; i < M; i++) {
       float2 p = next_a[i][0], q = next_a[i][1];
       fragments[i][0] = split(p.x), fragments[i][3] = split(q.y);
@@ -211,12 +213,11 @@ INLINE void apply_piece(const Apply& call, const Piece& piece, u32 head, u32 col
   UNROLLED for (int i = 0; i < 2 * M; i++) {
     u32 row = 16 * (i / 2) + (TRANSPOSED ? 2 * g + i % 2 : g + 8 * (i % 2));
     if (row >= piece.rows) continue;
-    float* out = call.terms[first_term].out + u64(piece.row + row) * stride + head * width;
+    S* out = call.terms[first_term].out + u64(piece.row + row) * stride + head * width;
     UNROLLED for (int half = 0; half < 2; half++) {
       u32 at = column + 8 * t + 4 * half;
-      Pack<float, 4> pack = load4(out, at, call.add ? width : 0);
-      UNROLLED for (int j = 0; j < 4; j++) pack.x[j] += sums[i / 2][j][i % 2 * 2 + half];
-      store4(out, at, width, pack);
+      Four earlier = load4(out, at, call.add ? width : 0);
+      store4(out, at, width, [&](int j) { return earlier[j] + sums[i / 2][j][i % 2 * 2 + half]; });
     }
   }
 }

@@ -5,8 +5,11 @@ use std::fmt;
 
 use crate::{Error, Result};
 
-/// The type of a tensor's elements. Arithmetic takes `F32` and `F64`; the others are stored whole
-/// and converted with [`Tensor::cast`](crate::Tensor::cast).
+/// The type of a tensor's elements. Arithmetic takes the four floating-point types; the others are
+/// stored whole and converted with [`Tensor::cast`](crate::Tensor::cast).
+///
+/// `F16` and `BF16` values are computed with in `f32`, and each result is rounded once. Either may
+/// stand beside `F32` values in one operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "named after the Rust types")]
@@ -73,21 +76,36 @@ impl DType {
 
     fn arithmetic(self) -> Option<Precision> {
         match self {
-            Self::F32 => Some(Precision::F32),
+            Self::F16 | Self::BF16 | Self::F32 => Some(Precision::F32),
             Self::F64 => Some(Precision::F64),
             Self::Bool | Self::U8 | Self::U16 | Self::U32 | Self::U64 => None,
-            Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::F16 | Self::BF16 => None,
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 => None,
         }
     }
 
-    pub(crate) fn computes(self) -> bool {
-        self.arithmetic().is_some()
+    pub(crate) fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
+    /// The type in which values of this one are computed and summed.
+    pub(crate) fn wide(self) -> Self {
+        if self.is_half() { Self::F32 } else { self }
+    }
+
+    /// The narrower of two types, if one kernel takes both.
+    pub(crate) fn beside(self, other: Self) -> Option<Self> {
+        let takes =
+            |narrow: Self, wide| (narrow == wide || narrow.wide() == wide).then_some(narrow);
+        takes(self, other).or(takes(other, self))
     }
 
     /// The type as one that kernels compute in, or else an error of `op`.
     pub(crate) fn precision(self, op: &'static str) -> Result<Precision> {
         self.arithmetic().ok_or_else(|| {
-            Error::dtype(op, format!("needs f32 or f64 values, not {self}; convert with `cast`"))
+            Error::dtype(
+                op,
+                format!("needs floating-point values, not {self}; convert with `cast`"),
+            )
         })
     }
 

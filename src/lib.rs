@@ -54,7 +54,9 @@ mod exec;
 
 mod message;
 
+pub mod geometry;
 pub mod io;
+
 pub mod nn;
 
 pub mod optim;

@@ -20,15 +20,16 @@ pub(crate) fn derive_named(key: u64, name: &str) -> u64 {
     name.bytes().fold(key, |key, byte| derive(key, byte.into()))
 }
 
+#[inline(always)]
+pub(crate) fn mix32(mut x: u32) -> u32 {
+    x = (x ^ (x >> 16)).wrapping_mul(0x85eb_ca6b);
+    x = (x ^ (x >> 13)).wrapping_mul(0xc2b2_ae35);
+    x ^ (x >> 16)
+}
+
 /// Uniform bits for one cell of a dropout mask.
 #[inline(always)]
 pub(crate) fn cell_bits(key: u64, row: u32, column: u32) -> u32 {
-    #[inline(always)]
-    fn mix32(mut x: u32) -> u32 {
-        x = (x ^ (x >> 16)).wrapping_mul(0x85eb_ca6b);
-        x = (x ^ (x >> 13)).wrapping_mul(0xc2b2_ae35);
-        x ^ (x >> 16)
-    }
     mix32(
         mix32(row ^ key as u32) ^ column.wrapping_mul(0x9e37_79b9).wrapping_add((key >> 32) as u32),
     )

@@ -31,7 +31,7 @@ stage_test() {
   FUSEGRAPH_STRUCTURES=600 $bundle/test-fusegraph -q --include-ignored gpu_
   $bundle/test-conformance -q
   FUSEGRAPH_SHAPES=2000 FUSEGRAPH_REPEATS=8000 FUSEGRAPH_STEPS=5000 \
-    $bundle/test-engine -q --include-ignored --skip shared_
+    $bundle/test-engine -q --include-ignored --skip shared_ --skip old_gpus
 }
 
 # sanitize TOOL "TESTS" [FLAG...]

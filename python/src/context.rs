@@ -22,6 +22,11 @@ impl Context {
         Ok(Self { device: interop::cpu(threads, Storages(allocate)), place })
     }
 
+    /// As in PyTorch, a GPU without TF32 ignores the setting.
+    fn allow_tf32(&self, allowed: bool) {
+        let _ = self.device.set_tf32(allowed);
+    }
+
     #[staticmethod]
     fn cuda(py: Python, index: usize, stream: usize, allocate: Py<PyAny>) -> PyResult<Self> {
         let place = py.import("torch")?.call_method1("device", ("cuda", index))?.unbind();

@@ -5,6 +5,7 @@ mod call;
 mod context;
 mod error;
 mod files;
+mod geometry;
 mod graph;
 mod input;
 mod output;
@@ -32,6 +33,7 @@ mod _native {
         call::{Recording, explain, run},
         context::Context,
         files::{load, save},
+        geometry::neighbors,
         graph::Structure,
         plan::Plan,
         program::Program,

@@ -2,7 +2,7 @@
 
 use fusegraph::nn::BiaffineAttention;
 use fusegraph::{
-    End, Error, Expr, Ids, Plan, Reduce, Relation, Result, Tensor, attend_each, explain_each,
+    DType, End, Error, Expr, Ids, Plan, Reduce, Relation, Result, Tensor, attend_each, explain_each,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -40,6 +40,19 @@ enum Task {
     Reduce(usize, Reduce),
     Softmax(usize, End),
     Many(Vec<(usize, Option<Reduce>)>),
+}
+
+/// What a call brings beside its tensors.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub seeds: &'a [u64],
+    pub autocast: Option<DType>,
+}
+
+impl Setting<'_> {
+    fn root(&self, value: &Expr) -> Expr {
+        self.autocast.into_iter().fold(value.clone(), Expr::autocast)
+    }
 }
 
 #[pyclass(frozen, module = "fusegraph._native")]
@@ -195,10 +208,10 @@ impl Program {
         &self,
         relations: &[Relation],
         tensors: Vec<Tensor>,
-        seeds: &[u64],
+        setting: Setting,
     ) -> Result<Vec<Tensor>> {
-        let values = self.expressions(tensors, seeds)?;
-        let at = |step: usize| values[step].clone();
+        let values = self.expressions(tensors, setting)?;
+        let at = |step: usize| setting.root(&values[step]);
         let each = relations.iter();
         match self.task {
             Task::Attend { score, message } => attend_each(relations, at(score), at(message)),
@@ -215,10 +228,10 @@ impl Program {
         &self,
         relations: &[Relation],
         tensors: Vec<Tensor>,
-        seeds: &[u64],
+        setting: Setting,
     ) -> Result<Plan> {
-        let values = self.expressions(tensors, seeds)?;
-        let at = |step: usize| values[step].clone();
+        let values = self.expressions(tensors, setting)?;
+        let at = |step: usize| setting.root(&values[step]);
         let sole = || sole("explain", relations);
         match self.task {
             Task::Attend { score, message } => explain_each(relations, at(score), at(message)),
@@ -232,7 +245,7 @@ impl Program {
     }
 
     /// The value of each step.
-    fn expressions(&self, mut tensors: Vec<Tensor>, seeds: &[u64]) -> Result<Vec<Expr>> {
+    fn expressions(&self, mut tensors: Vec<Tensor>, Setting { seeds, .. }: Setting) -> Result<Vec<Expr>> {
         if (tensors.len(), seeds.len()) != (self.tensors, self.seeds) {
             let problem = format!("needs {} tensors and {} seeds", self.tensors, self.seeds);
             return Err(Error::invalid("run", problem));

@@ -1,5 +1,6 @@
-//! The arguments of the dense kernels. A kernel computes in the type of its output, which is
-//! row-major unless it carries strides. No call is empty.
+//! The arguments of the dense kernels. An output is row-major unless it carries strides, and has the
+//! inputs' type unless its call says otherwise. 16-bit values are computed with in `f32`, their wide
+//! type. No call is empty.
 
 use super::ids::IdList;
 use super::view::View;
@@ -12,7 +13,7 @@ pub(crate) enum Source<'a> {
     Constant(f64),
 }
 
-/// `out` may be a densely read input.
+/// `out` may be a densely read input. Each view is in one 16-bit type or in its wide type.
 pub(crate) struct Map<'a> {
     pub op: Op,
     pub walk: Walk<3>,
@@ -57,7 +58,8 @@ pub(crate) struct Mask<'a> {
 }
 
 /// Folds `[outer, len, inner]` to `[outer, len.div_ceil(piece), inner]`. An extremum is the first
-/// best element, NaN if there is one, and 0 with winner `u32::MAX` if all are masked.
+/// best element, NaN if there is one, and 0 with winner `u32::MAX` if all are masked. The factors and
+/// the output are in the wide type.
 #[derive(Clone, Copy)]
 pub(crate) struct Reduction<'a> {
     pub by: Reduce,
@@ -82,12 +84,13 @@ pub(crate) enum RowOp<'a> {
     SoftmaxGrad {
         grad: View<'a>,
     },
-    /// Writes each row's loss to `losses`, and its gradient to `out`.
+    /// Writes each row's loss to `losses`, and its gradient to `out`. It takes only wide types.
     CrossEntropy {
         labels: &'a IdList,
         losses: View<'a>,
     },
-    /// Writes each row's product with a row of `other`, whose `rows` repeat, `stride` apart.
+    /// Writes each row's product with a row of `other`, whose `rows` repeat, `stride` apart and
+    /// in the wide type.
     Dot {
         other: View<'a>,
         rows: usize,
@@ -113,7 +116,7 @@ pub(crate) struct Matrix<'a> {
     pub column_stride: usize,
 }
 
-/// `[batch, m, k] x [batch, k, n]`.
+/// `[batch, m, k] x [batch, k, n]`, into the factors' type or their wide type.
 #[derive(Clone, Copy)]
 pub(crate) struct Matmul<'a> {
     pub batch: usize,
@@ -167,6 +170,8 @@ pub(crate) struct Update<'a> {
     pub decoupled_decay: f64,
     /// Two `f64`s in device memory: the learning rate, and the step counted from 1.
     pub clock: View<'a>,
+    /// An `f64` in device memory. Nothing changes if it is zero.
+    pub proceed: Option<View<'a>>,
     pub param: View<'a>,
     pub grad: View<'a>,
     pub first: View<'a>,

@@ -11,8 +11,11 @@ pub(crate) struct Capabilities {
     pub host_memory: bool,
     /// Whether it sorts, schedules and tiles edges itself. If not, the host does.
     pub builds_structure: bool,
-    /// Whether it converts the 16-bit float types.
-    pub converts_half: bool,
+    /// Whether its tiles, products and sums over edges work on 16-bit rows. If not, the executor
+    /// gives them `f32` ones.
+    pub narrow_rows: bool,
+    /// Whether it has products in `bf16` and TF32, or needs none.
+    pub modern_products: bool,
     /// Whether it has kernels for dense tiles.
     pub tiles: bool,
     /// Whether storing each score's gradient costs less than gathering a row again.
@@ -36,7 +39,7 @@ pub(crate) struct NetworkLimits {
     /// The elements that a strip may hand from one kernel to the next.
     pub elements: usize,
     pub most_waves: usize,
-    /// Whether each eight rows of a weight come as `[even or odd, columns / 4, pair of rows, 4]`.
+    /// Whether a weight comes in the order in which `cuda/products.cuh` reads it.
     pub interleaves_weights: bool,
 }
 

@@ -70,26 +70,24 @@ impl Device {
     }
 
     pub(crate) fn map(&self, call: &Map) -> Result<()> {
-        let (check, dtype) = (self.check("map"), call.out.dtype);
+        let check = self.check("map");
         for (index, input) in call.inputs.iter().enumerate() {
             let reach = walked(&call.walk, index);
             match *input {
-                Source::Tensor(view) => check.reads(view, dtype, &[reach])?,
+                Source::Tensor(view) => check.reads(view, view.dtype, &[reach])?,
                 Source::Constant(_) => check.that(reach < usize::MAX, "the walk is malformed")?,
             }
         }
-        check.writes(call.out, dtype, &call.walk.shape)?;
-        self.backend().map(call)
+        check.writes(call.out, call.out.dtype, &call.walk.shape)?;
+        let views = call.inputs.iter().filter_map(|input| match *input {
+            Source::Tensor(view) => Some(view),
+            Source::Constant(_) => None,
+        });
+        self.backend().map(call, check.narrowest(call.out.dtype, views)?)
     }
 
     pub(crate) fn convert(&self, call: &Convert) -> Result<()> {
         let (check, Convert { walk, from, to }) = (self.check("convert"), call);
-        let is_half = |view: &View| matches!(view.dtype, DType::F16 | DType::BF16);
-        let converts = from.dtype == to.dtype || !(is_half(from) || is_half(to));
-        check.that(
-            converts || self.capabilities().converts_half,
-            "the device has no 16-bit floats",
-        )?;
         check.reads(*from, from.dtype, &[walked(walk, 0)])?;
         check.writes(*to, to.dtype, &[walked(walk, 1)])?;
         self.backend().convert(call)
@@ -118,37 +116,40 @@ impl Device {
             )?;
             check.reads(factors, out.dtype, &[outer, len, count])?;
         }
-        check.reads(input, out.dtype, &[outer, len, inner])?;
+        check.reads(input, input.dtype, &[outer, len, inner])?;
         let shape = [outer, len.div_ceil(piece), inner];
-        check.writes(out, out.dtype, &shape)?;
+        check.writes(out, input.dtype.wide(), &shape)?;
         check_winners(check, winners, by.has_winner(), &shape)?;
         self.backend().reduce(call)
     }
 
     pub(crate) fn row_kernel(&self, call: &RowKernel) -> Result<()> {
         let (check, RowKernel { op, rows, width, input, out }) = (self.check("rows"), *call);
-        let (dtype, mut written) = (out.dtype, [rows, width]);
+        let (dtype, mut written) = (input.dtype, (input.dtype, [rows, width]));
         check.reads(input, dtype, &[rows, width])?;
         match op {
             RowOp::Softmax(mask) => check_mask(check, mask, width)?,
             RowOp::SoftmaxGrad { grad } => check.reads(grad, dtype, &[rows, width])?,
             RowOp::CrossEntropy { labels, losses } => {
                 check.ids(labels, rows, width)?;
+                check.that(!dtype.is_half(), "a loss is computed in a wide type")?;
                 check.writes(losses, dtype, &[rows])?;
             }
             RowOp::Dot { other, rows: own, stride } => {
                 check.that(own > 0, "there is no row to multiply by")?;
                 check.reads(other, dtype, &[own, width])?;
-                written = [reach(&[rows], &[stride]), 1];
+                written = (dtype.wide(), [reach(&[rows], &[stride]), 1]);
             }
         }
-        check.writes(out, dtype, &written)?;
+        check.writes(out, written.0, &written.1)?;
         self.backend().rows(call)
     }
 
     pub(crate) fn matmul(&self, call: &Matmul) -> Result<()> {
         let (check, Matmul { batch, m, n, k, left, right, out, .. }) =
             (self.check("matmul"), *call);
+        let dtype = left.view.dtype;
+        self.require_products("matmul", dtype)?;
         for (matrix, rows, columns) in [(left, m, k), (right, k, n)] {
             let Matrix { view, batch_stride, row_stride, column_stride } = matrix;
             let dense = |(inner, step), (outer, stride)| {
@@ -157,9 +158,9 @@ impl Device {
             let (down, across) = ((rows, row_stride), (columns, column_stride));
             check.that(dense(across, down) || dense(down, across), "a matrix is not dense")?;
             let strides = [batch_stride, row_stride, column_stride];
-            check.reads(view, out.dtype, &[reach(&[batch, rows, columns], &strides)])?;
+            check.reads(view, dtype, &[reach(&[batch, rows, columns], &strides)])?;
         }
-        check.writes(out, out.dtype, &[batch, m, n])?;
+        check.writes(out, if out.dtype == dtype { dtype } else { dtype.wide() }, &[batch, m, n])?;
         self.backend().matmul(self, call)
     }
 
@@ -167,7 +168,7 @@ impl Device {
         let (check, Gather { rows, width, ids, repeat, winners, input, out }) =
             (self.check("gather"), *call);
         check
-            .that(repeat > 0 && (winners.is_none() || out.dtype.computes()), "nothing to gather")?;
+            .that(repeat > 0 && (winners.is_none() || out.dtype.is_float()), "nothing to gather")?;
         let sources = [ids.map_or(rows.div_ceil(repeat), |ids| ids.bound()), width];
         ids.into_iter().try_for_each(|ids| check.ids(ids, rows, usize::MAX))?;
         winners.into_iter().try_for_each(|winners| check.reads(winners, DType::U32, &sources))?;
@@ -190,7 +191,9 @@ impl Device {
     }
 
     pub(crate) fn update(&self, call: &Update) -> Result<()> {
-        let (check, dtype, shape) = (self.check("update"), call.param.dtype, [call.param.len]);
+        let (check, dtype, shape) =
+            (self.check("update"), call.param.dtype.wide(), [call.param.len]);
+        call.proceed.into_iter().try_for_each(|flag| check.reads(flag, DType::F64, &[1]))?;
         check.reads(call.clock, DType::F64, &[2])?;
         check.reads(call.grad, dtype, &shape)?;
         let mut state = [call.param, call.first].into_iter().chain(call.second);
@@ -200,7 +203,7 @@ impl Device {
 
     pub(crate) fn top_k(&self, call: &TopK) -> Result<()> {
         let TopK { k, width, num_queries, num_keys, queries, keys, scores, ids, .. } = *call;
-        let (check, dtype) = (self.check("top_k"), scores.dtype);
+        let (check, dtype) = (self.check("top_k"), scores.dtype.wide());
         check.that((1..=num_keys).contains(&k), "there are too few keys")?;
         check.reads(queries, dtype, &[num_queries, width])?;
         check.reads(keys, dtype, &[width, num_keys])?;

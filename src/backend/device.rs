@@ -1,7 +1,7 @@
 //! The public handle on a back end and its memory.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::allocator::Allocator;
@@ -9,7 +9,7 @@ use super::cpu::Cpu;
 use super::cuda::Cuda;
 use super::structure::Shelf;
 use super::{Backend, Capabilities, MemoryLimit, MemoryStats, Simd};
-use crate::{Error, Result};
+use crate::{DType, Error, Result};
 
 struct Inner {
     id: u64,
@@ -17,6 +17,7 @@ struct Inner {
     capabilities: Capabilities,
     allocator: Allocator,
     shelf: Shelf,
+    tf32: AtomicBool,
     /// Serves all requests in the place of `allocator`.
     #[cfg(feature = "interop")]
     foreign: Option<Box<dyn super::foreign::Allocate>>,
@@ -31,6 +32,7 @@ impl Inner {
             backend: Box::new(backend),
             allocator: Allocator::default(),
             shelf: Shelf::default(),
+            tf32: false.into(),
             #[cfg(feature = "interop")]
             foreign: None,
         }
@@ -124,6 +126,37 @@ impl Device {
     /// Caps the budget, which is otherwise what the system has free.
     pub fn set_memory_limit(&self, limit: Option<MemoryLimit>) {
         self.allocator().set_limit(self.backend(), limit);
+    }
+
+    /// Lets a GPU round the factors of `f32` matrix products to TF32, which keeps 10 of their 23
+    /// fraction bits, as PyTorch's `allow_tf32` does. It is off at first, and changes nothing on a
+    /// CPU. A [`Replay`](crate::Replay) keeps the setting that it was recorded with.
+    pub fn set_tf32(&self, allowed: bool) -> Result<()> {
+        if allowed {
+            self.require_modern("set_tf32", "TF32")?;
+        }
+        self.0.tf32.store(allowed, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Whether [`set_tf32`](Self::set_tf32) has allowed TF32.
+    pub fn tf32(&self) -> bool {
+        self.0.tf32.load(Ordering::Relaxed)
+    }
+
+    /// Refuses a type that the device cannot multiply matrices in.
+    pub(crate) fn require_products(&self, op: &'static str, dtype: DType) -> Result<()> {
+        if dtype == DType::BF16 { self.require_modern(op, "bf16") } else { Ok(()) }
+    }
+
+    fn require_modern(&self, op: &'static str, kind: &str) -> Result<()> {
+        if self.capabilities().modern_products {
+            return Ok(());
+        }
+        let problem = format!(
+            "{self} is too old for {kind}, which needs compute capability 8.0; use f16 or f32"
+        );
+        Err(Error::dtype(op, problem))
     }
 
     /// With pooling off, every buffer has its exact size and is freed at once, so that a

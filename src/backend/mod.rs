@@ -15,6 +15,7 @@ mod device;
 pub(crate) mod foreign;
 mod ids;
 mod limit;
+mod neighbors;
 mod replay;
 mod shared;
 mod strips;
@@ -34,18 +35,19 @@ pub use cpu::Simd;
 pub use device::{CpuBuilder, Device};
 pub(crate) use ids::{HostIds, IdList};
 pub use limit::MemoryLimit;
+pub(crate) use neighbors::Frame;
 pub use replay::Replay;
 pub(crate) use strips::{Compiled, Fold, NetworkCall, Outer};
 pub(crate) use structure::{
-    Banned, Degrees, Ends, Hop, Other, PinnedRows, Place, SampledEdges, Sorted, Spot, Survey,
-    WeightSums,
+    Banned, Degrees, Ends, Found, Grid, Hop, MAX_BINS, Other, PinnedRows, Place, SampledEdges,
+    Sorted, Spot, Survey, WeightSums,
 };
 pub(crate) use sweep::Sweep;
 pub(crate) use tiles::{Tile, TileAttention, TileGradients, Tiles};
 pub(crate) use view::{View, reach};
 pub(crate) use work::{Item, NO_SLOT, Sizes, Split, Work};
 
-use crate::{Error, Result};
+use crate::{DType, Error, Result};
 
 /// A device's kernels. They know nothing of tensors or of the tape.
 ///
@@ -66,7 +68,8 @@ trait Backend: Send + Sync {
     fn zero(&self, ptr: Ptr, bytes: usize) -> Result<()>;
     fn synchronize(&self) -> Result<()>;
 
-    fn map(&self, call: &calls::Map) -> Result<()>;
+    /// `narrowest` is among the types of the call's views.
+    fn map(&self, call: &calls::Map, narrowest: DType) -> Result<()>;
     fn convert(&self, call: &calls::Convert) -> Result<()>;
     /// Copies byte ranges one after another.
     fn join(&self, parts: &[(Ptr, usize)], out: Ptr) -> Result<()>;
@@ -86,7 +89,7 @@ trait Backend: Send + Sync {
 
     fn network(&self, device: &Device, call: &NetworkCall) -> Result<()>;
     /// How many partial sums a `Room::Total` store is left in, after `len` edges.
-    fn network_totals(&self, compiled: &Compiled, len: usize) -> usize;
+    fn network_totals(&self, compiled: &Compiled, factors: DType, len: usize) -> usize;
     fn fold(&self, device: &Device, edges: &IdList, jobs: &[Fold]) -> Result<()>;
     fn outer(&self, jobs: &[Outer]) -> Result<()>;
     /// How many parts of outer products with these shapes keep the device busy.
@@ -104,6 +107,8 @@ trait Backend: Send + Sync {
         call: &TileAttention,
         gradients: &TileGradients,
     ) -> Result<()>;
+
+    fn search(&self, step: neighbors::SearchStep, call: &neighbors::Search) -> Result<()>;
 
     /// Runs a kernel of `structure`, whose parameter is `arguments`.
     fn structure_kernel(

@@ -4,7 +4,7 @@
 use std::fmt::Debug;
 use std::marker::PhantomData;
 
-use super::buffer::Address;
+use super::buffer::{Address, Ptr};
 use crate::DType;
 use crate::ir::{Op, Reduce};
 
@@ -60,6 +60,10 @@ pub(super) fn define<S>(name: &str, members: &[String]) -> String {
 #[derive(Clone, Copy)]
 pub(crate) struct Real;
 
+/// The type that a kernel's rows are stored in: that one, or one of 16 bits.
+#[derive(Clone, Copy)]
+pub(crate) struct Stored;
+
 /// An element that a kernel only reads.
 #[derive(Clone, Copy)]
 pub(crate) struct Const<E>(PhantomData<E>);
@@ -74,8 +78,8 @@ macro_rules! twins {
     )*};
 }
 
-twins!(u8 => "u8", u32 => "u32", u64 => "u64", usize => "u64", f64 => "double", f32 => "float",
-    Real => "T", () => "void");
+twins!(u8 => "u8", u32 => "u32", i32 => "int", u64 => "u64", usize => "u64", f64 => "double", f32 => "float",
+    Real => "T", Stored => "S", () => "void");
 
 impl<E: Twin> Twin for Const<E> {
     fn declare(name: &str) -> String {
@@ -104,6 +108,12 @@ unsafe impl<E: Copy + 'static> bytemuck::Pod for Pointer<E> {}
 
 pub(super) fn pointer<E>(to: impl Address) -> Pointer<E> {
     Pointer(to.ptr().0, PhantomData)
+}
+
+impl<E> Address for Pointer<E> {
+    fn ptr(&self) -> Ptr {
+        Ptr(self.0)
+    }
 }
 
 impl<E> Default for Pointer<E> {

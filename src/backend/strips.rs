@@ -51,6 +51,9 @@ impl Compiled {
 /// A network on the edges of one strip.
 pub(crate) struct NetworkCall<'a> {
     pub compiled: &'a Compiled,
+    /// The type of the weights, in which the products' factors are. Real feeds, and stores that are
+    /// not added to, may be in 16 bits whatever it is.
+    pub factors: DType,
     /// Each has an id for each edge of the strip. The edges' own are distinct, and equal
     /// destinations are together.
     pub lists: &'a [IdList],
@@ -69,7 +72,7 @@ impl NetworkCall<'_> {
 }
 
 /// Folds row `i` of `values` into row `keys[i]` of `out`. A sum adds to what is there. An extremum
-/// replaces what it beats, and what has `u32::MAX` as its winner.
+/// replaces what it beats, and what has `u32::MAX` as its winner. `out` has the values' wide type.
 #[derive(Clone, Copy)]
 pub(crate) struct Fold<'a> {
     pub by: Reduce,
@@ -83,7 +86,7 @@ pub(crate) struct Fold<'a> {
 }
 
 /// Adds `left' right` to `[parts, depth, width]` partial sums, a share of the rows to each.
-/// `depth` and `width` are multiples of four.
+/// `depth` and `width` are multiples of eight, and the sums are `f32`.
 #[derive(Clone, Copy)]
 pub(crate) struct Outer<'a> {
     pub rows: usize,
@@ -99,10 +102,20 @@ fn check_aligned(check: Check, view: View) -> Result<()> {
     check.that(view.ptr.0.is_multiple_of(16), "a matrix is not aligned")
 }
 
+/// The type that `view` should have: its own, if that is computed in `wide`.
+fn stored(view: View, wide: DType) -> DType {
+    if view.dtype.wide() == wide { view.dtype } else { wide }
+}
+
 impl Device {
+    /// Whether the kernels here multiply or sum rows of `dtype` in `wide`.
+    fn takes_rows(&self, dtype: DType, wide: DType) -> bool {
+        dtype.wide() == wide && (dtype == wide || self.capabilities().narrow_rows)
+    }
+
     /// How many partial sums a store of `Room::Total` has, for strips of up to `len` edges.
-    pub(crate) fn network_totals(&self, compiled: &Compiled, len: usize) -> usize {
-        self.backend().network_totals(compiled, len)
+    pub(crate) fn network_totals(&self, compiled: &Compiled, factors: DType, len: usize) -> usize {
+        self.backend().network_totals(compiled, factors, len)
     }
 
     /// Into how many parts to cut outer products of these shapes, which run together on `rows` rows.
@@ -142,11 +155,12 @@ impl Device {
             let shape = [rows, feed.width];
             match feed.storage.dtype(dtype) {
                 DType::U8 => check.reads_flags(view, &shape)?,
-                dtype => check.reads(view, dtype, &shape)?,
+                dtype => check.reads(view, stored(view, dtype), &shape)?,
             }
         }
+        check.that(self.takes_rows(call.factors, dtype), "no kernel has these factors")?;
         for (&shape, &view) in network.weights.iter().zip(call.weights) {
-            check.reads(view, DType::F32, &padded_weight(shape))?;
+            check.reads(view, call.factors, &padded_weight(shape))?;
             check_aligned(check, view)?;
         }
         for (store, &view) in network.stores.iter().zip(call.stores) {
@@ -154,9 +168,11 @@ impl Device {
                 Room::Strip => len,
                 Room::Edges => call.lists[EDGE_LIST].bound(),
                 Room::Destinations => call.lists[End::Dst as usize].bound(),
-                Room::Total => self.network_totals(call.compiled, len),
+                Room::Total => self.network_totals(call.compiled, call.factors, len),
             };
-            check.writes(view, dtype, &[rows, store.width()])?;
+            let adds = matches!(store.room, Room::Destinations | Room::Total);
+            let own = if adds { dtype } else { stored(view, dtype) };
+            check.writes(view, own, &[rows, store.width()])?;
             if store.room != Room::Destinations {
                 check_aligned(check, view)?;
             }
@@ -169,13 +185,15 @@ impl Device {
         let (check, len) = (Check { device: self, kernel: OP }, edges.len());
         let Some(first) = jobs.first().filter(|_| len > 0) else { return Ok(()) };
         check.ids(edges, len, usize::MAX)?;
+        let narrowest = check.narrowest(first.out.dtype, jobs.iter().map(|job| job.values))?;
+        check.that(self.takes_rows(narrowest, first.out.dtype), "no kernel folds these types")?;
         for &Fold { by, width, keys, order, values, out, winners } in jobs {
             let (dtype, shape) = (first.out.dtype, [keys.bound(), width]);
             check.that(by == by.in_kernel() && width > 0, "a kernel sums or picks")?;
             check.that(winners.is_some() == by.has_winner(), "only an extremum has winners")?;
             check.ids(keys, len, u32::MAX as usize)?;
             order.into_iter().try_for_each(|order| check.ids(order, len, len))?;
-            check.reads(values, dtype, &[len, width])?;
+            check.reads(values, values.dtype, &[len, width])?;
             check.writes(out, dtype, &shape)?;
             winners
                 .into_iter()
@@ -188,13 +206,15 @@ impl Device {
         let check = Check { device: self, kernel: OP };
         for &Outer { rows, depth, width, parts, left, right, sums } in jobs {
             let is_regular =
-                (depth | width).is_multiple_of(4) && ![rows, depth, width, parts].contains(&0);
+                (depth | width).is_multiple_of(8) && ![rows, depth, width, parts].contains(&0);
             check.that(
-                is_regular && self.capabilities().networks.is_some(),
+                is_regular
+                    && self.takes_rows(left.dtype, DType::F32)
+                    && self.capabilities().networks.is_some(),
                 "no kernel has this product",
             )?;
-            check.reads(left, DType::F32, &[rows, depth])?;
-            check.reads(right, DType::F32, &[rows, width])?;
+            check.reads(left, jobs[0].left.dtype, &[rows, depth])?;
+            check.reads(right, left.dtype, &[rows, width])?;
             check.writes(sums, DType::F32, &[parts, depth, width])?;
             [left, right, sums].into_iter().try_for_each(|view| check_aligned(check, view))?;
         }

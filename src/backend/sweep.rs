@@ -22,6 +22,7 @@ pub(crate) struct Sweep<'a> {
     pub edges: Option<&'a IdList>,
     pub end: End,
     pub program: &'a Program,
+    /// The type that is computed in. Real inputs and outputs may also be in one 16-bit type.
     pub dtype: DType,
     pub heads: usize,
     pub widths: &'a [usize],
@@ -107,15 +108,24 @@ impl Sweep<'_> {
             match input.storage {
                 Storage::Bytes => check.reads_flags(view, &shape)?,
                 Storage::Stats => check.reads(view, dtype, &[rows, self.heads, 4])?,
-                Storage::Real | Storage::Winners => {
-                    check.reads(view, input.storage.dtype(dtype), &shape)?
-                }
+                Storage::Real => check.reads(view, view.dtype, &shape)?,
+                Storage::Winners => check.reads(view, DType::U32, &shape)?,
             }
         }
         for (output, &view) in program.outputs.iter().zip(self.outputs) {
             let rows = check.device.output_rows(work, output.target);
-            check.writes(view, dtype, &[rows, heads, widths[usize::from(output.width)]])?;
+            let rounds = match output.target {
+                Target::Edge => true,
+                Target::Row => check.device.capabilities().narrow_rows,
+                Target::Total => false,
+            };
+            let shape = [rows, heads, widths[usize::from(output.width)]];
+            check.writes(view, if rounds { view.dtype } else { dtype }, &shape)?;
         }
+        let inputs = program.inputs.iter().zip(self.inputs);
+        let real = inputs.filter(|own| own.0.storage == Storage::Real).map(|own| own.1);
+        let narrowest = check.narrowest(dtype, real.chain(self.outputs).copied())?;
+        check.that(narrowest.wide() == dtype, "a sweep computes in a wide type")?;
         let Some((dtype, width)) = self.extra_form() else { return Ok(()) };
         check.that(self.extra.is_some(), "there is no room for statistics or winners")?;
         self.extra
@@ -153,6 +163,8 @@ pub(super) struct Merge<'a> {
     pub width: usize,
     pub partial: Ptr,
     pub out: Ptr,
+    /// Of `out`.
+    pub dtype: DType,
     pub adding: bool,
 }
 
@@ -197,13 +209,21 @@ impl Device {
         };
         self.backend().sweep(launch)?;
         for (index, &partial) in addresses.iter().enumerate().filter(|(_, ptr)| !ptr.is_null()) {
-            let (width, out) = (call.output_width(index), call.outputs[index].ptr);
+            let (width, View { ptr: out, dtype, .. }) =
+                (call.output_width(index), call.outputs[index]);
             let adding = call.adds_to(index);
-            self.backend().merge(&Merge { launch, width, partial, out, adding })?;
+            self.backend().merge(&Merge { launch, width, partial, out, dtype, adding })?;
         }
         if addresses.is_empty() && partial_extra.is_some() {
             let (partial, out) = (Ptr::NULL, Ptr::NULL);
-            self.backend().merge(&Merge { launch, width: 0, partial, out, adding: false })?;
+            self.backend().merge(&Merge {
+                launch,
+                width: 0,
+                partial,
+                out,
+                dtype,
+                adding: false,
+            })?;
         }
         Ok(())
     }

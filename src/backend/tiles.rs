@@ -117,8 +117,8 @@ impl Tiles {
     }
 }
 
-/// For each relation, `softmax(scale * queries keys') values` under its mask. All are `f32`, and
-/// rows outside every tile are left unwritten.
+/// For each relation, `softmax(scale * queries keys') values` under its mask. The weights are `f32`,
+/// and the others have one type. Rows outside every tile are left unwritten.
 pub(crate) struct TileAttention<'a> {
     pub tiles: &'a Tiles,
     pub heads: usize,
@@ -155,11 +155,15 @@ impl TileAttention<'_> {
         let ([queries, keys, values, outputs], tiles) = (self.shapes(), self.tiles);
         check.device.require_same(OP, tiles.masks.device())?;
         check.that(self.outputs.len() == tiles.relations, "each relation needs an output")?;
-        check.reads(self.queries, DType::F32, &queries)?;
-        check.reads(self.keys, DType::F32, &keys)?;
-        check.reads(self.values, DType::F32, &values)?;
+        let dtype = self.queries.dtype;
+        let takes =
+            dtype == DType::F32 || (dtype.is_half() && check.device.capabilities().narrow_rows);
+        check.that(takes, "no tile kernel has this type")?;
+        check.reads(self.queries, dtype, &queries)?;
+        check.reads(self.keys, dtype, &keys)?;
+        check.reads(self.values, dtype, &values)?;
         check.writes(self.weights, DType::F32, &[tiles.relations, self.heads, tiles.cells])?;
-        self.outputs.iter().try_for_each(|&out| check.reads(out, DType::F32, &outputs))
+        self.outputs.iter().try_for_each(|&out| check.reads(out, dtype, &outputs))
     }
 }
 
@@ -167,7 +171,7 @@ impl Device {
     pub(crate) fn tile_forward(&self, call: &TileAttention) -> Result<()> {
         let check = Check { device: self, kernel: OP };
         call.check(check)?;
-        call.outputs.iter().try_for_each(|&out| check.writes(out, DType::F32, &[0]))?;
+        call.outputs.iter().try_for_each(|&out| check.writes(out, call.queries.dtype, &[0]))?;
         self.backend().tile_forward(self, call)
     }
 
@@ -180,7 +184,9 @@ impl Device {
             (Check { device: self, kernel: OP }, *gradients);
         call.check(check)?;
         for (gradient, shape) in [queries, keys, values].into_iter().zip(call.shapes()) {
-            gradient.into_iter().try_for_each(|view| check.writes(view, DType::F32, &shape))?;
+            gradient
+                .into_iter()
+                .try_for_each(|view| check.writes(view, call.queries.dtype, &shape))?;
         }
         let is_shared = keys.is_some() && keys.map(|view| view.ptr) == values.map(|view| view.ptr);
         check.that(!is_shared || call.key_width == call.value_width, "the widths differ")?;

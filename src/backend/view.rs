@@ -57,6 +57,17 @@ impl Check<'_> {
         self.reads(view, dtype, shape)
     }
 
+    /// The type that a kernel on these views is compiled for: the narrowest, which all must be or be
+    /// computed in.
+    pub fn narrowest<'v>(
+        self,
+        wide: DType,
+        views: impl IntoIterator<Item = View<'v>>,
+    ) -> Result<DType> {
+        let found = views.into_iter().try_fold(wide, |found, view| found.beside(view.dtype));
+        found.ok_or_else(|| Error::dtype(self.kernel, "no kernel takes these types together"))
+    }
+
     /// Flags are a byte each, of either byte type.
     pub fn reads_flags(self, view: View, shape: &[usize]) -> Result<()> {
         self.reads(view, if view.dtype == DType::Bool { DType::Bool } else { DType::U8 }, shape)

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::inputs::Inputs;
 use crate::ir::{TermId, Terms};
-use crate::planner::{Fused, Goal, Plan, Request, Task, TileRoute, cached_plan};
+use crate::planner::{Fused, Goal, Plan, Request, Style, Task, TileRoute, cached_plan};
 use crate::topology::{Tiling, Topology};
 use crate::{Device, Error, Relation, Result, Tensor};
 
@@ -26,6 +26,18 @@ impl<'a> Call<'a> {
         inputs: Inputs,
         relations: &'a [&'a Relation],
     ) -> Result<Self> {
+        let materialized = relations.iter().any(|relation| relation.materialized);
+        let style = if materialized { Style::Materialized } else { Style::Fastest };
+        Self::styled(terms, goals, inputs, relations, style)
+    }
+
+    pub(super) fn styled(
+        terms: Terms,
+        goals: SmallVec<[Goal; 1]>,
+        inputs: Inputs,
+        relations: &'a [&'a Relation],
+        style: Style,
+    ) -> Result<Self> {
         let (dtype, device) = inputs.placement(terms.op)?;
         for relation in relations {
             inputs.check_rows(terms.op, relation)?;
@@ -38,7 +50,7 @@ impl<'a> Call<'a> {
             goals,
             dtype,
             complete: relations.iter().any(|relation| relation.topology.is_complete()),
-            materialized: relations.iter().any(|relation| relation.materialized),
+            style,
             capabilities: device.capabilities(),
         };
         let (plan, device) = (cached_plan(&request)?, device.clone());

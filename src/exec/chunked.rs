@@ -1,4 +1,5 @@
 //! Computes a strip with dense operations, where the visit is past a limit of the edge network.
+//! 16-bit rows are widened as they are gathered.
 
 use super::call::Values;
 use super::engine::{Engine, Site, Strip};
@@ -20,6 +21,7 @@ impl<'a> Dense<'a> {
         for (_, tensor) in &mut site.operands.0 {
             *tensor = tensor.contiguous()?;
         }
+        site.context.dtype = site.context.dtype.wide();
         Ok(Self { totals: vec![None; site.visit.yields.len()], site })
     }
 }
@@ -40,7 +42,7 @@ impl Engine for Dense<'_> {
                 Side::Edge => tensor.gather(&lists[EDGE_LIST])?,
                 Side::Shared => tensor.clone(),
             };
-            Ok((*id, rows))
+            Ok((*id, rows.widened()?))
         };
         let gathered = Values(operands.0.iter().map(gather).collect::<Result<_>>()?);
         let (context, edges) =
@@ -64,9 +66,9 @@ impl Engine for Dense<'_> {
 
     fn total(&mut self, index: usize) -> Result<Tensor> {
         let Site { context, visit, .. } = &self.site;
-        let like = &context.tensors[visit.yields[index].result];
+        let shape = visit.shape_of(visit.yields[index].result);
         self.totals[index]
             .take()
-            .map_or_else(|| Tensor::zeros(like.shape(), context.dtype, context.device), Ok)
+            .map_or_else(|| Tensor::zeros(shape, context.dtype, context.device), Ok)
     }
 }

@@ -13,6 +13,7 @@ use crate::{DType, Device, Error, Ids, Result, Tensor};
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub terms: &'a Terms,
+    /// Of the products' factors.
     pub dtype: DType,
     /// Whether a zero gradient must stay zero against any slope.
     pub masked: bool,
@@ -130,13 +131,14 @@ impl<'a> Evaluator<'a> {
     }
 
     fn ranked(&mut self, id: TermId, rank: usize) -> Result<Tensor> {
-        self.value(id)?.cast(self.context.dtype)?.with_row_rank(rank)
+        let (value, dtype) = (self.value(id)?, self.context.dtype);
+        if value.dtype().is_float() { value } else { value.cast(dtype.wide())? }.with_row_rank(rank)
     }
 
     fn compute(&mut self, id: TermId) -> Result<Tensor> {
         let Context { terms, dtype, device, tensors, dropouts, types, .. } = self.context;
         let (term, gate) = (&terms[id], self.gate_of(&terms[id]));
-        let rank = term.shape.len();
+        let (rank, wide) = (term.shape.len(), dtype.wide());
         let shaped = |value: Tensor| value.reshape(&with_rows(value.shape()[0], &term.shape));
         match term.form {
             Form::Read(read) if read.side == Side::Shared => {
@@ -146,7 +148,7 @@ impl<'a> Evaluator<'a> {
             Form::InverseDegree | Form::Stored { .. } => {
                 Err(Error::invalid("plan", "an operand was not computed"))
             }
-            Form::Constant(bits) => Tensor::full(&[1], f64::from_bits(bits), dtype, device),
+            Form::Constant(bits) => Tensor::full(&[1], f64::from_bits(bits), wide, device),
             Form::Map(op) => {
                 let all_numbers = term.args.iter().all(|&arg| terms[arg].number().is_some());
                 let args = term.args.iter().map(|&arg| match terms[arg].number() {
@@ -154,13 +156,16 @@ impl<'a> Evaluator<'a> {
                     _ => self.ranked(arg, rank).map(Argument::Tensor),
                 });
                 let mut args: SmallVec<[Argument; 3]> = args.collect::<Result<_>>()?;
-                if let (Op::Add, [Argument::Tensor(_), Argument::Tensor(_)]) = (op, &args[..])
+                // Single numbers, such as scores, take little room, and stay wide.
+                let into = (term.width() == 1 && dtype != wide).then_some(wide);
+                if let (Op::Add, [Argument::Tensor(_), Argument::Tensor(_)], None) =
+                    (op, &args[..], into)
                     && let (Some(Argument::Tensor(right)), Some(Argument::Tensor(left))) =
                         (args.pop(), args.pop())
                 {
                     return left.add_reusing(&right);
                 }
-                Tensor::apply_gated(op, &args.iter().collect::<SmallVec<[_; 3]>>(), gate)
+                Tensor::apply_as(op, &args.iter().collect::<SmallVec<[_; 3]>>(), gate, into)
             }
             Form::Sum => match (&terms[term.args[0]], self.uses[term.args[0]]) {
                 (Term { form: Form::Map(Op::Mul), args, side: Some(Side::Node(_)), .. }, 1)
@@ -168,11 +173,11 @@ impl<'a> Evaluator<'a> {
                 {
                     self.ranked(args[0], rank)?.dot(&self.ranked(args[1], rank)?, gate)
                 }
-                _ => shaped(self.ranked(term.args[0], rank)?.sum(rank)?),
+                _ => shaped(self.ranked(term.args[0], rank)?.wide_sum(rank)?),
             },
             Form::SumOver(axis) => shaped(self.ranked(term.args[0], rank)?.sum(1 + axis)?),
             Form::Shift => {
-                let largest = self.ranked(term.args[0], rank)?.detach().max(rank)?;
+                let largest = self.ranked(term.args[0], rank)?.detach().max(rank)?.widened()?;
                 shaped(largest.maximum(dtype.precision(terms.op)?.lowest())?)
             }
             Form::Lookup(list) => {
@@ -180,7 +185,9 @@ impl<'a> Evaluator<'a> {
             }
             Form::Matmul => {
                 let weight = self.value(term.args[1])?.reshape(&terms[term.args[1]].shape)?;
-                self.ranked(term.args[0], rank)?.matmul_gated(&weight, gate)
+                self.ranked(term.args[0], rank)?
+                    .cast(dtype)?
+                    .matmul_gated(&weight.cast(dtype)?, gate)
             }
             Form::Concat => {
                 let parts = term
@@ -201,11 +208,7 @@ impl<'a> Evaluator<'a> {
                 self.ranked(term.args[0], rank)?.narrow(1 + axis, start, term.shape[axis])
             }
             Form::Pad { axis, start } => {
-                let part = self.ranked(term.args[0], rank)?;
-                let shape = with_rows(part.shape()[0], &term.shape);
-                let whole = Tensor::zeros_for(terms.op, &shape, dtype, device)?;
-                part.copy_into(&whole.narrow(1 + axis, start, part.shape()[1 + axis])?)
-                    .map(|()| whole)
+                self.ranked(term.args[0], rank)?.padded(1 + axis, start, term.shape[axis])
             }
             Form::Expand => {
                 let value = self.ranked(term.args[0], rank)?;
@@ -217,12 +220,12 @@ impl<'a> Evaluator<'a> {
                 let sides =
                     [self.value(term.args[0])?, ids.to_tensor(device)?.with_row_rank(rank)?];
                 let [winners, ids] = sides.map(|side| side.cast(DType::F64).map(Argument::Tensor));
-                Tensor::apply(Op::Equal, &[&winners?, &ids?])?.cast(dtype)
+                Tensor::apply(Op::Equal, &[&winners?, &ids?])?.cast(wide)
             }
             Form::Transpose => self.value(term.args[0])?.t(),
             Form::Keep(dropout) => {
                 let (count, ids) = self.edges;
-                let ones = Tensor::full(&with_rows(count, &term.shape), 1.0, dtype, device)?;
+                let ones = Tensor::full(&with_rows(count, &term.shape), 1.0, wide, device)?;
                 dropouts[dropout].apply(&ones, ids)
             }
         }

@@ -169,7 +169,8 @@ impl Call<'_> {
         let tracked: Vec<bool> =
             stage.outcomes.iter().map(|own| self.plan.terms[own.stored].tracked).collect();
         if tracked.contains(&true) {
-            let (kernel, limit) = describe(&*strips.backward(&tracked)?);
+            let (kernel, limit) =
+                describe(&*strips.forward.backward(&tracked, &strips.forward.visit.tracked())?);
             line("backward", format!("{kernel}, which computes the values again{limit}"));
         }
         Ok(self.bytes(most.min(strips.forward.edges), &[strips.forward.width]))
@@ -224,7 +225,7 @@ impl Call<'_> {
         stores: bool,
     ) -> String {
         let (sizes, program) = (relation.topology.sizes(pass.end), &pass.program);
-        let (heads, widths, dtype) = (route.heads, &route.passes.widths, self.plan.dtype);
+        let (heads, widths, dtype) = (route.heads, &route.passes.widths, self.plan.dtype.wide());
         let mut text = format!("a pass over each {}'s edges", pass.end.name());
         let blocks =
             self.request.capabilities.neighbor_blocks(program, sizes, heads, widths, dtype);

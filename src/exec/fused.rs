@@ -8,7 +8,7 @@ use super::call::{Call, Values};
 use crate::backend::Sweep;
 use crate::backend::calls::RowOp;
 use crate::ir::{End, Operand, Output, Target};
-use crate::planner::{Fills, Fused, Goal, Pass, Role, Task};
+use crate::planner::{Fills, Fused, Outcome, Pass, Role, Task};
 use crate::shape::with_rows;
 use crate::tensor::{Demand, Dropout, record_demands};
 use crate::topology::Topology;
@@ -22,6 +22,7 @@ struct Bound {
     topology: Arc<Topology>,
     tensors: Vec<Option<Tensor>>,
     dropout: Option<Dropout>,
+    /// Of the result.
     dtype: DType,
     device: Device,
 }
@@ -51,8 +52,8 @@ impl Bound {
         let (Pass { end, program, .. }, route) = (pass, self.route.clone());
         let (topology, device, passes) = (&*self.topology, &self.device, &route.passes);
         let (sizes, heads, widths) = (topology.sizes(*end), route.heads, &passes.widths[..]);
-        let blocks =
-            device.capabilities().neighbor_blocks(program, sizes, heads, widths, self.dtype);
+        let (capabilities, wide) = (device.capabilities(), self.dtype.wide());
+        let blocks = capabilities.neighbor_blocks(program, sizes, heads, widths, wide);
         let work = topology.work(device, *end, blocks)?;
         let needs_edges = program.needs_edge_ids() && !sizes.complete;
         let edges = needs_edges.then(|| topology.edge_order(device, *end, blocks)).transpose()?;
@@ -61,8 +62,16 @@ impl Bound {
         for (index, (&Output { width, target, .. }, fills)) in
             program.outputs.iter().zip(&pass.fills).enumerate()
         {
+            // What is summed further stays wide.
+            let dtype = match *fills {
+                _ if target == Target::Total => wide,
+                _ if target == Target::Row && !capabilities.narrow_rows => wide,
+                Fills::Operand(Role::Result) => self.dtype,
+                Fills::Gradient(own) if passes.operands[own].per_head => self.tensor(own)?.dtype(),
+                Fills::Operand(_) | Fills::Gradient(_) => wide,
+            };
             if let (&Fills::Gradient(operand), Target::Row) = (fills, target)
-                && let Some(sum) = demands[operand].so_far
+                && let Some(sum) = demands[operand].so_far.filter(|sum| sum.dtype() == dtype)
                 && passes.operands[operand].per_head
             {
                 adding |= 1 << index;
@@ -70,7 +79,7 @@ impl Bound {
                 continue;
             }
             let shape = [device.output_rows(&work, target), heads, widths[usize::from(width)]];
-            results.push(Tensor::empty(self.op, &shape, self.dtype, device)?);
+            results.push(Tensor::empty(self.op, &shape, dtype, device)?);
         }
         {
             let inputs = pass.sources.iter().map(|&operand| Ok(self.tensor(operand)?.view()));
@@ -80,7 +89,7 @@ impl Bound {
                 edges: edges.as_deref(),
                 end: *end,
                 program,
-                dtype: self.dtype,
+                dtype: wide,
                 heads,
                 widths,
                 constants: &pass.constants,
@@ -131,7 +140,7 @@ impl Bound {
 
 pub(super) fn run(
     call: &Call,
-    goal: &Goal,
+    outcome: &Outcome,
     route: &Arc<Fused>,
     relation: &Relation,
     values: &Values,
@@ -143,7 +152,8 @@ pub(super) fn run(
         tensor.with_row_rank(shape.len())?.broadcast_to(&rows)?.contiguous()
     });
     let inputs = inputs.collect::<Result<SmallVec<[Tensor; 4]>>>()?;
-    let (op, dtype, device, task) = (call.plan.terms.op, call.plan.dtype, &call.device, goal.task);
+    let (goal, dtype) = (&outcome.goal, call.plan.dtype_of(outcome));
+    let (op, device, task) = (call.plan.terms.op, &call.device, goal.task);
     let mut tensors: Vec<_> = inputs.iter().map(|input| Some(input.detach())).collect();
     tensors.resize(route.passes.operands.len(), None);
     let mut bound = Bound {
@@ -158,7 +168,7 @@ pub(super) fn run(
     let rows = relation.topology.count(task.end());
     *bound.slot(Role::Extra) = match task {
         Task::Softmax(_) | Task::Attend => {
-            Some(Tensor::empty(op, &[rows, route.heads, 4], dtype, device)?)
+            Some(Tensor::empty(op, &[rows, route.heads, 4], dtype.wide(), device)?)
         }
         Task::Edges | Task::Reduce(_) | Task::ArgMax => {
             let winners = || Tensor::empty(op, &with_rows(rows, &goal.shape), DType::U32, device);

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::ir::{End, Read, Side};
-use crate::tensor::Dropout;
+use crate::tensor::{Dropout, narrower};
 use crate::{DType, Device, Error, Ids, Relation, Result, Tensor};
 
 #[derive(Default)]
@@ -14,9 +14,17 @@ pub(crate) struct Inputs {
     pub dropouts: Vec<Dropout>,
     /// Lists with a type for each edge.
     pub types: Vec<Ids>,
+    /// The type of the call, if it is not to be that of its narrowest tensor.
+    pub dtype: Option<DType>,
 }
 
 impl Inputs {
+    /// For terms that have their numbers already, and whose rows have been checked.
+    pub(super) fn numbered(tensors: &[Tensor], dropouts: &[Dropout], dtype: DType) -> Self {
+        let (tensors, dropouts) = (tensors.into(), dropouts.into());
+        Self { tensors, dropouts, dtype: Some(dtype), ..Self::default() }
+    }
+
     /// Adds a tensor, unless it is there already.
     pub fn read(&mut self, side: Side, tensor: &Tensor) -> Read {
         let slot = self.tensors.iter().position(|known| known.is(tensor)).unwrap_or_else(|| {
@@ -38,18 +46,19 @@ impl Inputs {
         })
     }
 
-    /// The one type and device of all the tensors.
+    /// The type of the call, and the one device of all the tensors.
     pub fn placement(&self, op: &'static str) -> Result<(DType, &Device)> {
-        let problem = "the expression reads no f32 or f64 tensor; convert one with `cast`";
-        let first = self.tensors.iter().find(|tensor| tensor.dtype().computes());
+        let problem = "the expression reads no floating-point tensor; convert one with `cast`";
+        let first = self.tensors.iter().find(|tensor| tensor.dtype().is_float());
         let first = first.ok_or_else(|| Error::dtype(op, problem))?;
+        let mut narrowest = self.dtype.unwrap_or(first.dtype());
         for tensor in &self.tensors {
-            match tensor.dtype().computes() {
-                true => first.require_like(op, tensor)?,
-                false => first.device().require_same(op, tensor.device())?,
+            if tensor.dtype().is_float() {
+                narrowest = narrower(op, narrowest, tensor.dtype())?;
             }
+            first.device().require_same(op, tensor.device())?;
         }
-        Ok((first.dtype(), first.device()))
+        Ok((self.dtype.unwrap_or(narrowest), first.device()))
     }
 
     /// Checks that every tensor has a row for each node or edge.

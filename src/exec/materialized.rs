@@ -39,7 +39,7 @@ pub(super) fn run(
         }
     }
     let mut weights = || {
-        let scores = evaluator.edge_value(goal.control.unwrap_or(goal.value))?;
+        let scores = evaluator.edge_value(goal.control.unwrap_or(goal.value))?.widened()?;
         let largest = scores.detach().scatter(Reduce::Max, &groups, count)?;
         // A finite floor, so that a fully masked group gives zeros rather than NaN.
         let shift = largest.maximum(plan.dtype.precision(op)?.lowest())?;

@@ -11,6 +11,7 @@ mod materialized;
 mod network;
 mod run;
 mod strips;
+mod substitute;
 mod tiled;
 
 pub(crate) use call::Call;

@@ -9,11 +9,13 @@ use crate::ir::network::{EDGE_LIST, Room, padded_weight};
 use crate::ir::{Sink, TermId};
 use crate::planner::{FACTOR_GRAIN, Wiring};
 use crate::shape::{elements, split_last};
-use crate::{Error, Result, Tensor};
+use crate::{DType, Error, Result, Tensor};
 
 pub(super) struct Kernels<'a> {
     site: Site<'a>,
     wiring: &'a Wiring,
+    /// The type in which products are taken.
+    factors: DType,
     feeds: Vec<Tensor>,
     weights: Vec<Tensor>,
     stores: Vec<Tensor>,
@@ -21,38 +23,57 @@ pub(super) struct Kernels<'a> {
     outers: Vec<Option<(usize, Tensor)>>,
 }
 
+/// A weight filled up with zeros, and if the kernel `interleaves` it, in the order of its loads.
+fn as_kernel_reads(weight: &Tensor, interleaves: bool) -> Result<Tensor> {
+    let shape = [weight.shape()[0], weight.shape()[1]];
+    let (mut weight, [depth, width]) = (weight.clone(), padded_weight(shape));
+    if [depth, width] != shape {
+        let room = Tensor::zeros_for("matmul", &[depth, width], weight.dtype(), weight.device())?;
+        weight.copy_into(&room.narrow(0, 0, shape[0])?.narrow(1, 0, shape[1])?)?;
+        weight = room;
+    }
+    match (interleaves, weight.dtype().is_half()) {
+        (false, _) => weight,
+        (true, false) => weight.reshape(&[depth / 8, 4, width / 2, 4])?.transpose(1, 2)?,
+        (true, true) => weight.reshape(&[depth / 32, 32, width / 4, 4])?.transpose(1, 3)?,
+    }
+    .contiguous()
+}
+
 impl<'a> Kernels<'a> {
     pub fn new(site: Site<'a>, wiring: &'a Wiring) -> Result<Self> {
         let (Context { device, dtype, terms, .. }, network) = (site.context, &wiring.network);
         let is_cut = wiring.limit.is_some();
-        let empty = |shape: &[usize]| Tensor::empty(terms.op, shape, dtype, device);
-        let zeros = |shape: &[usize]| Tensor::zeros_for(terms.op, shape, dtype, device);
+        let factors = if device.capabilities().narrow_rows { dtype } else { dtype.wide() };
+        let empty = |shape: &[usize], dtype| Tensor::empty(terms.op, shape, dtype, device);
+        let zeros = |shape: &[usize]| Tensor::zeros_for(terms.op, shape, dtype.wide(), device);
 
         let feeds = wiring.feeds.iter().map(|&id| site.operands.get(id)?.contiguous());
         let products = network.feeds[wiring.feeds.len()..].iter();
-        let feeds = feeds.chain(products.map(|feed| empty(&[site.len, feed.width])));
+        let feeds = feeds.chain(products.map(|feed| empty(&[site.len, feed.width], factors)));
         let interleaves = device.capabilities().networks.is_some_and(|own| own.interleaves_weights);
         let weights = wiring.weights.iter().zip(&network.weights).map(|(&id, &shape)| {
-            let (mut weight, padded) =
-                (site.operands.get(id)?.reshape(&shape)?, padded_weight(shape));
-            if is_cut {
-                return Ok(weight);
-            }
-            if padded != shape {
-                let room = zeros(&padded)?;
-                weight.copy_into(&room.narrow(0, 0, shape[0])?.narrow(1, 0, shape[1])?)?;
-                weight = room;
-            }
-            if interleaves {
-                weight = weight.reshape(&[padded[0] / 8, 4, padded[1] / 2, 4])?.transpose(1, 2)?;
-            }
-            weight.contiguous()
+            let weight = site.operands.get(id)?.reshape(&shape)?.cast(factors)?;
+            if is_cut { Ok(weight) } else { as_kernel_reads(&weight, interleaves) }
         });
+        // A few numbers for each edge cost little, and may be a gradient of positions.
+        let is_rounded = |index: usize| {
+            let yields = site.visit.yields.iter().zip(&wiring.stores);
+            let outers =
+                yields.filter(|own| matches!(own.0.sink, Sink::Outer(_))).flat_map(|own| own.1);
+            let products =
+                wiring.links.iter().flat_map(|link| &link.products).map(|own| &own.factor);
+            network.stores[index].width() >= 16 || outers.chain(products).any(|&own| own == index)
+        };
         let stores = network.stores.iter().enumerate().map(|(index, store)| match store.room {
-            Room::Strip => empty(&[site.len, store.width()]),
+            Room::Strip => empty(
+                &[site.len, store.width()],
+                if is_rounded(index) { factors } else { dtype.wide() },
+            ),
             Room::Total => {
                 let writers = wiring.links.iter().filter(|link| link.stores.contains(&index));
-                let rows = writers.map(|link| device.network_totals(&link.compiled, site.len));
+                let rows =
+                    writers.map(|link| device.network_totals(&link.compiled, factors, site.len));
                 zeros(&[rows.sum(), store.width()])
             }
             Room::Edges | Room::Destinations => {
@@ -81,6 +102,7 @@ impl<'a> Kernels<'a> {
             stores: stores.collect::<Result<_>>()?,
             outers: outers.collect::<Result<_>>()?,
             wiring,
+            factors,
             site,
         })
     }
@@ -95,6 +117,7 @@ impl<'a> Kernels<'a> {
         for link in &wiring.links {
             context.device.network(&NetworkCall {
                 compiled: &link.compiled,
+                factors: self.factors,
                 lists: &strip.lists,
                 numbers: &wiring.numbers,
                 noises: &noises,
@@ -121,7 +144,10 @@ impl<'a> Kernels<'a> {
             if self.wiring.limit.is_some() {
                 let left = left.narrow(0, 0, len)?.reshape(&[rows, depth])?;
                 let right = right.narrow(0, 0, len)?.reshape(&[rows, width])?;
-                *sums = left.t()?.matmul(&right)?.reshape(sums.shape())?.add_reusing(sums)?;
+                // A product that adds to its output would not cut the long inner axis into parts.
+                let part = sums.empty_like("matmul", &[depth, width])?;
+                left.t()?.matmul_into(&right, &part)?;
+                *sums = part.reshape(sums.shape())?.add_reusing(sums)?;
             } else {
                 let (left, right) = (left.view(), right.view());
                 jobs.push(Outer { rows, depth, width, parts, left, right, sums: sums.view() });

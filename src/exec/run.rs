@@ -2,7 +2,7 @@
 
 use super::call::{Call, Values};
 use super::evaluate::{Context, Evaluator};
-use super::{fused, materialized, strips, tiled};
+use super::{fused, materialized, strips, substitute, tiled};
 use crate::ir::{End, Form, Side, TermId};
 use crate::planner::{Route, Stage};
 use crate::tensor::Gate;
@@ -18,11 +18,11 @@ impl Call<'_> {
         let hoisted = Values(plan.hoisted.iter().map(hoist).collect::<Result<_>>()?);
 
         let mut values = vec![hoisted; self.relations.len()];
-        for stage in &plan.stages {
+        for (index, stage) in plan.stages.iter().enumerate() {
             for (relation, values) in self.relations.iter().zip(&mut values) {
                 self.hoist_late(stage, relation, values)?;
             }
-            let mut results = self.run_stage(stage, &values)?.into_iter();
+            let mut results = self.run_stage(index, &values)?.into_iter();
             for own in &mut values {
                 own.0.extend(stage.outcomes.iter().map(|own| own.stored).zip(&mut results));
             }
@@ -31,7 +31,12 @@ impl Call<'_> {
         for (relation, values) in self.relations.iter().zip(values) {
             let mut evaluator = self.on_nodes(relation, &plan.results, values)?;
             for &id in &plan.results {
-                results.push(evaluator.value(id)?);
+                let result = evaluator.value(id)?;
+                results.push(if result.dtype().is_float() {
+                    result.cast(plan.dtype)?
+                } else {
+                    result
+                });
             }
         }
         Ok(results)
@@ -53,24 +58,32 @@ impl Call<'_> {
     }
 
     /// For each relation, the result of each outcome.
-    fn run_stage(&self, stage: &Stage, values: &[Values]) -> Result<Vec<Tensor>> {
-        let (each, goal) = (self.relations.iter().zip(values), &stage.outcomes[0].goal);
+    fn run_stage(&self, index: usize, values: &[Values]) -> Result<Vec<Tensor>> {
+        let stage = &self.plan.stages[index];
+        let (each, outcome) = (self.relations.iter().zip(values), &stage.outcomes[0]);
+        let goal = &outcome.goal;
         match &stage.route {
             Route::Fused(route) => {
                 let gather = |relation: &Relation, values: &Values| {
-                    fused::run(self, goal, route, relation, values)
+                    fused::run(self, outcome, route, relation, values)
                 };
-                match self.tiles(route)? {
+                let mut results: Vec<Tensor> = match self.tiles(route)? {
                     Ok((tiles, tiling)) => {
                         let rest = |relation: &Relation| gather(relation, &values[0]);
                         tiled::run(tiles, tiling, &goal.shape, &values[0], rest)
                     }
-                    Err(_) => each.map(|(relation, values)| gather(relation, values)).collect(),
+                    Err(_) => {
+                        each.clone().map(|(relation, values)| gather(relation, values)).collect()
+                    }
+                }?;
+                for ((relation, values), result) in each.zip(&mut results) {
+                    substitute::record(self, index, relation, values, result)?;
                 }
+                Ok(results)
             }
             Route::Strips { strips: route, .. } => {
-                let results =
-                    each.map(|(relation, values)| strips::run(self, route, relation, values));
+                let results = each
+                    .map(|(relation, values)| strips::run(self, stage, route, relation, values));
                 Ok(results.collect::<Result<Vec<_>>>()?.concat())
             }
             Route::Materialized => each

@@ -9,15 +9,14 @@ use super::{chunked, network};
 use crate::backend::{Fold, IdList};
 use crate::ir::network::EDGE_LIST;
 use crate::ir::{Key, Sink, Yield};
-use crate::planner::{StripPass, Strips};
+use crate::planner::{Stage, StripPass, Strips};
 use crate::shape::{elements, with_rows};
-use crate::tensor::{Demand, Dropout, accumulate, record_demands};
+use crate::tensor::{Demand, Dropout, Grads, accumulate, record_demands};
 use crate::topology::{StripOrders, Topology, in_order};
 use crate::{DType, Device, End, Ids, Relation, Result, Tensor};
 
 /// A stage with all but its tensors.
 struct Bound {
-    route: Arc<Strips>,
     topology: Arc<Topology>,
     dropouts: Vec<Dropout>,
     types: Vec<Ids>,
@@ -44,13 +43,14 @@ impl Bound {
         })
     }
 
-    /// `so_far` is the sum that the yield is added to, and `table` the tensor that it is the gradient of.
+    /// `so_far` is the sum that the yield is added to. What is summed stays in the wide type, and
+    /// what is only written is in `dtype`.
     fn target(
         &self,
         pass: &StripPass,
         own: &Yield,
         so_far: Option<&Tensor>,
-        table: Option<&Tensor>,
+        dtype: DType,
     ) -> Result<Option<Target>> {
         let (device, topology, terms) = (&self.device, &self.topology, &pass.visit.terms);
         let len = pass.edges.min(topology.num_edges()).max(1);
@@ -65,7 +65,7 @@ impl Bound {
                 let build = || StripOrders::new(&*self.types_in_order(number)?, len);
                 let key = [device.id(), len as u64];
                 let orders = self.types[number].cache().get_joint(&key, &[topology], build)?;
-                let count = table.and_then(|table| table.shape().get(1)).copied().unwrap_or(0);
+                let count = pass.visit.shape_of(own.result).first().copied().unwrap_or(0);
                 (count, EDGE_LIST + 1 + number, Some(orders))
             }
         };
@@ -73,9 +73,9 @@ impl Bound {
         let rows = match so_far {
             Some(sum) => sum.clone(),
             None if own.sink == Sink::Edges && pass.network.is_ok() => {
-                Tensor::empty(terms.op, &shape, self.dtype, device)?
+                Tensor::empty(terms.op, &shape, dtype, device)?
             }
-            None => Tensor::zeros_for(terms.op, &shape, self.dtype, device)?,
+            None => Tensor::zeros_for(terms.op, &shape, self.dtype.wide(), device)?,
         };
         let winners = matches!(own.sink, Sink::Fold(_, by) if by.has_winner())
             .then(|| Tensor::full(&shape, u32::MAX.into(), DType::U32, device));
@@ -88,17 +88,16 @@ impl Bound {
         &self,
         pass: &StripPass,
         tensors: &[Tensor],
-        so_far: impl Fn(&Yield) -> Option<Tensor>,
+        so_far: &[Option<Tensor>],
+        dtypes: &[DType],
     ) -> Result<Vec<(Tensor, Option<Tensor>)>> {
         let (visit, device, edges) = (&pass.visit, &self.device, self.topology.num_edges());
         let mut lists = self.topology.positions(device)?.0.to_vec();
         for number in 0..self.types.len() {
             lists.push(IdList::clone(&*self.types_in_order(number)?));
         }
-        let targets = visit
-            .yields
-            .iter()
-            .map(|own| self.target(pass, own, so_far(own).as_ref(), tensors.get(own.result)));
+        let targets = (visit.yields.iter().zip(so_far).zip(dtypes))
+            .map(|((own, so_far), &dtype)| self.target(pass, own, so_far.as_ref(), dtype));
         let targets = targets.collect::<Result<Vec<_>>>()?;
 
         let (terms, dtype, dropouts) = (&visit.terms, self.dtype, &self.dropouts[..]);
@@ -145,35 +144,59 @@ impl Bound {
         targets.into_iter().enumerate().map(finish).collect()
     }
 
+    /// Like [`visit`](Self::visit), with results of `dtypes` that are on the tape of the tensors.
+    fn run(
+        self: &Arc<Self>,
+        pass: &Arc<StripPass>,
+        tensors: Vec<Tensor>,
+        so_far: &[Option<Tensor>],
+        dtypes: &[DType],
+    ) -> Result<Vec<Tensor>> {
+        let detached: Vec<Tensor> = tensors.iter().map(Tensor::detach).collect();
+        let (results, winners): (Vec<_>, Vec<_>) =
+            self.visit(pass, &detached, so_far, dtypes)?.into_iter().unzip();
+        let results = results.into_iter().zip(dtypes).map(|(own, &dtype)| own.cast(dtype));
+        let mut results = results.collect::<Result<Vec<_>>>()?;
+        let (bound, pass, saved) = (self.clone(), pass.clone(), tensors.clone());
+        record_demands(&Vec::from_iter(&tensors), &mut results, move |grads, demands| {
+            bound.backward(&pass, saved.clone(), &winners, grads, demands)
+        })?;
+        Ok(results)
+    }
+
+    /// The gradient of a pass is a pass too, which is recorded if the tape is still open.
     fn backward(
-        &self,
+        self: &Arc<Self>,
+        forward: &StripPass,
         mut tensors: Vec<Tensor>,
         winners: &[Option<Tensor>],
         grads: &[Option<Tensor>],
         demands: &[Demand],
-    ) -> Result<Vec<Option<Tensor>>> {
-        let pass = self.route.backward(&grads.iter().map(Option::is_some).collect::<Vec<_>>())?;
-        for (grad, winners) in grads.iter().zip(winners) {
-            tensors.extend(
-                grad.iter().flat_map(|grad| [grad].into_iter().chain(winners)).map(Tensor::detach),
-            );
-        }
-        let so_far = |own: &Yield| {
-            demands[own.result]
-                .so_far
-                .filter(|_| matches!(own.sink, Sink::Fold(Key::End(_), _)))
-                .cloned()
-        };
-        let mut gradients = vec![None; demands.len()];
-        if pass.visit.yields.is_empty() {
+    ) -> Result<Grads> {
+        let present: Vec<bool> = grads.iter().map(Option::is_some).collect();
+        let pass =
+            forward.backward(&present, &Vec::from_iter(demands.iter().map(|own| own.wanted)))?;
+        let (yields, mut gradients) = (&pass.visit.yields, vec![None; demands.len()]);
+        if yields.is_empty() {
             return Ok(gradients);
         }
-        for (own, (part, _)) in pass.visit.yields.iter().zip(self.visit(&pass, &tensors, so_far)?) {
-            if so_far(own).is_none() {
-                let shaped = part.reshape(tensors[own.result].shape())?;
-                drop(part);
-                accumulate(&mut gradients[own.result], shaped)?;
-            }
+        for (grad, winners) in grads.iter().zip(winners) {
+            tensors.extend(grad.iter().flat_map(|grad| [grad].into_iter().chain(winners)).cloned());
+        }
+        let (wide, mut so_far, mut dtypes) = (self.dtype.wide(), Vec::new(), Vec::new());
+        for own in yields {
+            let adds = |sum: &&Tensor| {
+                matches!(own.sink, Sink::Fold(Key::End(_), _)) && sum.dtype() == wide
+            };
+            so_far.push(demands[own.result].so_far.filter(adds).cloned());
+            dtypes.push(if own.sink == Sink::Edges { tensors[own.result].dtype() } else { wide });
+        }
+        let parts = self.run(&pass, tensors.clone(), &so_far, &dtypes)?;
+        for ((own, part), _) in yields.iter().zip(parts).zip(&so_far).filter(|own| own.1.is_none())
+        {
+            let shaped = part.reshape(tensors[own.result].shape())?;
+            drop(part);
+            accumulate(&mut gradients[own.result], shaped)?;
         }
         Ok(gradients)
     }
@@ -182,24 +205,19 @@ impl Bound {
 /// The result of each of the stage's outcomes.
 pub(super) fn run(
     call: &Call,
-    route: &Arc<Strips>,
+    stage: &Stage,
+    route: &Strips,
     relation: &Relation,
     values: &Values,
 ) -> Result<Vec<Tensor>> {
-    let inputs = route.operands.iter().map(|&id| values.get(id)).collect::<Result<Vec<_>>>()?;
-    let tensors: Vec<Tensor> = inputs.iter().map(|input| input.detach()).collect();
-    let bound = Bound {
-        route: route.clone(),
+    let tensors = route.operands.iter().map(|&id| values.get(id).cloned());
+    let dtypes: Vec<DType> = stage.outcomes.iter().map(|own| call.plan.dtype_of(own)).collect();
+    let bound = Arc::new(Bound {
         topology: relation.topology.clone(),
         dropouts: call.inputs.dropouts.clone(),
         types: call.inputs.types.clone(),
         dtype: call.plan.dtype,
         device: call.device.clone(),
-    };
-    let (mut results, winners): (Vec<_>, Vec<_>) =
-        bound.visit(&route.forward, &tensors, |_| None)?.into_iter().unzip();
-    record_demands(&inputs, &mut results, move |grads, demands| {
-        bound.backward(tensors.clone(), &winners, grads, demands)
-    })?;
-    Ok(results)
+    });
+    bound.run(&route.forward, tensors.collect::<Result<_>>()?, &vec![None; dtypes.len()], &dtypes)
 }

@@ -47,7 +47,7 @@ impl Saved {
     fn result(&self, end: End, shape: &[usize]) -> Result<Tensor> {
         let allocate =
             if self.tiling.tiles.covers(end) { Tensor::empty } else { Tensor::zeros_for };
-        allocate("attend", shape, DType::F32, self.weights.device())
+        allocate("attend", shape, self.tensors[0].dtype(), self.weights.device())
     }
 }
 
@@ -62,24 +62,31 @@ pub(super) fn run(
 ) -> Result<Vec<Tensor>> {
     let [queries, keys, values] = route.operands.map(|id| values.get(id));
     let inputs = [queries?, keys?, values?];
+    // A kernel that sums more relations than this rounds in between.
+    let keeps_type = inputs.iter().all(|own| own.dtype() == inputs[0].dtype())
+        && inputs[0].device().capabilities().narrow_rows
+        && tiling.rest.len() < 8;
+    let dtype = if keeps_type { inputs[0].dtype() } else { DType::F32 };
+    let keys_are_values = route.operands[1] == route.operands[2];
+    let (queries, keys) = (inputs[0].cast(dtype)?, inputs[1].cast(dtype)?);
+    let values = if keys_are_values { keys.clone() } else { inputs[2].cast(dtype)? };
+    let inputs = [&queries, &keys, &values];
     let cells = [tiling.rest.len(), elements(split_last(shape).0), tiling.tiles.cells()];
     let (device, shape) = (inputs[0].device(), with_rows(inputs[0].shape()[0], shape));
     let saved = Saved {
         tiling: tiling.clone(),
         scale: route.scale,
         tensors: inputs.map(Tensor::detach),
-        weights: inputs[0].empty_like("attend", &cells)?,
+        weights: Tensor::empty("attend", &cells, DType::F32, device)?,
     };
     let outputs = tiling.rest.iter().map(|_| saved.result(End::Dst, &shape));
     let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
     saved.with_call(&outputs, |call| device.tile_forward(call))?;
 
-    let keys_are_values = route.operands[1] == route.operands[2];
     record(&inputs, &mut outputs, move |grads, wanted| {
         let device = saved.weights.device();
         let dense = |grad: &Option<Tensor>| {
-            grad.as_ref()
-                .map_or_else(|| Tensor::zeros(&shape, DType::F32, device), Tensor::contiguous)
+            grad.as_ref().map_or_else(|| Tensor::zeros(&shape, dtype, device), Tensor::contiguous)
         };
         let grads = grads.iter().map(dense).collect::<Result<Vec<_>>>()?;
         let results = [End::Dst, End::Src, End::Src].into_iter().enumerate().map(|(index, end)| {

@@ -87,7 +87,8 @@ impl Relation {
         self.of_degrees(end, [1.0, power], dtype, device)
     }
 
-    /// `max(degree, least) ^ power`, computed by the device if it has the edges.
+    /// `max(degree, least) ^ power`, computed by the device if it has the edges. It is never in 16
+    /// bits, which could not count the edges.
     fn of_degrees(
         &self,
         end: End,
@@ -95,7 +96,7 @@ impl Relation {
         dtype: DType,
         device: &Device,
     ) -> Result<Tensor> {
-        let (topology, shape) = (&self.topology, [self.topology.count(end)]);
+        let (topology, shape, dtype) = (&self.topology, [self.topology.count(end)], dtype.wide());
         let build = || {
             if topology.is_built_on(device) {
                 let (sorted, out) = (

@@ -1,7 +1,7 @@
 //! The derivative of each element-wise operation, written once for tensors and for kernels.
 
 use super::op::Op;
-use crate::{Error, Result};
+use crate::Result;
 
 /// Something that operations apply to: tensors, or the values of a kernel.
 pub(crate) trait Algebra {
@@ -55,7 +55,7 @@ impl Op {
             return on.apply(Self::MulWhere, &[gate, grad, &args[1 - which]]).map(Some);
         }
         let gradient = self.gradient(on, which, grad, args, result)?;
-        gradient.map(|gradient| only_where(on, gate, &gradient, true)).transpose()
+        gradient.map(|gradient| on.apply(Self::Screen, &[gate, &gradient])).transpose()
     }
 
     fn gradient<A: Algebra>(
@@ -72,10 +72,16 @@ impl Op {
             Self::Neg | Self::Sub => on.apply(Self::Neg, &[grad])?,
             Self::Exp => on.apply(Self::Mul, &[grad, result])?,
             Self::Log => on.apply(Self::Div, &[grad, &args[0]])?,
-            Self::Sqrt | Self::Root => {
+            Self::Sqrt => {
                 let twice = on.apply(Self::Add, &[result, result])?;
-                let scaled = on.apply(Self::Div, &[grad, &twice])?;
-                if self == Self::Root { only_where(on, result, &scaled, true)? } else { scaled }
+                on.apply(Self::Div, &[grad, &twice])?
+            }
+            // Nothing is divided by zero, so that the next derivative is finite too.
+            Self::Root => {
+                let (twice, one) = (on.apply(Self::Add, &[result, result])?, on.constant(1.0));
+                let divisor = on.apply(Self::Select, &[result, &twice, &one])?;
+                let scaled = on.apply(Self::Div, &[grad, &divisor])?;
+                only_where(on, result, &scaled, true)?
             }
             Self::Log1p => {
                 let one = on.constant(1.0);
@@ -135,6 +141,7 @@ impl Op {
             Self::LeakyRelu | Self::Select | Self::AtLeast | Self::Above | Self::Equal => {
                 return Ok(None);
             }
+            // These are linear in the gradient that they pass on.
             Self::TimesSign
             | Self::EluGrad
             | Self::SigmoidGrad
@@ -142,10 +149,59 @@ impl Op {
             | Self::SiluGrad
             | Self::GeluGrad
             | Self::LeakyReluGrad
-            | Self::MulWhere
-            | Self::AddProduct => {
-                return Err(Error::invalid(self.name(), "there are no second derivatives"));
+                if which == 0 =>
+            {
+                let rest = args[1..self.arity()].iter();
+                on.apply(self, &[grad].into_iter().chain(rest).collect::<Vec<_>>())?
             }
+            Self::TimesSign | Self::LeakyReluGrad => return Ok(None),
+            Self::EluGrad => {
+                let (both, zero) = (on.apply(Self::Mul, &[grad, &args[0]])?, on.constant(0.0));
+                let is_positive = on.apply(Self::Above, &[&args[1], &zero])?;
+                only_where(on, &is_positive, &both, false)?
+            }
+            Self::SigmoidGrad => {
+                let slope = line(on, [1.0, -2.0], &args[1])?;
+                product(on, [grad, &args[0], &slope])?
+            }
+            Self::TanhGrad => {
+                let slope = line(on, [0.0, -2.0], &args[1])?;
+                product(on, [grad, &args[0], &slope])?
+            }
+            // With s = sigmoid(x), the curvature is s (1 - s) (2 + x (1 - 2 s)).
+            Self::SiluGrad => {
+                let share = on.apply(Self::Sigmoid, &[&args[1]])?;
+                let (tilt, two) = (line(on, [1.0, -2.0], &share)?, on.constant(2.0));
+                let tilted = on.apply(Self::Mul, &[&args[1], &tilt])?;
+                let sum = on.apply(Self::Add, &[&tilted, &two])?;
+                let curvature = on.apply(Self::SigmoidGrad, &[&sum, &share])?;
+                product(on, [grad, &args[0], &curvature])?
+            }
+            // The curvature is the normal density times 2 - x^2.
+            Self::GeluGrad => {
+                const PEAK: f64 = 0.398_942_280_401_432_7;
+                let square = on.apply(Self::Mul, &[&args[1], &args[1]])?;
+                let (exponent, rest) =
+                    (line(on, [0.0, -0.5], &square)?, line(on, [2.0 * PEAK, -PEAK], &square)?);
+                let bell = on.apply(Self::Exp, &[&exponent])?;
+                let curvature = on.apply(Self::Mul, &[&bell, &rest])?;
+                product(on, [grad, &args[0], &curvature])?
+            }
+            Self::Screen | Self::MulWhere if which == 0 => return Ok(None),
+            // A gradient that happens to be zero still has a derivative, so only a value that was
+            // not finite stops it.
+            Self::Screen => {
+                let open = is_open(on, &args[0], &args[1])?;
+                only_where(on, &open, grad, true)?
+            }
+            Self::MulWhere => {
+                let value = on.apply(Self::Mul, &[&args[1], &args[2]])?;
+                let open = is_open(on, &args[0], &value)?;
+                let part = on.apply(Self::MulWhere, &[grad, grad, &args[3 - which]])?;
+                only_where(on, &open, &part, true)?
+            }
+            Self::AddProduct if which == 0 => grad.clone(),
+            Self::AddProduct => on.apply(Self::MulWhere, &[grad, grad, &args[3 - which]])?,
         };
         Ok(Some(gradient))
     }
@@ -161,4 +217,23 @@ fn only_where<A: Algebra>(
     let zero = on.constant(0.0);
     let args = if wanted { [condition, value, &zero] } else { [condition, &zero, value] };
     on.apply(Op::Select, &args)
+}
+
+/// `offset + slope * x`.
+fn line<A: Algebra>(on: &mut A, [offset, slope]: [f64; 2], x: &A::Value) -> Result<A::Value> {
+    let (start, slope) = (on.constant(offset), on.constant(slope));
+    let scaled = on.apply(Op::Mul, &[x, &slope])?;
+    if offset == 0.0 { Ok(scaled) } else { on.apply(Op::Add, &[&scaled, &start]) }
+}
+
+fn product<A: Algebra>(on: &mut A, [a, b, c]: [&A::Value; 3]) -> Result<A::Value> {
+    let first = on.apply(Op::Mul, &[a, b])?;
+    on.apply(Op::Mul, &[&first, c])
+}
+
+/// Not zero where `gate` is not, or `value` is finite.
+fn is_open<A: Algebra>(on: &mut A, gate: &A::Value, value: &A::Value) -> Result<A::Value> {
+    let (size, infinity) = (on.apply(Op::Abs, &[value])?, on.constant(f64::INFINITY));
+    let (is_finite, one) = (on.apply(Op::Above, &[&infinity, &size])?, on.constant(1.0));
+    on.apply(Op::Select, &[gate, &one, &is_finite])
 }

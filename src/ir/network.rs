@@ -21,7 +21,7 @@ pub(crate) const MAX_PRODUCT: usize = 256;
 
 /// The shape in which a kernel takes a `[depth, width]` weight, filled up with zeros.
 pub(crate) fn padded_weight([depth, width]: [usize; 2]) -> [usize; 2] {
-    [depth.next_multiple_of(8), width.next_multiple_of(32)]
+    [depth.next_multiple_of(32), width.next_multiple_of(32)]
 }
 
 /// A tensor that the network reads.

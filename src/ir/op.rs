@@ -71,6 +71,11 @@ macro_rules! operations {
                 "a * (normal_share(b) + b * T(0.3989422804014327) * exponential(T(-0.5) * b * b))";
             LeakyReluGrad(a, b, c) "leaky_relu_gradient" { if b > <$T>::ZERO { a } else { a * c } }
                 "b > 0 ? a : a * c";
+            // These two are for a gate `a`, which is zero where a gradient is. Both give zero there
+            // in place of a value that is not finite.
+            Screen(a, b) "screen"
+                { if (a != <$T>::ZERO) | (-b.abs() > <$T>::NEG_INFINITY) { b } else { <$T>::ZERO } }
+                "a != 0 || fabs(b) < infinity() ? b : T(0)";
             MulWhere(a, b, c) "mul_where" { if a != <$T>::ZERO { b * c } else { <$T>::ZERO } }
                 "a != 0 ? b * c : T(0)";
             AddProduct(a, b, c) "add_product" { if b != <$T>::ZERO { a + b * c } else { a } }
@@ -114,3 +119,10 @@ macro_rules! define {
 }
 
 operations!(define, (),);
+
+impl Op {
+    /// Whether the first argument only decides between values.
+    pub fn has_condition(self) -> bool {
+        [Self::Select, Self::Screen, Self::MulWhere].contains(&self)
+    }
+}

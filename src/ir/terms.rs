@@ -111,7 +111,7 @@ impl Term {
     }
 
     pub fn is_flags(&self) -> bool {
-        matches!(self.form, Form::Read(read) if !read.dtype.computes())
+        matches!(self.form, Form::Read(read) if !read.dtype.is_float())
     }
 }
 
@@ -144,6 +144,20 @@ impl Terms {
     /// The same terms, to which no term is added twice from now on.
     pub fn derived(self) -> Self {
         Self { derived: true, ..self }
+    }
+
+    /// The same terms on edges that are turned round. None may be the result of a stage.
+    pub fn reversed(mut self) -> Self {
+        for term in &mut self.list {
+            let read =
+                if let Form::Read(read) = &mut term.form { Some(&mut read.side) } else { None };
+            for side in read.into_iter().chain(&mut term.side) {
+                if let Side::Node(end) = side {
+                    *end = end.other();
+                }
+            }
+        }
+        self
     }
 
     pub fn len(&self) -> usize {
@@ -394,6 +408,9 @@ impl Terms {
     }
 
     pub fn transpose(&mut self, weight: TermId) -> Result<TermId> {
+        if self[weight].form == Form::Transpose {
+            return Ok(self[weight].args[0]);
+        }
         self.push(Form::Transpose, &[weight], self[weight].shape.iter().rev().copied().collect())
     }
 

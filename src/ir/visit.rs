@@ -1,4 +1,5 @@
-//! A visit to the edges that may compute any terms, and its gradient, which is a visit too.
+//! A visit to the edges that may compute any terms, and its gradient, which is a visit too. So
+//! it has derivatives of every order.
 
 use super::derivative::Algebra;
 use super::op::Op;
@@ -84,13 +85,39 @@ impl Visit {
         self.yields.iter().flat_map(|own| [own.value].into_iter().chain(other(own))).collect()
     }
 
-    /// The visit that gives the gradients of this one's tensors, from those of the yields that are
-    /// `present`. Its tensors are this one's, and then for each such yield the gradient, followed
-    /// for an extremum by the winners.
-    pub fn gradient(&self, present: &[bool], dtype: DType) -> Result<Self> {
+    /// The shape in which the tensor in `slot` is read.
+    pub fn shape_of(&self, slot: usize) -> &[usize] {
+        let mut terms = (0..self.terms.len()).map(|id| &self.terms[id]);
+        let found = terms.find(|term| matches!(term.form, Form::Read(read) if read.slot == slot));
+        found.map_or(&[], |term| &term.shape)
+    }
+
+    /// For each slot, whether its term says that backward will ask for its gradient.
+    pub fn tracked(&self) -> Vec<bool> {
+        let mut tracked = vec![false; self.slots];
+        for id in 0..self.terms.len() {
+            if let Form::Read(read) = self.terms[id].form {
+                tracked[read.slot] = read.tracked;
+            }
+        }
+        tracked
+    }
+
+    /// The visit that gives the gradients of this one's `wanted` tensors, from those of the yields
+    /// that are `present`. Its tensors are this one's, and then for each such yield the gradient,
+    /// followed for an extremum by the winners.
+    pub fn gradient(&self, present: &[bool], wanted: &[bool], dtype: DType) -> Result<Self> {
         let (terms, count) = (self.terms.clone(), self.terms.len());
+        let mut matters = Vec::with_capacity(count);
+        for term in (0..count).map(|id| &terms[id]) {
+            matters.push(match term.form {
+                Form::Read(read) => wanted[read.slot],
+                Form::Shift | Form::Won => false,
+                _ => term.args.iter().any(|&arg| matters[arg]),
+            });
+        }
         let visit = Self { terms, slots: self.slots, yields: Vec::new(), masked: self.masked };
-        let mut derivation = Derivation { visit, gradients: vec![None; count], dtype };
+        let mut derivation = Derivation { visit, gradients: vec![None; count], matters, dtype };
         for (own, _) in self.yields.iter().zip(present).filter(|own| *own.1) {
             derivation.seed(own)?;
         }
@@ -115,6 +142,8 @@ struct Derivation {
     visit: Visit,
     /// One edge's gradient of each term, in a shape that broadcasts to the term's.
     gradients: Vec<Option<TermId>>,
+    /// Whether each term is computed from a wanted tensor.
+    matters: Vec<bool>,
     dtype: DType,
 }
 
@@ -126,14 +155,19 @@ impl Derivation {
         self.visit.terms.push(Form::Read(read), &[], shape)
     }
 
-    fn seed(&mut self, &Yield { value, sink, .. }: &Yield) -> Result<()> {
+    fn seed(&mut self, &Yield { value, sink, result }: &Yield) -> Result<()> {
         let shape = self.visit.terms[value].shape.clone();
         let side = match sink {
             Sink::Edges => Side::Edge,
             Sink::Fold(Key::End(end), _) => Side::Node(end),
-            Sink::Fold(Key::Type(_), _) | Sink::Total | Sink::Outer(_) => {
-                return Err(crate::Error::invalid("backward", "there are no second derivatives"));
+            Sink::Total => Side::Shared,
+            Sink::Fold(Key::Type(list), _) => {
+                let table =
+                    self.read(Side::Shared, self.dtype, self.visit.shape_of(result).into())?;
+                let row = self.visit.terms.push(Form::Lookup(list), &[table], shape.clone())?;
+                return self.add(value, row, &shape);
             }
+            Sink::Outer(right) => return self.seed_outer(value, right),
         };
         let mut gradient = self.read(side, self.dtype, shape.clone())?;
         if matches!(sink, Sink::Fold(_, by) if by.has_winner()) {
@@ -144,10 +178,23 @@ impl Derivation {
         self.add(value, gradient, &shape)
     }
 
+    /// With the gradient G of the sum of `left' right`, those two get `right G'` and `left G`.
+    fn seed_outer(&mut self, left: TermId, right: TermId) -> Result<()> {
+        let sides = [left, right].map(|id| self.visit.terms[id].width());
+        let matrix = self.read(Side::Shared, self.dtype, sides[..].into())?;
+        let transposed = self.visit.terms.transpose(matrix)?;
+        for (id, other, weight) in [(left, right, transposed), (right, left, matrix)] {
+            let part = self.visit.terms.matmul(other, weight)?;
+            let used = self.visit.terms[part].shape.clone();
+            self.add(id, part, &used)?;
+        }
+        Ok(())
+    }
+
     /// Adds to the gradient of `id`, whose value was broadcast to `used`.
     fn add(&mut self, id: TermId, mut gradient: TermId, used: &[usize]) -> Result<()> {
         let terms = &mut self.visit.terms;
-        if !terms[id].tracked {
+        if !self.matters[id] {
             return Ok(());
         }
         let rank = terms[id].shape.len();
@@ -176,7 +223,8 @@ impl Derivation {
     }
 
     fn give(&mut self, tensor: TermId, value: TermId, sink: Sink) {
-        if let Form::Read(Read { slot: result, tracked: true, .. }) = self.visit.terms[tensor].form
+        if let Form::Read(Read { slot: result, .. }) = self.visit.terms[tensor].form
+            && self.matters[tensor]
         {
             self.visit.yields.push(Yield { value, sink, result });
         }
@@ -205,7 +253,7 @@ impl Derivation {
                 let grad = (&gradient, self.visit.masked.then_some(&gradient));
                 for (which, &arg) in args.iter().enumerate() {
                     let terms = &mut self.visit.terms;
-                    if terms[arg].tracked
+                    if self.matters[arg]
                         && let Some(part) = op.gated_gradient(terms, which, grad, &args, &id)?
                     {
                         self.add(arg, part, &shape)?;
@@ -237,7 +285,8 @@ impl Derivation {
                 let part = terms.slice(whole, axis, start, inner[axis])?;
                 self.add(args[0], part, &inner)?;
             }
-            // The first four have no gradient, and the others reach a visit as its tensors.
+            // The first four have no gradient, a product sees through a transposed weight, and the
+            // others reach a visit as its tensors.
             Form::Constant(_) | Form::Keep(_) | Form::Shift | Form::Won => {}
             Form::Transpose | Form::InverseDegree | Form::Stored { .. } => {}
         }
@@ -251,13 +300,17 @@ impl Derivation {
             // A masked edge's value may be NaN, which its zero gradient would not cancel.
             let sizes = terms.map(Op::Abs, &[grad])?;
             let open = terms.sum(sizes)?;
-            factor = terms.keep_or(left, open, 0.0)?;
+            factor = terms.map(Op::Screen, &[open, left])?;
         }
         let transposed = terms.transpose(weight)?;
         let part = terms.matmul(grad, transposed)?;
         let used: Shape =
             split_last(&terms[grad].shape).0.iter().copied().chain([terms[left].width()]).collect();
-        self.give(weight, factor, Sink::Outer(grad));
+        if terms[weight].form == Form::Transpose {
+            self.give(transposed, grad, Sink::Outer(factor));
+        } else {
+            self.give(weight, factor, Sink::Outer(grad));
+        }
         self.add(left, part, &used)
     }
 }

@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::ir::{Op, Side};
 use crate::shape::Shape;
 use crate::tensor::Dropout;
-use crate::{End, Ids, Tensor};
+use crate::{DType, End, Ids, Tensor};
 
 #[derive(Clone, Debug)]
 pub(super) enum Kind {
@@ -36,6 +36,9 @@ pub(super) enum Kind {
     /// The second child says which edges to keep.
     Mask,
     Dropout(Dropout),
+    /// Sets the type of the call.
+    #[cfg_attr(not(feature = "interop"), expect(dead_code))]
+    Typed(DType),
 }
 
 #[derive(Debug)]
@@ -52,6 +55,9 @@ pub(super) struct Node {
 /// Start from [`u`], [`v`], [`e`] and [`shared`], and combine with `+ - * /`, numbers and the
 /// methods here. A value has the shape of a tensor's row, and values broadcast as in NumPy. Shapes
 /// and types are checked when the expression runs. Gradients are derived.
+///
+/// Tensors of one 16-bit type may stand beside `f32` ones, such as positions, which are read as they
+/// are. The result and the factors of matrix products then have the 16-bit type.
 ///
 /// ```
 /// use fusegraph::{Device, Relation, Tensor, shared, u, v};
@@ -183,10 +189,22 @@ impl Expr {
         self.dropout_with(Dropout { probability, salt: seed, step: None })
     }
 
-    /// Final masks stay final, so that they mean the same in training and in inference.
     pub(crate) fn dropout_with(self, dropout: Dropout) -> Self {
+        self.under_masks(Kind::Dropout(dropout))
+    }
+
+    /// Makes the call that runs this give `dtype` and multiply in it, whatever its tensors' types,
+    /// as PyTorch's autocast asks. Not part of the stable interface.
+    #[cfg(feature = "interop")]
+    #[doc(hidden)]
+    pub fn autocast(self, dtype: DType) -> Self {
+        self.under_masks(Kind::Typed(dtype))
+    }
+
+    /// Final masks stay final, so that they mean the same with and without the step.
+    fn under_masks(self, step: Kind) -> Self {
         let (value, keep) = self.unmasked();
-        keep.into_iter().fold(Self::new(Kind::Dropout(dropout), smallvec![value]), Self::mask)
+        keep.into_iter().fold(Self::new(step, smallvec![value]), Self::mask)
     }
 
     /// The value under any final masks, and the product of their conditions.

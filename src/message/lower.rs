@@ -141,6 +141,10 @@ impl Lowering {
             Kind::Concat => terms.concat(&args)?,
             Kind::Reshape(shape) => terms.reshape(args[0], shape)?,
             Kind::Mask => terms.keep_or(args[0], args[1], f64::NEG_INFINITY)?,
+            Kind::Typed(dtype) => {
+                inputs.dtype = Some(*dtype);
+                args[0]
+            }
             Kind::Dropout(dropout) => {
                 Dropout::check(dropout.probability)?;
                 let mut shape = terms[args[0]].shape.clone();

@@ -135,7 +135,7 @@ fn update_one_type(messages: &[&(&Relation, Expr, Reduce)], cross: Cross) -> Res
             parts.push(out);
             continue;
         }
-        let one = shared(&Tensor::full(&[], 1.0, out.dtype(), out.device())?);
+        let one = shared(&Tensor::full(&[], 1.0, out.dtype().wide(), out.device())?);
         let counts = relation
             .update_all(message.unmasked().1.into_iter().fold(one, Expr::mask), Reduce::Sum)?;
         let counts = counts.detach().with_row_rank(out.shape().len() - 1)?;

@@ -1,6 +1,6 @@
 //! Reductions over each member of a batch.
 
-use super::expr::{e, u};
+use super::expr::{e, u, v};
 use crate::{End, HeteroGraph, Reduce, RelationKey, Result, Tensor};
 
 impl HeteroGraph {
@@ -22,6 +22,16 @@ impl HeteroGraph {
         reduce: Reduce,
     ) -> Result<Tensor> {
         self.edge_membership(key.position(self.relations())?)?.update_all(u(values), reduce)
+    }
+
+    /// Gives each node the row of its member, from `[batch_size, ...]`.
+    pub fn broadcast_nodes(&self, node_type: &str, values: &Tensor) -> Result<Tensor> {
+        self.node_membership(self.type_index(node_type)?)?.apply_edges(v(values))
+    }
+
+    /// Gives each edge the row of its member.
+    pub fn broadcast_edges(&self, key: impl RelationKey, values: &Tensor) -> Result<Tensor> {
+        self.edge_membership(key.position(self.relations())?)?.apply_edges(v(values))
     }
 
     /// The softmax over each member's nodes, for each element of a row apart.

@@ -203,7 +203,7 @@ impl BatchNorm {
                 return Err(Error::shape("BatchNorm", problem));
             }
             let mean_of =
-                |value| relation.update_all(value, Reduce::Sum)?.sum(0)?.div(edges as f64);
+                |value| relation.update_all(value, Reduce::Sum)?.wide_sum(0)?.div(edges as f64);
             let mean = mean_of(value.clone())?;
             let variance = mean_of((value.clone() - shared(&mean)).square())?;
             self.track(pass, &mean, &variance, edges as f64)?;
@@ -246,10 +246,11 @@ impl Module for BatchNorm {
                 ));
             }
         };
-        let mean = input.mean(0)?;
-        let centered = input.sub(&mean)?;
+        let wide = input.widened()?;
+        let mean = wide.mean(0)?;
+        let centered = wide.sub(&mean)?;
         let variance = centered.mul(&centered)?.mean(0)?;
         self.track(pass, &mean, &variance, rows)?;
-        self.affine.scale(pass, &centered, &variance)
+        self.affine.scale(pass, &centered, &variance)?.cast(input.dtype())
     }
 }

@@ -75,7 +75,9 @@ mod params;
 mod pass;
 mod pna;
 mod pooling;
+mod potentials;
 mod sage;
+mod scale;
 mod typed;
 
 pub use activation::Activation;
@@ -101,5 +103,6 @@ pub use params::{Param, Params, Scope};
 pub use pass::{ParamGradients, Pass};
 pub use pna::{PnaConv, PnaConvBuilder, Scaler};
 pub use pooling::GlobalAttentionPooling;
+pub use potentials::{Painn, PainnBuilder, SchNet, SchNetBuilder};
 pub use sage::{Aggregator, GinConv, GinConvBuilder, SageConv, SageConvBuilder};
 pub use typed::{HgtConv, HgtConvBuilder, RelGraphConv, RelGraphConvBuilder};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Init;
+use super::scale::LossScale;
 use crate::{DType, Device, Error, Result, Tensor, rng};
 
 /// A layer's handle on one parameter. [`Pass::get`](super::Pass::get) turns it into a tensor.
@@ -32,7 +33,10 @@ pub struct Params {
     pub(super) seed: u64,
     /// Selects the dropout masks, together with the step. Each process of a job has its own.
     pub(crate) stream: u64,
-    dtype: DType,
+    /// What passes compute in. The parameters are kept in its wide type.
+    pub(super) dtype: DType,
+    /// Only in `f16`.
+    pub(crate) scale: Option<LossScale>,
     /// An `f64` on the device, so that a replayed step advances it.
     pub(super) step: Tensor,
 }
@@ -43,13 +47,29 @@ impl Params {
         Self::with_dtype(device, seed, DType::F32)
     }
 
-    /// Like [`new`](Self::new), in `f32` or `f64`.
+    /// Like [`new`](Self::new), for a model that computes in any floating-point type.
+    ///
+    /// With a 16-bit type, training is in mixed precision. The parameters, their gradients and the
+    /// optimizer's state stay `f32`, and each pass computes with rounded copies. In `f16`, small
+    /// gradients would vanish, so [`Pass::backward`](super::Pass::backward) scales the loss up and
+    /// the gradients down again. The optimizer skips a step that overflowed and halves the scale.
     pub fn with_dtype(device: &Device, seed: u64, dtype: DType) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         dtype.require_arithmetic("params")?;
+        device.require_products("params", dtype)?;
+        let scale = (dtype == DType::F16).then(|| LossScale::new(device)).transpose()?;
         let (id, step) =
             (NEXT_ID.fetch_add(1, Ordering::Relaxed), Tensor::zeros(&[], DType::F64, device)?);
-        Ok(Self { id, entries: Vec::new(), aliases: Vec::new(), seed, stream: 0, dtype, step })
+        Ok(Self {
+            id,
+            entries: Vec::new(),
+            aliases: Vec::new(),
+            seed,
+            stream: 0,
+            dtype,
+            scale,
+            step,
+        })
     }
 
     /// A place for a layer's parameters, whose names start with `name.` unless it is empty.
@@ -189,6 +209,14 @@ impl Scope<'_> {
             .join(".")
     }
 
+    pub(super) fn dtype(&self) -> DType {
+        self.params.dtype
+    }
+
+    pub(super) fn device(&self) -> &Device {
+        self.params.device()
+    }
+
     /// A scope within this one.
     pub fn scope(&mut self, name: &str) -> Scope<'_> {
         Scope { prefix: self.path(name), params: self.params }
@@ -222,8 +250,12 @@ impl Scope<'_> {
                 format!("there already is a parameter `{name}`; give each layer its own scope"),
             ));
         }
-        let tensor =
-            init.draw(shape, rng::derive_named(params.seed, &name), params.dtype, params.device())?;
+        let tensor = init.draw(
+            shape,
+            rng::derive_named(params.seed, &name),
+            params.dtype.wide(),
+            params.device(),
+        )?;
         params.entries.push(Entry { name, tensor, trainable, frozen: false });
         Ok(Param { owner: params.id, index: params.entries.len() - 1 })
     }

@@ -1,11 +1,11 @@
 //! One forward pass through a model, and the gradients that it ends in.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::{Param, Params};
 use crate::tensor::{Dropout, accumulate};
-use crate::{Error, Expr, Gradients, Result, Tape, Tensor, rng};
+use crate::{DType, Error, Expr, Gradients, Result, Tape, Tensor, rng};
 
 /// The parameters, the mode and the tape of one forward pass, from [`Params::train`] or
 /// [`Params::eval`]. Dropping it, or calling [`backward`](Self::backward), frees the activations.
@@ -13,6 +13,11 @@ use crate::{Error, Expr, Gradients, Result, Tape, Tensor, rng};
 pub struct Pass {
     owner: u64,
     tensors: Vec<Tensor>,
+    /// For each parameter that is not of `dtype`, its rounded copy, which is made on first use.
+    rounded: Vec<Option<OnceLock<Tensor>>>,
+    dtype: DType,
+    /// The factor of the loss, if it is scaled.
+    scale: Option<Tensor>,
     tape: Option<Tape>,
     /// `None` outside training.
     step: Option<Tensor>,
@@ -28,7 +33,8 @@ impl Params {
     pub fn train(&mut self) -> Result<Pass> {
         let step = self.step.copy()?;
         self.step.advance(1.0)?;
-        Ok(Pass::new(self, Some(step), true))
+        let scale = self.scale.as_ref().map(|scale| scale.factor()).transpose()?;
+        Ok(Pass { scale, ..Pass::new(self, Some(step), true) })
     }
 
     /// Starts an inference: no dropout, and nothing is recorded.
@@ -53,6 +59,14 @@ impl Pass {
         Self {
             owner: params.id,
             tensors: tensors.collect(),
+            rounded: Vec::from_iter(
+                params
+                    .entries
+                    .iter()
+                    .map(|entry| (entry.trainable && params.dtype.is_half()).then(OnceLock::new)),
+            ),
+            dtype: params.dtype,
+            scale: None,
             tape,
             step,
             key,
@@ -61,15 +75,20 @@ impl Pass {
         }
     }
 
-    /// A parameter's value.
+    /// A parameter's value, in the type that the model computes in. A buffer is never rounded.
     pub fn get(&self, param: Param) -> Result<&Tensor> {
         let tensor = self.tensors.get(param.index).filter(|_| param.owner == self.owner);
-        tensor.ok_or_else(|| {
+        let tensor = tensor.ok_or_else(|| {
             Error::invalid(
                 "pass",
                 "the layer was built on other `Params`, or after this pass began",
             )
-        })
+        })?;
+        let Some(rounded) = &self.rounded[param.index] else { return Ok(tensor) };
+        match rounded.get() {
+            Some(known) => Ok(known),
+            None => tensor.cast(self.dtype).map(|copy| rounded.get_or_init(|| copy)),
+        }
     }
 
     /// Whether this is a training step.
@@ -80,6 +99,12 @@ impl Pass {
     /// The same values as an input whose gradient [`ParamGradients::get`] will give.
     pub fn watch(&self, tensor: &Tensor) -> Tensor {
         self.tape.as_ref().map_or_else(|| tensor.clone(), |tape| tape.watch(tensor))
+    }
+
+    /// As [`Tape::gradient`]: the gradient of the sum of `output` with respect to an `input` that
+    /// [`watch`](Self::watch) returned, in a form that the loss may use.
+    pub fn gradient(&self, output: &Tensor, input: &Tensor) -> Result<Tensor> {
+        self.tape.as_ref().ok_or_else(|| records_nothing("gradient"))?.gradient(output, input)
     }
 
     /// A new mask, if one applies.
@@ -115,12 +140,12 @@ impl Pass {
         }
         let latest = pending().iter().rfind(|own| own.0 == buffer.index).map(|own| own.1.clone());
         let value = update(latest.as_ref().unwrap_or(stored))?;
-        stored.require_like("update_buffer", &value)?;
+        stored.narrower("update_buffer", &value)?;
         if value.shape() != stored.shape() {
             let problem = format!("shape {:?} cannot replace {:?}", value.shape(), stored.shape());
             return Err(Error::shape("update_buffer", problem));
         }
-        pending().push((buffer.index, value.detach().copy()?));
+        pending().push((buffer.index, value.detach().cast(stored.dtype())?.copy()?));
         Ok(())
     }
 
@@ -132,14 +157,18 @@ impl Pass {
         self.backward(&nothing)
     }
 
-    /// The gradients of a single number. As in [`Tape::backward`], it may not have been computed
-    /// from another gradient.
+    /// The gradients of a single number. It may have been computed from a
+    /// [`gradient`](Self::gradient), but not from the result of an earlier `backward`.
     pub fn backward(self, loss: &Tensor) -> Result<ParamGradients> {
-        let tape = self.tape.ok_or_else(|| {
-            Error::invalid("backward", "`Params::eval` records nothing; use `train`")
-        })?;
+        let tape = self.tape.ok_or_else(|| records_nothing("backward"))?;
         let tracked: Vec<bool> = self.tensors.iter().map(Tensor::is_tracked).collect();
-        let all = tape.backward(loss)?;
+        let all = match &self.scale {
+            None => tape.backward(loss)?,
+            Some(scale) => {
+                let mut all = tape.backward_times(loss, scale)?;
+                all.divide(scale).map(|()| all)?
+            }
+        };
         let values = self
             .tensors
             .iter()
@@ -153,6 +182,10 @@ impl Pass {
             all,
         })
     }
+}
+
+fn records_nothing(op: &'static str) -> Error {
+    Error::invalid(op, "`Params::eval` records nothing; use `train` or `eval_with_gradients`")
 }
 
 /// What an optimizer's step consumes: each parameter's gradient, and new running statistics.

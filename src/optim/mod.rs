@@ -36,6 +36,8 @@ struct State {
 }
 
 const CLOCK: &str = "clock";
+/// An `f16` model's state also has this. It may be absent or left over, if the type has changed.
+const LOSS_SCALE: &str = "loss_scale";
 
 fn moment_name(param: &str, order: usize) -> String {
     format!("{param}.moment{}", order + 1)
@@ -124,7 +126,8 @@ impl Optimizer {
         Ok(state)
     }
 
-    /// Updates the parameters, and stores the pass's running statistics.
+    /// Updates the parameters, and stores the pass's running statistics. For an `f16` model, a
+    /// step whose gradients overflowed changes no parameter.
     pub fn step(&mut self, params: &mut Params, gradients: ParamGradients) -> Result<()> {
         gradients.check_owner(params)?;
         let Self { rule, epsilon, weight_decay, .. } = *self;
@@ -138,8 +141,11 @@ impl Optimizer {
         });
         let dense = dense.collect::<Result<Vec<_>>>()?;
         params.entries.iter_mut().try_for_each(|entry| entry.tensor.make_exclusive())?;
+        let proceed =
+            params.scale.as_ref().map(|scale| scale.judge(dense.iter().flatten())).transpose()?;
 
-        state.clock.narrow(0, 1, 1)?.advance(1.0)?;
+        let step = state.clock.narrow(0, 1, 1)?;
+        proceed.as_ref().map_or_else(|| step.advance(1.0), |flag| step.add_in_place(flag))?;
         for ((entry, moments), grad) in params.entries.iter().zip(&state.moments).zip(&dense) {
             let Some(grad) = grad.as_ref().filter(|grad| !grad.is_empty()) else { continue };
             grad.device().update(&Update {
@@ -149,6 +155,7 @@ impl Optimizer {
                 coupled_decay,
                 decoupled_decay,
                 clock: state.clock.view(),
+                proceed: proceed.as_ref().map(Tensor::view),
                 param: entry.tensor.view(),
                 grad: grad.view(),
                 first: moments[0].view(),
@@ -163,10 +170,9 @@ impl Optimizer {
 
     /// A copy of the moments, the step and the learning rate, for a checkpoint.
     pub fn state(&mut self, params: &Params) -> Result<BTreeMap<String, Tensor>> {
-        self.state_for(params)?
-            .tensors(params)
-            .map(|(name, tensor)| Ok((name, tensor.copy()?)))
-            .collect()
+        let own = self.state_for(params)?.tensors(params).map(|(name, tensor)| (name, &*tensor));
+        let scale = params.scale.iter().map(|scale| (LOSS_SCALE.into(), &scale.0));
+        own.chain(scale).map(|(name, tensor)| Ok((name, tensor.copy()?))).collect()
     }
 
     /// Continues from what [`state`](Self::state) returned.
@@ -180,11 +186,16 @@ impl Optimizer {
                 ));
             }
         }
-        if state.tensors(params).count() != stored.len() {
+        if state.tensors(params).count() + usize::from(stored.contains_key(LOSS_SCALE))
+            != stored.len()
+        {
             let problem = "the stored state is that of another optimizer or a larger model";
             return Err(Error::invalid("optimizer", problem));
         }
         state.tensors(params).try_for_each(|(name, tensor)| tensor.assign(&stored[&name]))?;
+        if let (Some(scale), Some(given)) = (&params.scale, stored.get(LOSS_SCALE)) {
+            given.cast(DType::F64)?.to(params.device())?.reshape(&[2])?.copy_into(&scale.0)?;
+        }
         self.learning_rate = stored[CLOCK].to(&Device::cpu())?.narrow(0, 0, 1)?.item()?;
         Ok(())
     }

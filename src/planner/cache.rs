@@ -27,7 +27,7 @@ pub(crate) fn cached_plan(request: &Request) -> Result<Arc<Plan>> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::goal::{Goal, Task};
+    use super::super::goal::{Goal, Style, Task};
     use super::*;
     use crate::ir::{End, Read, Reduce, Side, Terms};
     use crate::{DType, Device};
@@ -39,9 +39,9 @@ mod tests {
             let read = Read { side: Side::Node(End::Src), slot: 0, dtype, tracked: false };
             let value = terms.read(read, &[width])?;
             let goals = [Goal::new(&terms, Task::Reduce(Reduce::Sum), value, None)?].into();
-            let (complete, materialized) = (false, false);
+            let (complete, style) = (false, Style::Fastest);
             let capabilities = Device::cpu().capabilities();
-            cached_plan(&Request { terms, goals, dtype, complete, materialized, capabilities })
+            cached_plan(&Request { terms, goals, dtype, complete, style, capabilities })
         };
         assert!(Arc::ptr_eq(&request(3)?, &request(3)?));
         assert!(!Arc::ptr_eq(&request(3)?, &request(4)?));

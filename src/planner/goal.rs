@@ -85,16 +85,26 @@ impl Goal {
     }
 }
 
+/// Which routes a plan may take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Style {
+    Fastest,
+    /// Only strips, which have derivatives of every order. Any softmax is over destinations.
+    Strips,
+    /// The caller asked for tensors on the edges.
+    Materialized,
+}
+
 /// All that a plan depends on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Request {
     pub terms: Terms,
     /// One for each result.
     pub goals: SmallVec<[Goal; 1]>,
+    /// Of the results and of the products' factors.
     pub dtype: DType,
     /// Whether a relation joins all pairs and stores no edges.
     pub complete: bool,
-    /// Whether the caller asked for tensors on the edges.
-    pub materialized: bool,
+    pub style: Style,
     pub capabilities: Capabilities,
 }

@@ -22,7 +22,7 @@ mod tiles;
 
 pub(crate) use cache::cached_plan;
 pub(crate) use describe::Describer;
-pub(crate) use goal::{Goal, Request, Task};
+pub(crate) use goal::{Goal, Request, Style, Task};
 pub(crate) use network::{FACTOR_GRAIN, Wiring};
 pub(crate) use passes::{Fills, Pass, Role};
 pub(crate) use plan::{Fused, Outcome, Plan, Route, Stage};

@@ -13,7 +13,7 @@ use crate::shape::{Shape, elements, split_last};
 use crate::{DType, End, Reduce};
 
 /// The factors of an outer product are stored in rows that are multiples of this.
-pub(crate) const FACTOR_GRAIN: usize = 4;
+pub(crate) const FACTOR_GRAIN: usize = 8;
 
 /// A network, and the terms that it is called with.
 #[derive(Debug)]

@@ -16,6 +16,7 @@ use crate::ir::{TermId, Terms};
 pub(crate) struct Plan {
     /// The request's terms, followed by those that the planner made.
     pub terms: Terms,
+    /// Of the results and of the products' factors. All else is computed in its wide type.
     pub dtype: DType,
     /// Whether a mask leaves values out. A zero gradient then stays zero against any slope.
     pub masked: bool,
@@ -27,6 +28,13 @@ pub(crate) struct Plan {
     pub results: Vec<TermId>,
     /// The rewrites that were made or declined, each with its reason.
     pub notes: Vec<&'static str>,
+}
+
+impl Plan {
+    /// The type of an outcome: rounded only if nothing more is computed from it.
+    pub fn dtype_of(&self, outcome: &Outcome) -> DType {
+        if self.results.contains(&outcome.stored) { self.dtype } else { self.dtype.wide() }
+    }
 }
 
 /// One result of a stage.

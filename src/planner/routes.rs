@@ -4,7 +4,7 @@
 use smallvec::smallvec;
 
 use super::fusion::Fusion;
-use super::goal::{Request, Task};
+use super::goal::{Request, Style, Task};
 use super::passes::Passes;
 use super::plan::{Fused, Outcome, Route, Stage};
 use super::strips::Strips;
@@ -38,7 +38,8 @@ pub(super) fn needs_stored_edges(op: &'static str, because: &str) -> Error {
 impl Router<'_> {
     /// `depths` says for each term how many stages run, one after another, before it is known.
     pub fn stages(&self, mut outcomes: Vec<Outcome>, depths: &[usize]) -> Result<Vec<Stage>> {
-        if self.request.goals.len() == 1 || self.materialized || self.request.complete {
+        let is_simple = self.request.goals.len() == 1 && self.request.style != Style::Strips;
+        if is_simple || self.materialized || self.request.complete {
             return outcomes.into_iter().map(|outcome| self.alone(outcome)).collect();
         }
         let key = |outcome: &Outcome| (depths[outcome.stored], sink(outcome).is_some());
@@ -67,6 +68,9 @@ impl Router<'_> {
                 operands: vec![],
                 route: Route::Materialized,
             });
+        }
+        if request.style == Style::Strips {
+            return self.in_strips(&[outcome], "only strips have second derivatives".into());
         }
         let fusion = match Fusion::new(terms, goal) {
             Ok(fusion) => fusion,

@@ -1,7 +1,7 @@
 //! Cuts a request into the visits to the edges that its results need.
 
 use super::fusion::Fusion;
-use super::goal::{Goal, Request, Task};
+use super::goal::{Goal, Request, Style, Task};
 use super::plan::{Outcome, Plan};
 use super::rewrite::Rewriter;
 use super::routes::{Router, needs_stored_edges};
@@ -20,7 +20,8 @@ struct Planner<'a> {
 pub(super) fn plan(request: &Request) -> Result<Plan> {
     let mut goals = request.goals.clone();
     // Winning edges have no materialized form.
-    let materialized = request.materialized && goals.iter().all(|goal| goal.task != Task::ArgMax);
+    let materialized =
+        request.style == Style::Materialized && goals.iter().all(|goal| goal.task != Task::ArgMax);
     let (mut terms, mut notes) = (request.terms.clone().derived(), Vec::new());
     if !materialized {
         let mut rewriter = Rewriter::new(&mut terms, request.complete);
@@ -168,6 +169,11 @@ impl Planner<'_> {
 
     /// A score that does not fuse is stored for each edge, which is a few numbers.
     fn softmax(&mut self, mut score: TermId, end: End) -> Result<TermId> {
+        if self.request.style == Style::Strips {
+            let (powers, sums) = self.powers(score)?;
+            let weights = self.terms.map(Op::Div, &[powers, sums])?;
+            return self.stage(Task::Edges, weights, None);
+        }
         if !self.materialized && !self.fuses(Task::Softmax(end), score, None)? {
             score = self.stage(Task::Edges, score, None)?;
             if elements(&self.terms[score].shape) == 0 {
@@ -177,7 +183,27 @@ impl Planner<'_> {
         self.stage(Task::Softmax(end), score, None)
     }
 
+    /// The numerators of a softmax over destinations, and their sums, which are 1 or more unless
+    /// there is no edge to weigh.
+    fn powers(&mut self, score: TermId) -> Result<(TermId, TermId)> {
+        let shape = self.terms[score].shape.clone();
+        let largest = self.stage(Task::Reduce(Reduce::Max), score, None)?;
+        let column = self.terms.reshape(largest, &[elements(&shape), 1])?;
+        let shift = self.terms.shift(column)?;
+        let shift = self.terms.reshape(shift, &shape)?;
+        let shifted = self.terms.map(Op::Sub, &[score, shift])?;
+        let powers = self.terms.map(Op::Exp, &[shifted])?;
+        let (sums, least) = (self.reduce(Reduce::Sum, powers)?, self.terms.constant(0.5)?);
+        Ok((powers, self.terms.map(Op::Max, &[sums, least])?))
+    }
+
     fn attend(&mut self, score: TermId, value: TermId) -> Result<TermId> {
+        if self.request.style == Style::Strips {
+            let (powers, sums) = self.powers(score)?;
+            let weighted = self.terms.map(Op::Mul, &[powers, value])?;
+            let total = self.reduce(Reduce::Sum, weighted)?;
+            return self.terms.map(Op::Div, &[total, sums]);
+        }
         if self.materialized || self.fuses(Task::Attend, value, Some(score))? {
             return self.stage(Task::Attend, value, Some(score));
         }
@@ -191,7 +217,8 @@ impl Planner<'_> {
     }
 
     fn fuses(&self, task: Task, value: TermId, control: Option<TermId>) -> Result<bool> {
-        Ok(Fusion::new(&self.terms, &Goal::new(&self.terms, task, value, control)?).is_ok())
+        let goal = Goal::new(&self.terms, task, value, control)?;
+        Ok(self.request.style != Style::Strips && Fusion::new(&self.terms, &goal).is_ok())
     }
 
     /// Asks for a result from the edges, and returns the term that reads it.

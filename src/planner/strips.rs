@@ -21,17 +21,17 @@ pub(crate) struct StripPass {
     pub edges: usize,
     /// The elements that each of them takes at once.
     pub width: usize,
+    /// By the results that have a gradient, followed by the tensors that want one.
+    backward: Mutex<Vec<(Vec<bool>, Arc<StripPass>)>>,
+    dtype: DType,
+    capabilities: Capabilities,
 }
 
 #[derive(Debug)]
 pub(crate) struct Strips {
     /// The plan's term for each of the forward visit's tensors.
     pub operands: Vec<TermId>,
-    pub forward: StripPass,
-    /// By the results that have a gradient.
-    backward: Mutex<Vec<(Vec<bool>, Arc<StripPass>)>>,
-    dtype: DType,
-    capabilities: Capabilities,
+    pub forward: Arc<StripPass>,
 }
 
 impl Strips {
@@ -42,24 +42,25 @@ impl Strips {
         capabilities: Capabilities,
     ) -> Result<Self> {
         let (visit, operands) = Visit::new(terms, results, dtype)?;
-        let forward = StripPass::new(visit, dtype, &capabilities);
-        Ok(Self { operands, forward, backward: Mutex::default(), dtype, capabilities })
-    }
-
-    /// The pass that gives the tensors' gradients from those of the results that are `present`.
-    pub fn backward(&self, present: &[bool]) -> Result<Arc<StripPass>> {
-        let mut known = self.backward.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = known.iter().find(|known| known.0 == present) {
-            return Ok(known.1.clone());
-        }
-        let visit = self.forward.visit.gradient(present, self.dtype)?;
-        let pass = Arc::new(StripPass::new(visit, self.dtype, &self.capabilities));
-        known.push((present.into(), pass.clone()));
-        Ok(pass)
+        Ok(Self { operands, forward: StripPass::new(visit, dtype, &capabilities).into() })
     }
 }
 
 impl StripPass {
+    /// The pass that gives the `wanted` tensors' gradients from those of the results that are
+    /// `present`.
+    pub fn backward(&self, present: &[bool], wanted: &[bool]) -> Result<Arc<Self>> {
+        let key = [present, wanted].concat();
+        let mut known = self.backward.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = known.iter().find(|known| known.0 == key) {
+            return Ok(known.1.clone());
+        }
+        let visit = self.visit.gradient(present, wanted, self.dtype)?;
+        let pass = Arc::new(Self::new(visit, self.dtype, &self.capabilities));
+        known.push((key, pass.clone()));
+        Ok(pass)
+    }
+
     fn new(visit: Visit, dtype: DType, capabilities: &Capabilities) -> Self {
         let network = Wiring::new(&visit, dtype, capabilities);
         let (edges, width) = match (&network, capabilities.networks) {
@@ -80,7 +81,15 @@ impl StripPass {
                 ((capabilities.chunk_elements / width.max(16)).max(1), width)
             }
         };
-        Self { visit, network, edges, width }
+        Self {
+            visit,
+            network,
+            edges,
+            width,
+            backward: Mutex::default(),
+            dtype,
+            capabilities: *capabilities,
+        }
     }
 }
 

@@ -34,7 +34,7 @@ impl TileRoute {
                 "tiles take a destination's query, and a source's key and message, for each head",
             ),
             (operands.iter().any(|&id| terms[id].width() < MIN_WIDTH), "tiles need a width of 16"),
-            (request.dtype != DType::F32, "tiles compute in f32"),
+            (request.dtype == DType::F64, "tiles compute in f32"),
             (request.complete, "the relation is complete"),
             (!request.capabilities.tiles, "the device has no tile kernels"),
         ];

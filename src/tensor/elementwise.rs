@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::{Tensor, record_result};
+use super::record::record_result_saving;
+use super::{Tensor, narrower, record_result};
 use crate::backend::calls::{Map, Source};
 use crate::ir::{Algebra, Op};
 use crate::shape::{self, Shape, Walk};
@@ -72,17 +73,16 @@ impl Gate {
         Ok(match self {
             Self::Open => None,
             Self::Rows(rows) => Some(rows.with_row_rank(grad.shape.len() - 1)?),
-            Self::Nonzero => Some(grad.clone()),
+            Self::Nonzero => Some(grad.detach()),
         })
     }
 
-    /// `grad * other`, through the gate.
-    pub(super) fn product(&self, grad: &Tensor, other: &Tensor) -> Result<Tensor> {
-        let Some(gate) = self.against(grad)? else { return grad.mul(other) };
-        Tensor::apply(
-            Op::MulWhere,
-            &[gate, grad.clone(), other.clone()].map(Argument::Tensor).each_ref(),
-        )
+    /// `grad * other` as `dtype`, through the gate.
+    pub(super) fn product(&self, grad: &Tensor, other: &Tensor, dtype: DType) -> Result<Tensor> {
+        let gate = self.against(grad)?;
+        let op = if gate.is_some() { Op::MulWhere } else { Op::Mul };
+        let args: SmallVec<[_; 3]> = gate.iter().chain([grad, other]).map(Argument::of).collect();
+        Tensor::apply_as(op, &args.iter().collect::<SmallVec<[_; 3]>>(), Self::Open, Some(dtype))
     }
 }
 
@@ -103,6 +103,17 @@ impl Algebra for Dense {
     fn constant(&mut self, value: f64) -> Argument {
         Argument::Number(value)
     }
+}
+
+/// The widest type among the operands that are not broadcast, or among all if each one is. A
+/// condition has no say. `narrowest` is among them, and the others are its wide type.
+fn result_type(op: Op, args: &[&Argument], shape: &[usize], narrowest: DType) -> DType {
+    if !narrowest.is_half() {
+        return narrowest;
+    }
+    let values = args[usize::from(op.has_condition())..].iter().filter_map(|arg| arg.tensor());
+    let deciding = values.max_by_key(|own| (own.shape() == shape, own.dtype.size()));
+    deciding.map_or(narrowest, Tensor::dtype)
 }
 
 /// Computes into `out`, whose shape the arguments broadcast to.
@@ -147,26 +158,33 @@ impl Tensor {
     /// Every element is `value`.
     pub fn full(shape: &[usize], value: f64, dtype: DType, device: &Device) -> Result<Self> {
         let out =
-            Self::empty("full", shape, if dtype.computes() { dtype } else { DType::F64 }, device)?;
+            Self::empty("full", shape, if dtype.is_float() { dtype } else { DType::F64 }, device)?;
         launch(Op::Identity, &[&Argument::Number(value)], &out)?;
         out.cast(dtype)
     }
 
     /// `op` on arguments of which at least one is a tensor.
     pub(crate) fn apply(op: Op, args: &[&Argument]) -> Result<Self> {
-        Self::apply_gated(op, args, Gate::Open)
+        Self::apply_as(op, args, Gate::Open, None)
     }
 
-    pub(crate) fn apply_gated(op: Op, args: &[&Argument], gate: Gate) -> Result<Self> {
+    /// Likewise, with a gate for the gradient, and into `dtype` if the usual type will not do.
+    pub(crate) fn apply_as(
+        op: Op,
+        args: &[&Argument],
+        gate: Gate,
+        dtype: Option<DType>,
+    ) -> Result<Self> {
         let tensors: SmallVec<[&Self; 3]> = args.iter().filter_map(|arg| arg.tensor()).collect();
         let first = tensors.first().ok_or_else(|| Error::invalid(op.name(), "needs a tensor"))?;
         first.dtype.require_arithmetic(op.name())?;
-        let mut shape = first.shape.clone();
+        let (mut shape, mut narrowest) = (first.shape.clone(), first.dtype);
         for tensor in &tensors[1..] {
-            first.require_like(op.name(), tensor)?;
+            narrowest = narrower(op.name(), narrowest, first.narrower(op.name(), tensor)?)?;
             shape = shape::broadcast(op.name(), &shape, &tensor.shape)?;
         }
-        let out = first.empty_like(op.name(), &shape)?;
+        let dtype = dtype.unwrap_or_else(|| result_type(op, args, &shape, narrowest));
+        let out = Self::empty(op.name(), &shape, dtype, first.device())?;
         launch(op, args, &out)?;
 
         let tracked = |which: &usize| args[*which].tensor().is_some_and(Self::is_tracked);
@@ -176,37 +194,40 @@ impl Tensor {
         }
         // Only what the gradients read is kept alive.
         let keep = |value: &Argument, read: bool| match value {
-            Argument::Tensor(tensor) if read => Argument::Tensor(tensor.detach()),
-            Argument::Tensor(_) => Argument::Number(f64::NAN),
-            number => number.clone(),
+            Argument::Tensor(_) if !read => Argument::Number(f64::NAN),
+            other => other.clone(),
         };
         let reads = tracked.iter().map(|&which| op.gradient_reads(which));
         let reads = reads.collect::<Result<SmallVec<[_; 3]>>>()?;
         let saved: Vec<_> =
             (0..args.len()).map(|i| keep(args[i], reads.iter().any(|read| read.0[i]))).collect();
-        let result = keep(&Argument::Tensor(out.clone()), reads.iter().any(|read| read.1));
         let inputs: SmallVec<[&Self; 3]> =
             tracked.iter().filter_map(|&which| args[which].tensor()).collect();
         let shapes: Vec<Shape> = inputs.iter().map(|input| input.shape.clone()).collect();
-        record_result(&inputs, out, move |grad, _| {
-            let gate = gate.against(grad)?.map(Argument::Tensor);
-            let grad = (&Argument::Tensor(grad.clone()), gate.as_ref());
-            let gradient = |(&which, shape): (&usize, &Shape)| {
-                let gradient = op.gated_gradient(&mut Dense, which, grad, &saved, &result)?;
-                gradient
-                    .as_ref()
-                    .and_then(Argument::tensor)
-                    .map(|gradient| gradient.sum_to(shape))
-                    .transpose()
-            };
-            tracked.iter().zip(&shapes).map(gradient).collect()
+        record_result_saving(&inputs, out, |out| {
+            let result = keep(&Argument::of(out), reads.iter().any(|read| read.1));
+            move |grad: &Self, wanted: &[bool]| {
+                let gate = gate.against(grad)?.map(Argument::Tensor);
+                let grad = (&Argument::Tensor(grad.clone()), gate.as_ref());
+                let gradient = |((&which, shape), &wanted): ((&usize, &Shape), &bool)| {
+                    let part =
+                        wanted.then(|| op.gated_gradient(&mut Dense, which, grad, &saved, &result));
+                    let part = part.transpose()?.flatten();
+                    part.as_ref()
+                        .and_then(Argument::tensor)
+                        .map(|part| part.sum_to(shape))
+                        .transpose()
+                };
+                tracked.iter().zip(&shapes).zip(wanted).map(gradient).collect()
+            }
         })
     }
 
     /// `self + other`, in `self`'s memory if nothing else can see it. `other` must broadcast to it.
     pub(crate) fn add_reusing(self, other: &Self) -> Result<Self> {
         let fits = shape::broadcast("add", &self.shape, &other.shape)? == self.shape;
-        if !fits || !self.is_exclusive() || !self.dtype.computes() {
+        let widens = other.shape == self.shape && other.dtype.size() > self.dtype.size();
+        if !fits || widens || !self.is_exclusive() || !self.dtype.is_float() {
             return self.add(other);
         }
         let (out, other_shape) = (self.detach(), other.shape.clone());
@@ -216,6 +237,11 @@ impl Tensor {
         })
     }
 
+    /// The same values in another floating-point type with the same wide type, with no gradient.
+    pub(super) fn convert_into(&self, out: &Self) -> Result<()> {
+        launch(Op::Identity, &[&Argument::Tensor(self.detach())], out)
+    }
+
     /// Adds `factors * other` to a tensor that nothing else reads, except where a factor is zero.
     pub(super) fn add_product(&self, factors: &Self, other: &Self) -> Result<()> {
         let args = [self, factors, other].map(|arg| Argument::Tensor(arg.detach()));
@@ -223,8 +249,8 @@ impl Tensor {
     }
 
     /// Adds `other` to a row-major tensor whose elements nothing else reads.
-    pub(super) fn add_in_place(&self, other: &Self) -> Result<()> {
-        self.require_like("add", other)?;
+    pub(crate) fn add_in_place(&self, other: &Self) -> Result<()> {
+        self.narrower("add", other)?;
         launch(
             Op::Add,
             &[&Argument::Tensor(self.detach()), &Argument::Tensor(other.detach())],
@@ -282,7 +308,9 @@ impl Tensor {
 
     /// `self` where `keep` is not zero, and `fill` elsewhere.
     pub(crate) fn keep_or(&self, keep: &Self, fill: f64) -> Result<Self> {
-        let [keep, kept] = [keep.detach().cast(self.dtype)?, self.clone()].map(Argument::Tensor);
-        Self::apply(Op::Select, &[&keep, &kept, &Argument::Number(fill)])
+        let fits = keep.dtype.is_float() && keep.dtype.beside(self.dtype).is_some();
+        let keep =
+            Argument::Tensor(if fits { keep.detach() } else { keep.detach().cast(self.dtype)? });
+        Self::apply(Op::Select, &[&keep, &Argument::of(self), &Argument::Number(fill)])
     }
 }

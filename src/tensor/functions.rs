@@ -88,8 +88,8 @@ impl Tensor {
     #[doc(alias = "where")]
     pub fn select(&self, then: impl Operand, otherwise: impl Operand) -> Result<Self> {
         let values = [Argument::of(then), Argument::of(otherwise)];
-        let own = if self.dtype.computes() { self.dtype } else { DType::F32 };
-        let dtype = values.iter().find_map(Argument::tensor).map_or(own, Self::dtype);
+        let own = if self.dtype.is_float() { self.dtype } else { DType::F32 };
+        let dtype = values.iter().find_map(Argument::tensor).map_or(own.wide(), Self::dtype);
         // By way of `bool`, since a narrower type could round a small condition to zero.
         let condition =
             if self.dtype == dtype { self.clone() } else { self.cast(DType::Bool)?.cast(dtype)? };

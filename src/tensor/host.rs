@@ -168,20 +168,20 @@ impl Tensor {
         record_one(self, out, move |grad| grad.to(&home))
     }
 
-    /// The values as another type. Floats become integers by truncating and saturating. The two
-    /// 16-bit float types are converted on the host.
+    /// The values as another type. Floats become integers by truncating and saturating.
     pub fn cast(&self, dtype: DType) -> Result<Self> {
         if dtype == self.dtype {
             return Ok(self.clone());
         }
-        let is_half = |dtype| matches!(dtype, DType::F16 | DType::BF16);
-        if !self.device().capabilities().converts_half && (is_half(dtype) || is_half(self.dtype)) {
-            return self.to(&Device::cpu())?.cast(dtype)?.to(self.device());
-        }
-        let (out, before) = (Self::empty("cast", &self.shape, dtype, self.device())?, self.dtype);
-        self.copy_into(&out)?;
-        if dtype.computes() {
-            record_one(self, out, move |grad| grad.cast(before))
+        let out = Self::empty("cast", &self.shape, dtype, self.device())?;
+        if dtype.beside(self.dtype).is_some() {
+            self.convert_into(&out)
+        } else {
+            self.copy_into(&out)
+        }?;
+        if dtype.is_float() {
+            // The tape gives each gradient the type of its tensor.
+            record_one(self, out, |grad| Ok(grad.clone()))
         } else {
             Ok(out)
         }

@@ -305,7 +305,13 @@ impl Tensor {
             .transpose()?;
         self.scatter_into(by, ids, &out, winners.as_ref())?;
         let ids = ids.clone();
-        record_one(self, out, move |grad| grad.gather_won(&ids, winners.as_ref()))
+        record_one(self, out, move |grad| match &winners {
+            None => grad.gather(&ids),
+            Some(winners) if grad.is_tracked() => {
+                grad.gather(&ids)?.keep_or(&grad.ones_like()?.gather_won(&ids, Some(winners))?, 0.0)
+            }
+            Some(winners) => grad.gather_won(&ids, Some(winners)),
+        })
     }
 
     /// An untracked scatter into tensors that nothing else reads yet.

@@ -66,21 +66,19 @@ pub fn export(tensor: &Tensor) -> Result<Exported> {
     Ok(Exported { owner, offset: dense.offset / dense.dtype.size() })
 }
 
-/// The gradient of each of `watched`, as from [`Tape::backward_from`], but the tape can run again.
-/// No gradient shares memory with anything, so the caller may add to it in place.
-pub fn backward(
+/// The gradient of each of `inputs`, as from [`Tape::backward_from`], or if they are to be `recorded`,
+/// as from [`Tape::gradient_from`]. The tape can run again, but records nothing once it has run
+/// unrecorded. No gradient shares memory with anything, so the caller may add to it in place.
+pub fn gradients(
     tape: &Tape,
     seeds: &[(&Tensor, &Tensor)],
-    watched: &[Tensor],
+    inputs: &[&Tensor],
+    recorded: bool,
 ) -> Result<Vec<Tensor>> {
-    if !seeds.iter().any(|(output, _)| output.is_tracked()) {
-        let zeros = |input: &Tensor| Tensor::zeros(input.shape(), input.dtype, input.device());
-        return watched.iter().map(zeros).collect();
-    }
-    let all = tape.backward_retaining(seeds)?;
-    let mut gradients =
-        watched.iter().map(|input| all.get(input).cloned()).collect::<Result<Vec<_>>>()?;
-    drop(all);
-    gradients.iter_mut().try_for_each(Tensor::make_exclusive)?;
-    Ok(gradients)
+    let own = |(gradient, input): (Option<Tensor>, &&Tensor)| match gradient {
+        None => Tensor::zeros(input.shape(), input.dtype, input.device()),
+        Some(gradient) if gradient.is_exclusive() => Ok(gradient),
+        Some(gradient) => Ok(Tensor { track: gradient.track.clone(), ..gradient.copy()? }),
+    };
+    tape.between(seeds, inputs, recorded)?.into_iter().zip(inputs).map(own).collect()
 }

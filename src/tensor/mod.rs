@@ -11,6 +11,7 @@ mod loss;
 mod matmul;
 mod noise;
 mod operators;
+mod record;
 mod reduce;
 mod tape;
 mod top_k;
@@ -25,7 +26,10 @@ pub(crate) use elementwise::{Argument, Gate};
 pub(crate) use ids::narrow_ids;
 pub use ids::{Id, Ids};
 pub(crate) use noise::Dropout;
-pub(crate) use tape::{Demand, accumulate, record, record_demands, record_one, record_result};
+pub(crate) use record::{
+    Demand, Grads, accumulate, record, record_demands, record_one, record_result,
+};
+pub(crate) use tape::record_substitute;
 pub use tape::{Gradients, Tape};
 pub use top_k::Metric;
 
@@ -43,6 +47,12 @@ use crate::{DType, Device, Error, Result};
 /// assert_eq!(y.to_vec::<f32>()?, [6.0, 12.0, 12.0, 26.0]);
 /// # Ok::<(), fusegraph::Error>(())
 /// ```
+///
+/// # Types
+///
+/// A 16-bit tensor may stand beside an `f32` one. An element-wise result has the wider type, except
+/// that an operand which is broadcast, such as a bias, does not widen it. A matrix product has the
+/// narrower type, and a loss is `f32`.
 ///
 /// # Operators
 ///
@@ -66,7 +76,7 @@ pub struct Tensor {
     dtype: DType,
     shape: Shape,
     strides: Shape,
-    track: Option<tape::Track>,
+    track: Option<record::Track>,
 }
 
 impl Tensor {
@@ -182,19 +192,35 @@ impl Tensor {
 
     pub(crate) fn require_like(&self, op: &'static str, other: &Self) -> Result<()> {
         if self.dtype != other.dtype {
-            let problem = format!(
-                "one tensor is {} and another {}; convert one with `cast`",
-                self.dtype, other.dtype
-            );
-            return Err(Error::dtype(op, problem));
+            return Err(unlike(op, self.dtype, other.dtype));
         }
         self.device().require_same(op, other.device())
+    }
+
+    /// The narrower type of two tensors that one kernel can take: they are on one device, and are
+    /// of one type, or of a 16-bit type and `f32`.
+    pub(crate) fn narrower(&self, op: &'static str, other: &Self) -> Result<DType> {
+        let dtype = narrower(op, self.dtype, other.dtype)?;
+        self.device().require_same(op, other.device()).map(|()| dtype)
+    }
+
+    /// The values in the type that they are computed in.
+    pub(crate) fn widened(&self) -> Result<Self> {
+        self.cast(self.dtype.wide())
     }
 
     fn check_axis(&self, op: &'static str, axis: usize) -> Result<usize> {
         let size = self.shape.get(axis).copied();
         size.ok_or_else(|| Error::shape(op, format!("shape {:?} has no axis {axis}", self.shape)))
     }
+}
+
+pub(crate) fn narrower(op: &'static str, a: DType, b: DType) -> Result<DType> {
+    a.beside(b).ok_or_else(|| unlike(op, a, b))
+}
+
+fn unlike(op: &'static str, a: DType, b: DType) -> Error {
+    Error::dtype(op, format!("one tensor is {a} and another {b}; convert one with `cast`"))
 }
 
 /// Sizes must multiply without overflow even when one of them is zero.

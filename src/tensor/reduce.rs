@@ -1,5 +1,6 @@
 //! Sums, extrema and the softmax.
 
+use super::record::record_result_saving;
 use super::{Tensor, record_one};
 use crate::backend::calls::{Gather, Mask, Reduction, RowKernel, RowOp};
 use crate::shape::{self, Shape, elements, split_last};
@@ -16,16 +17,23 @@ impl Tensor {
 
     /// The sum along `axis`, which is removed.
     pub fn sum(&self, axis: usize) -> Result<Self> {
+        self.wide_sum(axis)?.cast(self.dtype)
+    }
+
+    /// Likewise, before it is rounded to 16 bits.
+    pub(crate) fn wide_sum(&self, axis: usize) -> Result<Self> {
+        let (dtype, device) = (self.dtype, self.device());
         let ([outer, mut len, inner], rest) = self.around("sum", axis)?;
         let mut sums = self.detach().contiguous()?;
         if self.is_empty() {
-            (sums, len) = (Self::zeros(&rest, self.dtype, self.device())?, 1);
+            (sums, len) = (Self::zeros(&rest, dtype, device)?, 1);
         }
         // Summing in rounds of short pieces gives threads enough to do, and limits rounding.
         while len > 1 {
             let most = if inner == 1 { 2048 } else { 48 };
             let piece = len.div_ceil(len.div_ceil(most));
-            let next = self.empty_like("sum", &[outer, len.div_ceil(piece), inner])?;
+            let next =
+                Self::empty("sum", &[outer, len.div_ceil(piece), inner], dtype.wide(), device)?;
             let (input, out, mask, winners) = (sums.view(), next.view(), None, None);
             let call = Reduction {
                 by: Reduce::Sum,
@@ -44,8 +52,8 @@ impl Tensor {
         }
         let (before, mut kept) = (self.shape.clone(), self.shape.clone());
         kept[axis] = 1;
-        record_one(self, sums.reshape(&rest)?, move |grad| {
-            grad.reshape(&kept)?.broadcast_to(&before)
+        record_one(self, sums.reshape(&rest)?.widened()?, move |grad| {
+            grad.cast(dtype)?.reshape(&kept)?.broadcast_to(&before)
         })
     }
 
@@ -53,7 +61,7 @@ impl Tensor {
     pub fn mean(&self, axis: usize) -> Result<Self> {
         let missing = || Error::shape("mean", format!("shape {:?} has no axis {axis}", self.shape));
         let len = *self.shape.get(axis).ok_or_else(missing)?;
-        self.sum(axis)?.div(len as f64)
+        self.wide_sum(axis)?.div(len as f64)?.cast(self.dtype)
     }
 
     /// The sum of all elements.
@@ -63,16 +71,16 @@ impl Tensor {
 
     /// The mean of all elements.
     pub fn mean_all(&self) -> Result<Self> {
-        self.sum_all()?.div(self.len() as f64)
+        self.reshape(&[self.len()])?.mean(0)
     }
 
-    /// Undoes a broadcast from `shape`.
+    /// Undoes a broadcast from `shape`. What has been summed is in the wide type.
     pub(crate) fn sum_to(&self, shape: &[usize]) -> Result<Self> {
         let (target, mut sums) = (shape::padded(shape, self.shape.len()), self.clone());
         for axis in (0..target.len()).filter(|&axis| target[axis] != self.shape[axis]) {
             let mut kept = sums.shape.clone();
             kept[axis] = 1;
-            sums = sums.sum(axis)?.reshape(&kept)?;
+            sums = sums.wide_sum(axis)?.reshape(&kept)?;
         }
         sums.reshape(shape)
     }
@@ -129,8 +137,10 @@ impl Tensor {
                 Self::full(&rest, u32::MAX.into(), DType::U32, device)?,
             )
         } else {
-            let results =
-                (self.empty_like(op, &rest)?, Self::empty(op, &rest, DType::U32, device)?);
+            let results = (
+                Self::empty(op, &rest, dtype.wide(), device)?,
+                Self::empty(op, &rest, DType::U32, device)?,
+            );
             let (input, out, winners) = (input.view(), results.0.view(), Some(results.1.view()));
             device.reduce(&Reduction {
                 by,
@@ -147,15 +157,29 @@ impl Tensor {
             results
         };
         let (before, saved) = (self.shape.clone(), winners.clone());
-        let out = record_one(self, out, move |grad| {
-            let (grad, spread) = (grad.contiguous()?, grad.empty_like(op, &before)?);
-            let (ids, winners, input, out) = (None, Some(saved.view()), grad.view(), spread.view());
-            let call =
-                Gather { rows: outer * len, width: inner, ids, repeat: len, winners, input, out };
-            if !spread.is_empty() {
-                grad.device().gather(&call)?;
+        let out = record_one(self, out.cast(dtype)?, move |grad| {
+            let spread = |grad: &Self| {
+                let (grad, spread) = (grad.contiguous()?, grad.empty_like(op, &before)?);
+                let (ids, winners, input, out) =
+                    (None, Some(saved.view()), grad.view(), spread.view());
+                let call = Gather {
+                    rows: outer * len,
+                    width: inner,
+                    ids,
+                    repeat: len,
+                    winners,
+                    input,
+                    out,
+                };
+                if !spread.is_empty() {
+                    grad.device().gather(&call)?;
+                }
+                Ok(spread)
+            };
+            if !grad.is_tracked() {
+                return spread(grad);
             }
-            Ok(spread)
+            grad.with_axis(axis)?.broadcast_to(&before)?.keep_or(&spread(&grad.ones_like()?)?, 0.0)
         })?;
         Ok((out, winners))
     }
@@ -197,12 +221,24 @@ impl Tensor {
         let keep = self.checked_mask("softmax", keep)?;
         let out = self.empty_like("softmax", &self.shape)?;
         self.row_kernel(RowOp::Softmax(keep.as_ref().map(Self::as_mask)), &out)?;
-        let weights = out.clone();
-        record_one(self, out, move |grad| {
-            let (grad, out) = (grad.contiguous()?, grad.empty_like("softmax", &grad.shape)?);
-            weights.row_kernel(RowOp::SoftmaxGrad { grad: grad.view() }, &out)?;
-            Ok(out)
+        record_result_saving(&[self], out, |weights| {
+            let weights = weights.clone();
+            move |grad: &Self, _: &[bool]| Ok(vec![Some(weights.softmax_gradient(grad)?)])
         })
+    }
+
+    /// From the gradient of these weights, that of the scores which they are the softmax of.
+    fn softmax_gradient(&self, grad: &Self) -> Result<Self> {
+        if self.is_tracked() && !self.shape.is_empty() {
+            let (weights, last) = (self.widened()?, self.shape.len() - 1);
+            return weights.mul(&grad.sub(&weights.mul(grad)?.sum_over(last)?)?);
+        }
+        let (grad, out) = (grad.contiguous()?, grad.empty_like("softmax", &grad.shape)?);
+        self.row_kernel(RowOp::SoftmaxGrad { grad: grad.view() }, &out).map(|()| out)
+    }
+
+    pub(super) fn ones_like(&self) -> Result<Self> {
+        Self::full(&self.shape, 1.0, self.dtype, self.device())
     }
 
     /// Runs `op` on each run of the last axis.

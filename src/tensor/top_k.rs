@@ -17,11 +17,12 @@ pub enum Metric {
 
 impl Tensor {
     /// For each row of `self`, the scores and `i64` row numbers of the best `k` rows of `keys`,
-    /// best first: two `[rows, k]` tensors. Ties go to the lower row. No gradient flows.
+    /// best first: two `[rows, k]` tensors. Ties go to the lower row. No gradient flows. The
+    /// scores of 16-bit rows are `f32`.
     pub fn top_k(&self, keys: &Self, k: usize, metric: Metric) -> Result<(Self, Self)> {
         const OP: &str = "top_k";
         self.dtype.require_arithmetic(OP)?;
-        self.require_like(OP, keys)?;
+        let dtype = self.narrower(OP, keys)?;
         let (num_queries, num_keys, width) = match (self.shape(), keys.shape()) {
             (&[queries, width], &[keys, same]) if width == same && width > 0 => {
                 (queries, keys, width)
@@ -40,8 +41,9 @@ impl Tensor {
                 format!("k must be between 1 and the {num_keys} keys, not {k}"),
             ));
         }
-        let (queries, keys) = (self.contiguous()?, keys.detach().t()?.contiguous()?);
-        let scores = Self::zeros_for(OP, &[num_queries, k], self.dtype, self.device())?;
+        let (queries, keys) =
+            (self.detach().widened()?.contiguous()?, keys.detach().t()?.widened()?.contiguous()?);
+        let scores = Self::zeros_for(OP, &[num_queries, k], dtype.wide(), self.device())?;
         let ids = Self::empty(OP, &[num_queries, k], DType::U32, self.device())?;
         if num_queries > 0 {
             self.device().top_k(&TopK {

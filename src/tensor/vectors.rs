@@ -40,7 +40,8 @@ impl Tensor {
     /// zero.
     pub fn norm(&self) -> Result<Self> {
         let last = self.last_axis("norm")?;
-        Self::apply(Op::Root, &[&Argument::Tensor(self.square()?.sum_over(last)?)])
+        let squares = Argument::Tensor(self.widened()?.square()?.sum_over(last)?);
+        Self::apply(Op::Root, &[&squares])?.cast(self.dtype)
     }
 
     /// The last axis less its mean, over the root of its variance plus `epsilon`.
@@ -51,8 +52,9 @@ impl Tensor {
             return Err(Error::invalid("layer_norm", problem));
         }
         let mean = |values: &Self| values.mean(last)?.with_axis(last);
-        let centred = self.sub(&mean(self)?)?;
-        centred.div(&mean(&centred.square()?)?.add(epsilon)?.sqrt()?)
+        let wide = self.widened()?;
+        let centred = wide.sub(&mean(&wide)?)?;
+        centred.div(&mean(&centred.square()?)?.add(epsilon)?.sqrt()?)?.cast(self.dtype)
     }
 
     /// The logarithm of [`softmax`](Self::softmax), without underflow.
@@ -60,15 +62,16 @@ impl Tensor {
         let last = self.last_axis("log_softmax")?;
         // A finite shift and a sum above zero keep a row that is all `-inf` from becoming NaN.
         let lowest = self.dtype.precision("log_softmax")?.lowest();
-        let shifted = self.sub(&self.detach().max(last)?.maximum(lowest)?.with_axis(last)?)?;
-        shifted.sub(&shifted.exp()?.sum_over(last)?.maximum(0.5)?.log()?)
+        let wide = self.widened()?;
+        let shifted = wide.sub(&wide.detach().max(last)?.maximum(lowest)?.with_axis(last)?)?;
+        shifted.sub(&shifted.exp()?.sum_over(last)?.maximum(0.5)?.log()?)?.cast(self.dtype)
     }
 
     /// The product of each element with each of `other`'s: `[..., m]` and `[..., n]` give
     /// `[..., m, n]`. The leading axes broadcast.
     pub fn outer(&self, other: &Self) -> Result<Self> {
         let (own, others) = (self.last_axis("outer")?, other.last_axis("outer")?);
-        self.require_like("outer", other)?;
+        self.narrower("outer", other)?;
         shape::broadcast("outer", &self.shape[..own], &other.shape[..others])?;
         self.with_axis(own + 1)?.mul(&other.with_axis(others)?)
     }
@@ -78,11 +81,12 @@ impl Tensor {
     pub fn matmul_each(&self, matrices: &Self) -> Result<Self> {
         const OP: &str = "matmul_each";
         let last = self.last_axis(OP)?;
-        self.require_like(OP, matrices)?;
+        self.narrower(OP, matrices)?;
         match matrices.shape() {
             [leading @ .., depth, _] if *depth == self.shape[last] => {
                 let axis = shape::broadcast(OP, &self.shape[..last], leading)?.len();
-                self.with_axis(last + 1)?.mul(matrices)?.sum(axis)
+                let products = self.widened()?.with_axis(last + 1)?.mul(&matrices.widened()?)?;
+                products.sum(axis)?.cast(self.narrower(OP, matrices)?)
             }
             _ => Err(self.cannot_multiply(OP, matrices)),
         }
@@ -93,7 +97,7 @@ impl Tensor {
     pub fn matmul_by_type(&self, weights: &Self, types: &Ids) -> Result<Self> {
         const OP: &str = "matmul_by_type";
         self.last_axis(OP)?;
-        self.require_like(OP, weights)?;
+        self.narrower(OP, weights)?;
         let (&[rows, .., width], &[count @ (1..), depth, out]) = (self.shape(), weights.shape())
         else {
             return Err(self.cannot_multiply(OP, weights));
@@ -123,7 +127,7 @@ impl Tensor {
     }
 
     /// A view with a new axis of size 1.
-    fn with_axis(&self, axis: usize) -> Result<Self> {
+    pub(super) fn with_axis(&self, axis: usize) -> Result<Self> {
         let mut shape = self.shape.clone();
         shape.insert(axis, 1);
         self.reshape(&shape)

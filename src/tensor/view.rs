@@ -120,22 +120,29 @@ impl Tensor {
         if len == size {
             return Ok(self.clone());
         }
-        let (mut out, whole) = (self.detach(), self.shape.clone());
+        let mut out = self.detach();
         out.shape[axis] = len;
         out.offset += start * self.strides[axis] * self.dtype.size();
         let mut outputs = [out];
         record_demands(&[self], &mut outputs, move |grads, demands| {
             let Some(grad) = &grads[0] else { return Ok(vec![]) };
             // A block's destinations are few of its sources' rows, so only those are touched.
-            if let Some(sum) = demands[0].so_far.filter(|_| axis == 0 && grad.dtype.computes()) {
+            if let Some(sum) = demands[0].so_far.filter(|_| axis == 0 && grad.dtype.is_float()) {
                 return sum.narrow(0, start, len)?.add_in_place(grad).map(|()| vec![]);
             }
-            let padded = Self::zeros_for("narrow", &whole, grad.dtype, grad.device())?;
-            grad.copy_into(&padded.narrow(axis, start, len)?)?;
-            Ok(vec![Some(padded)])
+            Ok(vec![Some(grad.padded(axis, start, size)?)])
         })?;
         let [out] = outputs;
         Ok(out)
+    }
+
+    /// The reverse of [`narrow`](Self::narrow): zeros around the values, until `axis` has `size`.
+    pub(crate) fn padded(&self, axis: usize, start: usize, size: usize) -> Result<Self> {
+        let (mut shape, len) = (self.shape.clone(), self.check_axis("narrow", axis)?);
+        shape[axis] = size;
+        let whole = Self::zeros_for("narrow", &shape, self.dtype, self.device())?;
+        self.copy_into(&whole.narrow(axis, start, len)?)?;
+        record_one(self, whole, move |grad| grad.narrow(axis, start, len))
     }
 
     /// A view that repeats the elements to fill `shape`, under NumPy's rules.
@@ -159,9 +166,10 @@ impl Tensor {
         let first =
             parts.first().ok_or_else(|| Error::shape("concat", "there are no tensors to join"))?;
         first.check_axis("concat", axis)?;
-        let mut sizes = Vec::with_capacity(parts.len());
+        let (mut sizes, mut dtype) = (Vec::with_capacity(parts.len()), first.dtype);
         for part in parts {
-            first.require_like("concat", part)?;
+            first.narrower("concat", part)?;
+            dtype = if part.dtype == dtype { dtype } else { dtype.wide() };
             let same = |(index, (a, b))| index == axis || a == b;
             if part.shape.len() != first.shape.len()
                 || !first.shape.iter().zip(&part.shape).enumerate().all(same)
@@ -176,8 +184,10 @@ impl Tensor {
         }
         let mut shape = first.shape.clone();
         shape[axis] = sizes.iter().fold(0, |total: usize, &size| total.saturating_add(size));
-        let out = first.empty_like("concat", &shape)?;
-        if elements(&shape[..axis]) == 1 && parts.iter().all(|part| part.is_contiguous()) {
+        let out = Self::empty("concat", &shape, dtype, first.device())?;
+        if elements(&shape[..axis]) == 1
+            && parts.iter().all(|part| part.is_contiguous() && part.dtype == dtype)
+        {
             let ranges: Vec<_> = parts.iter().map(|part| part.view()).collect();
             first.device().join(&ranges, out.view())?;
         } else {

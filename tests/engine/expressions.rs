@@ -8,7 +8,7 @@ use fusegraph::{
 
 use crate::common::*;
 use crate::kernels::blocks;
-use crate::reference::{Layer, inputs, spoil, step, upstream};
+use crate::reference::{HALVES, Layer, check_curvature, inputs, rounding, spoil, step};
 
 /// Draws an expression of shape `[heads, width]`, or `[heads, 1]` if not `wide`, or narrower.
 fn draw(rng: &mut Rng, tensors: &[Tensor], wide: bool, depth: usize) -> Expr {
@@ -93,46 +93,6 @@ fn draw(rng: &mut Rng, tensors: &[Tensor], wide: bool, depth: usize) -> Expr {
         (42, true) => next(true).matmul_each(next(true).outer(v(dst)).tanh()) * 0.3,
         (_, true) => next(false).matmul(&square.narrow(0, cut, 1).unwrap()),
     }
-}
-
-/// Checks the gradients along one random direction for each input.
-fn check_finite_differences(
-    layer: Layer,
-    relations: &[Relation],
-    tensors: &[Tensor],
-    what: &str,
-) -> Result<()> {
-    const STEP: f64 = 1e-6;
-    let place = |tensor: &Tensor| {
-        if tensor.dtype().is_float() {
-            tensor.cast(DType::F64)?.to(&device())
-        } else {
-            tensor.to(&device())
-        }
-    };
-    let tensors = tensors.iter().map(place).collect::<Result<Vec<_>>>()?;
-    let floats: Vec<_> =
-        (0..tensors.len()).filter(|&own| tensors[own].dtype().is_float()).collect();
-    let results = step(layer, relations, &tensors, DType::F64, &device())?;
-    for (&index, gradient) in floats.iter().zip(&results[results.len() - floats.len()..]) {
-        let direction = upstream(gradient, 50 + index as u64)?;
-        let loss = |sign: f64| {
-            let mut moved = tensors.clone();
-            moved[index] = moved[index].add(&direction.mul(sign * STEP)?)?;
-            let part =
-                |(seed, out): (u64, &Tensor)| out.mul(&upstream(out, seed)?)?.sum_all()?.item();
-            (0..).zip(&layer(relations, &moved)?).map(part).sum::<Result<f64>>()
-        };
-        let (numeric, exact) = (
-            (loss(1.0)? - loss(-1.0)?) / (2.0 * STEP),
-            gradient.mul(&direction)?.sum_all()?.item()?,
-        );
-        assert!(
-            (numeric - exact).abs() < 1e-5 * exact.abs().max(1.0),
-            "{what}: input {index}: {numeric} against {exact}"
-        );
-    }
-    Ok(())
 }
 
 /// A seeded operation on seeded expressions, and its tensors.
@@ -252,9 +212,44 @@ fn random_expressions_match_the_reference_and_finite_differences() {
         let (case, relations) = Case::drawn(seed);
         let layer: Layer = &|relations, tensors| case.run(relations, tensors);
         case.compare(DType::F64, &relations, layer);
-        check_finite_differences(layer, &relations, &case.tensors, &format!("seed {seed}"))
-            .unwrap();
+        check_curvature(layer, &relations, &case.tensors, 1, &format!("seed {seed}")).unwrap();
     });
+}
+
+#[test]
+fn random_expressions_have_second_derivatives() {
+    in_parallel(count() / 4, |seed| {
+        let (case, relations) = Case::drawn(seed);
+        let layer: Layer = &|relations, tensors| case.run(relations, tensors);
+        check_curvature(layer, &relations, &case.tensors, 2, &format!("seed {seed}")).unwrap();
+    });
+}
+
+/// A rounding may cross a kink or change a winner, so the bound is on most cases and not on each.
+/// The Python tests compare the errors with PyTorch's own.
+#[test]
+fn random_expressions_stay_near_the_reference_in_16_bits() {
+    let far = std::sync::atomic::AtomicUsize::new(0);
+    in_parallel(count() / 2, |seed| {
+        let ((mut case, relations), dtype) = (Case::drawn(seed), HALVES[seed / 8 % 2]);
+        for tensor in case.tensors.iter_mut().filter(|own| own.dtype().is_float()) {
+            *tensor = tensor.cast(dtype).unwrap().cast(DType::F32).unwrap();
+        }
+        let layer: Layer = &|relations, tensors| case.run(relations, tensors);
+        let want =
+            step(layer, &[relations[0].materialized()], &case.tensors, DType::F64, &Device::cpu())
+                .unwrap();
+        let got = step(layer, &relations, &case.spoiled(&relations[0]), dtype, &device()).unwrap();
+        assert!(got.iter().all(|own| own.dtype() == dtype), "seed {seed}");
+        let errors: Vec<f64> = got.iter().zip(&want).map(|(got, want)| error(got, want)).collect();
+        assert!(errors.iter().all(|own| own.is_finite()), "seed {seed}: {errors:?}");
+        far.fetch_add(
+            errors.iter().any(|&own| own > rounding(dtype)).into(),
+            std::sync::atomic::Ordering::Relaxed,
+        );
+    });
+    let far = far.into_inner();
+    assert!(far <= count() / 20 + 1, "{far} cases are far from the reference");
 }
 
 #[test]

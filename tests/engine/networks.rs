@@ -10,14 +10,14 @@ use crate::kernels::variants;
 use crate::reference::{Layer, compare_on, inputs, step};
 
 /// Half of the edges start at node 0 and a third end at node 1, so runs cross tiles and strips.
-fn skewed(nodes: usize, edges: usize) -> Relation {
+pub fn skewed(nodes: usize, edges: usize) -> Relation {
     let mut rng = Rng::new(7);
     let mut end = |hub, odds| if rng.below(odds) == 0 { hub } else { rng.below(nodes - 1) };
     let (src, dst): (Vec<_>, Vec<_>) = (0..edges).map(|_| (end(0, 2), end(1, 3))).unzip();
     Relation::new(nodes, nodes, &src, &dst).unwrap()
 }
 
-fn linear(value: Expr, weight: &Tensor) -> Result<Expr> {
+pub fn linear(value: Expr, weight: &Tensor) -> Result<Expr> {
     Ok(value.matmul(&weight.mul((weight.shape()[0] as f64).powf(-0.5))?))
 }
 

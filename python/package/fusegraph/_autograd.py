@@ -11,6 +11,7 @@ from . import _native
 from ._bridge import context, selected
 
 _HALF = (torch.float16, torch.bfloat16)
+_PLAIN: "_native._Mode" = (None, ())
 _AUTOCAST_BY_NAME = torch.__version__ >= "2.4"
 _is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
 
@@ -20,40 +21,79 @@ class FusedMessages(torch.autograd.Function):
 
     Backward makes the tape again where hooks such as checkpointing replace that tensor, and where
     memory that the tape reads has moved, as a parameter's does under FSDP.
+
+    With `create_graph`, backward is this function too, on a call with one more differentiation.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, place: _native.Context, call: "_native._Call", *tensors: Tensor
+        ctx: Any,
+        place: _native.Context,
+        call: "_native._Call",
+        mode: "_native._Mode",
+        *tensors: Tensor,
     ) -> tuple[Tensor, ...]:
-        outputs, recording = _native.run(place, call, tensors, ctx.needs_input_grad[2:])
+        outputs, recording = _native.run(place, call, tensors, ctx.needs_input_grad[3:], mode)
         # On the tensors' device, so that a hook which offloads them lets go of the tape too.
         carrier = torch.empty(0, device=tensors[0].device)
         vars(carrier)["recording"] = recording
-        ctx.call = call
+        ctx.call, ctx.mode, ctx.is_selective = call, mode, bool(mode[1])
         ctx.set_materialize_grads(False)
         # Saving the tensors that the tape reads makes PyTorch notice a change in place.
-        ctx.save_for_backward(carrier, *tensors, *(outputs if call[0].reads_outputs else ()))
+        reads_outputs = call[0].reads_outputs and not mode[1]
+        ctx.save_for_backward(carrier, *tensors, *(outputs if reads_outputs else ()))
         return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError("fusegraph has no second derivatives, so no create_graph=True")
         if forward_ad._current_level >= 0:
             _refuse_tangents(upstream)
         carrier, *saved = ctx.saved_tensors
-        recording, device = getattr(carrier, "recording", None), saved[0].device
-        with selected(device):
-            place = context(device)
-            gradients = recording and recording.backward(place, saved, upstream)
-            if gradients is None:
-                wanted = ctx.needs_input_grad[2:]
-                _, recording = _native.run(place, ctx.call, saved[: len(wanted)], wanted)
-                gradients = recording.backward(place, saved, upstream)
-        if gradients is None:
-            raise RuntimeError("another thread moved a saved tensor's storage during backward")
-        return (None, None, *gradients)
+        wanted, differentiable = ctx.needs_input_grad[3:], torch.is_grad_enabled()
+        # Forces are asked of the positions alone, and their loss's gradient of the weights alone.
+        ctx.is_selective |= differentiable
+        if ctx.is_selective:
+            nodes = (edge[0] for edge in ctx.next_functions)
+            wanted = tuple(own and _is_asked(node) for own, node in zip(wanted, nodes, strict=True))
+        with selected(saved[0].device):
+            place = context(saved[0].device)
+            if differentiable:
+                order = (tuple(own is not None for own in upstream), wanted)
+                tensors = saved[: len(wanted)] + [own for own in upstream if own is not None]
+                mode = (ctx.mode[0], (*ctx.mode[1], order))
+                found = iter(_apply(place, ctx.call, mode, *tensors) if any(wanted) else ())
+                return (None, None, None, *(next(found) if own else None for own in wanted))
+            recording = getattr(carrier, "recording", None)
+            found = gradients(place, ctx.call, ctx.mode, recording, saved, upstream, wanted)
+        return (None, None, None, *found)
+
+
+def gradients(
+    place: _native.Context,
+    call: "_native._Call",
+    mode: "_native._Mode",
+    recording: _native.Recording | None,
+    saved: Sequence[Tensor],
+    upstream: Sequence[Tensor | None],
+    wanted: Sequence[bool],
+) -> Sequence[Tensor | None]:
+    """From the recording if it can still be used, and else from a new one."""
+    found = recording and recording.backward(place, saved, upstream, wanted)
+    if found is None:
+        _, recording = _native.run(place, call, saved[: len(wanted)], wanted, mode)
+        found = recording.backward(place, saved, upstream, wanted)
+    if found is None:
+        raise RuntimeError("another thread moved a saved tensor's storage during backward")
+    return found
+
+
+def _is_asked(node: Any) -> bool:
+    """Whether the running backward pass needs the gradient that goes to `node`."""
+    try:
+        return bool(torch._C._will_engine_execute_node(node))  # type: ignore[attr-defined, unused-ignore]
+    except RuntimeError:
+        # It refuses to answer for a leaf that `autograd.grad` was given.
+        return True
 
 
 # What `Function.apply` calls once it has found no `torch.func` transform.
@@ -65,40 +105,49 @@ def _refuse_tangents(tensors: Iterable[Tensor | None]) -> None:
         raise NotImplementedError("fusegraph has no forward-mode derivatives; use backward")
 
 
-def _autocasts(device: torch.device) -> bool:
+def autocast_type(device: torch.device) -> torch.dtype | None:
     if _AUTOCAST_BY_NAME:
-        return torch.is_autocast_enabled(device.type)  # type: ignore[call-arg, unused-ignore]
-    return torch.is_autocast_enabled() if device.type == "cuda" else torch.is_autocast_cpu_enabled()
+        if torch.is_autocast_enabled(device.type):  # type: ignore[call-arg, unused-ignore]
+            return torch.get_autocast_dtype(device.type)  # type: ignore[attr-defined, unused-ignore]
+    elif device.type == "cuda":
+        return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+    elif torch.is_autocast_cpu_enabled():
+        return torch.get_autocast_cpu_dtype()
+    return None
 
 
-def _widen(tensor: Tensor, device: torch.device) -> Tensor:
-    if not _autocasts(device):
-        raise TypeError(f"needs float32 or float64 outside autocast, not {tensor.dtype}")
-    return tensor.float()
+def mode_of(tensors: list[Tensor]) -> "_native._Mode":
+    """Under autocast, tensors of the other 16-bit type are replaced in the list."""
+    if not torch._C._is_any_autocast_enabled():
+        return _PLAIN
+    dtype = autocast_type(tensors[0].device)
+    # As in PyTorch, float64 stays as it is.
+    if dtype not in _HALF or any(own.dtype == torch.float64 for own in tensors):
+        return _PLAIN
+    tensors[:] = [own.to(dtype) if own.dtype in _HALF else own for own in tensors]
+    return dtype, ()
 
 
 def explain(call: "_native._Call", tensors: list[Tensor]) -> _native.Plan:
     """The plan that `run` would follow now, under the same autocast and gradient modes."""
     device = tensors[0].device
-    tensors = [_widen(own, device) if own.dtype in _HALF else own for own in tensors]
-    wanted = [own.requires_grad and torch.is_grad_enabled() for own in tensors]
     with selected(device):
-        return _native.explain(context(device), call, tensors, wanted)
+        mode = mode_of(tensors)
+        wanted = [own.requires_grad and torch.is_grad_enabled() for own in tensors]
+        return _native.explain(context(device), call, tensors, wanted, mode)
 
 
 def run(call: "_native._Call", tensors: list[Tensor]) -> Sequence[Tensor]:
-    """The call's result for each relation or message. 16-bit `tensors` are replaced in the list."""
+    """The call's result for each relation or message."""
     if _is_compiling():
         return _run_outside_compiler(call, tensors)
     device, tracked, seeds = tensors[0].device, False, call[3]
-    for index, tensor in enumerate(tensors):
+    for tensor in tensors:
         tracked |= tensor.requires_grad
-        if tensor.dtype in _HALF:
-            tensors[index] = _widen(tensor, device)
     if forward_ad._current_level >= 0:
         _refuse_tangents(tensors)
     with selected(device):
-        place = context(device)
+        place, mode = context(device), mode_of(tensors)
         if seeds and device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             raise RuntimeError(
                 "fusegraph's dropout cannot be captured in a CUDA graph, because every replay "
@@ -106,8 +155,8 @@ def run(call: "_native._Call", tensors: list[Tensor]) -> Sequence[Tensor]:
             )
         if tracked and torch.is_grad_enabled():
             transformed = torch._C._are_functorch_transforms_active()
-            return (FusedMessages.apply if transformed else _apply)(place, call, *tensors)
-        return _native.run(place, call, tensors, [False] * len(tensors))[0]
+            return (FusedMessages.apply if transformed else _apply)(place, call, mode, *tensors)
+        return _native.run(place, call, tensors, [False] * len(tensors), mode)[0]
 
 
 # `torch.compile` breaks its graph here. Unlike the public decorator, this does not import it.

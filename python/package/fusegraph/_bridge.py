@@ -21,6 +21,14 @@ _current_stream: Callable[[int], int] = getattr(
     torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
 )
 _current_gpu: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+# From 2.9 on, the older setting may not be read once the newer one has been written.
+_precision = getattr(torch._C, "_get_fp32_precision_getter", None)
+
+
+def _allows_tf32() -> bool:
+    if _precision:
+        return bool(_precision("cuda", "matmul") == "tf32")
+    return torch._C._get_cublas_allow_tf32()
 
 
 @cache
@@ -51,14 +59,18 @@ def context(device: torch.device) -> _native.Context:
     gpu = _gpu(device)
     # A forked child cannot use its parent's threads.
     key = (-1, torch.get_num_threads(), os.getpid()) if gpu is None else (gpu, _current_stream(gpu))
-    known = _contexts.get(key)
-    if known is not None:
-        return known
+    known = _contexts.get(key) or _contexts.setdefault(key, _open(device, key))
+    if gpu is not None:
+        known.allow_tf32(_allows_tf32())
+    return known
+
+
+def _open(device: torch.device, key: tuple[int, ...]) -> _native.Context:
     allocate = partial(torch.UntypedStorage, device=device)
-    if gpu is None:
-        return _contexts.setdefault(key, _native.Context.cpu(key[1], allocate))
+    if device.type == "cpu":
+        return _native.Context.cpu(key[1], allocate)
     _load_nvrtc()
-    return _contexts.setdefault(key, _native.Context.cuda(key[0], key[1], allocate))
+    return _native.Context.cuda(key[0], key[1], allocate)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::halves::{round, widen};
 use super::lanes::vectorized;
 use super::real::{Real, with_op};
 use super::{Cpu, slice, slice_mut};
@@ -12,6 +13,8 @@ use crate::shape::Walk;
 
 /// Elements in a task.
 pub(super) const PIECE: usize = 1 << 15;
+/// Elements that a map stages at a time.
+const BLOCK: usize = 512;
 
 /// Calls `run(position, offset, len)` for the runs along the last axis that make up `range`.
 /// `offset` is where the run starts in tensor `which`.
@@ -45,7 +48,6 @@ pub(super) fn for_runs<const N: usize>(
 }
 
 pub(super) fn map<T: Real>(cpu: &Cpu, call: &Map) {
-    const BLOCK: usize = 512;
     let walks: [Walk<1>; 3] =
         std::array::from_fn(|i| Walk::new(&call.walk.shape, [&call.walk.strides[i]]));
     let dense = walks.each_ref().map(|walk| walk.is_dense(0));
@@ -55,13 +57,16 @@ pub(super) fn map<T: Real>(cpu: &Cpu, call: &Map) {
             Source::Constant(value) => [T::of(value); BLOCK],
             Source::Tensor(_) => [T::ZERO; BLOCK],
         });
-        let walks = &walks;
+        let (walks, rounded) = (&walks, &mut [T::ZERO; BLOCK]);
         vectorized!(T, cpu.simd, {
             for start in range.clone().step_by(BLOCK) {
                 let len = BLOCK.min(range.end - start);
                 let mut inputs: [&[T]; 3] = [&[]; 3];
                 for (i, stage) in staged.iter_mut().enumerate() {
                     match call.inputs[i] {
+                        Source::Tensor(view) if view.dtype.is_half() => {
+                            stage_halves(view, &walks[i], start, &mut stage[..len]);
+                        }
                         Source::Tensor(ptr) if dense[i] && ptr.ptr() != call.out.ptr() => {
                             // SAFETY: a dense input has the output's length.
                             inputs[i] = unsafe { slice(ptr, start, len) };
@@ -85,15 +90,34 @@ pub(super) fn map<T: Real>(cpu: &Cpu, call: &Map) {
                     }
                     inputs[i] = &stage[..len];
                 }
-                // SAFETY: tasks write disjoint ranges, and no input slice overlaps the output.
-                let out = unsafe { slice_mut::<T>(call.out, start, len) };
+                let rounds = call.out.dtype.is_half();
+                let out = match rounds {
+                    true => &mut rounded[..len],
+                    // SAFETY: tasks write disjoint ranges, and no input slice overlaps the output.
+                    false => unsafe { slice_mut::<T>(call.out, start, len) },
+                };
                 let (a, b, c) = (&inputs[0][..len], &inputs[1][..len], &inputs[2][..len]);
                 with_op!(call.op, T, |f| for i in 0..len {
                     out[i] = f(a[i], b[i], c[i]);
                 });
+                if rounds {
+                    // SAFETY: as above.
+                    round(call.out.dtype, out, unsafe { slice_mut(call.out, start, len) });
+                }
             }
         });
     });
+}
+
+/// Widens a block of the elements that `walk` visits, from number `start`.
+fn stage_halves<T: Real>(view: View, walk: &Walk<1>, start: usize, stage: &mut [T]) {
+    let (stride, bits) = (walk.strides[0][walk.shape.len() - 1], &mut [0; BLOCK][..stage.len()]);
+    for_runs(walk, start..start + stage.len(), |at, [offset], len| {
+        // SAFETY: the walk stays within the input.
+        let from = unsafe { slice(view, offset, (len - 1) * stride + 1) };
+        copy_strided(&mut bits[at - start..][..len], from, stride);
+    });
+    widen(view.dtype, bits, stage);
 }
 
 #[inline(always)]
@@ -137,6 +161,10 @@ pub(super) fn dropout<T: Real>(cpu: &Cpu, call: &Dropout) {
 }
 
 pub(super) fn update<T: Real>(cpu: &Cpu, call: &Update) {
+    // SAFETY: the flag is one `f64`.
+    if call.proceed.is_some_and(|flag| unsafe { *flag.host::<f64>() } == 0.0) {
+        return;
+    }
     // SAFETY: the clock is two `f64`s.
     let [rate, step] = unsafe { *call.clock.host::<[f64; 2]>() };
     let [beta1, beta2, rest1, rest2, epsilon, decay, shrink] = [

@@ -6,11 +6,13 @@
 mod elementwise;
 mod fold;
 mod functions;
+mod halves;
 mod indexed;
 mod lanes;
 mod matmul;
 mod memory;
 mod merge;
+mod neighbors;
 mod network;
 mod products;
 mod real;
@@ -20,17 +22,20 @@ mod threads;
 mod tiles;
 mod top_k;
 
+use halves::Wide;
 pub use lanes::Simd;
 use threads::Threads;
 
+use super::calls::RowOp;
 use super::capabilities::NetworkLimits;
+use super::neighbors::{Search, SearchStep};
 use super::sweep::{Launch, Merge};
 use super::{
     Address, Backend, Capabilities, Compiled, Device, Fold, IdList, NetworkCall, Outer, Ptr,
     TileAttention, TileGradients, Work, calls,
 };
-use crate::Result;
 use crate::dtype::Precision;
+use crate::{DType, Result};
 
 pub(super) struct Cpu {
     threads: Threads,
@@ -71,16 +76,6 @@ macro_rules! real {
     };
 }
 
-/// Defines trait methods that only forward to a kernel.
-macro_rules! forward {
-    ($($module:ident::$name:ident($call:ty, $out:ident);)*) => {$(
-        fn $name(&self, call: &$call) -> Result<()> {
-            real!(call.$out.dtype, $module::$name(self, call));
-            Ok(())
-        }
-    )*};
-}
-
 impl Backend for Cpu {
     fn name(&self) -> String {
         let threads = self.threads.count();
@@ -91,7 +86,8 @@ impl Backend for Cpu {
         Capabilities {
             host_memory: true,
             builds_structure: false,
-            converts_half: true,
+            narrow_rows: false,
+            modern_products: true,
             tiles: true,
             stores_score_gradients: true,
             chunk_elements: 1 << 22,
@@ -151,14 +147,55 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    forward! {
-        elementwise::map(calls::Map, out);
-        elementwise::dropout(calls::Dropout, out);
-        elementwise::update(calls::Update, param);
-        reduce::reduce(calls::Reduction, out);
-        reduce::rows(calls::RowKernel, out);
-        indexed::scatter(calls::Scatter, out);
-        top_k::top_k(calls::TopK, scores);
+    fn map(&self, call: &calls::Map, narrowest: DType) -> Result<()> {
+        real!(narrowest, elementwise::map(self, call));
+        Ok(())
+    }
+
+    fn dropout(&self, call: &calls::Dropout) -> Result<()> {
+        let (input, out) = (Wide::of(self, call.input)?, Wide::room(call.out)?);
+        let call = calls::Dropout { input: input.view(), out: out.view(), ..*call };
+        real!(call.out.dtype, elementwise::dropout(self, &call));
+        out.store(self);
+        Ok(())
+    }
+
+    fn update(&self, call: &calls::Update) -> Result<()> {
+        real!(call.param.dtype, elementwise::update(self, call));
+        Ok(())
+    }
+
+    fn reduce(&self, call: &calls::Reduction) -> Result<()> {
+        let input = Wide::of(self, call.input)?;
+        let call = calls::Reduction { input: input.view(), ..*call };
+        real!(call.out.dtype, reduce::reduce(self, &call));
+        Ok(())
+    }
+
+    fn rows(&self, call: &calls::RowKernel) -> Result<()> {
+        let (input, out, mut op) = (Wide::of(self, call.input)?, Wide::room(call.out)?, call.op);
+        let second;
+        if let RowOp::SoftmaxGrad { grad: view } | RowOp::Dot { other: view, .. } = &mut op {
+            second = Wide::of(self, *view)?;
+            *view = second.view();
+        }
+        let call = calls::RowKernel { op, input: input.view(), out: out.view(), ..*call };
+        real!(call.out.dtype, reduce::rows(self, &call));
+        out.store(self);
+        Ok(())
+    }
+
+    fn scatter(&self, call: &calls::Scatter) -> Result<()> {
+        let (input, out) = (Wide::of(self, call.input)?, Wide::of(self, call.out)?);
+        let call = calls::Scatter { input: input.view(), out: out.view(), ..*call };
+        real!(call.out.dtype, indexed::scatter(self, &call));
+        out.store(self);
+        Ok(())
+    }
+
+    fn top_k(&self, call: &calls::TopK) -> Result<()> {
+        real!(call.scores.dtype, top_k::top_k(self, call));
+        Ok(())
     }
 
     fn convert(&self, call: &calls::Convert) -> Result<()> {
@@ -172,7 +209,13 @@ impl Backend for Cpu {
     }
 
     fn matmul(&self, device: &Device, call: &calls::Matmul) -> Result<()> {
-        real!(call.out.dtype, matmul::matmul(self, device, call))
+        let (left, right) = (Wide::of(self, call.left.view)?, Wide::of(self, call.right.view)?);
+        let out = if call.accumulate { Wide::of(self, call.out) } else { Wide::room(call.out) }?;
+        let mut call = calls::Matmul { out: out.view(), ..*call };
+        (call.left.view, call.right.view) = (left.view(), right.view());
+        real!(call.out.dtype, matmul::matmul(self, device, &call))?;
+        out.store(self);
+        Ok(())
     }
 
     fn total_rows(&self, work: &Work) -> usize {
@@ -194,7 +237,7 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn network_totals(&self, _: &Compiled, len: usize) -> usize {
+    fn network_totals(&self, _: &Compiled, _: DType, len: usize) -> usize {
         len.div_ceil(network::TASK)
     }
 
@@ -210,6 +253,11 @@ impl Backend for Cpu {
 
     fn outer_parts(&self, _: &[[usize; 2]]) -> usize {
         fold::OUTER_PARTS
+    }
+
+    fn search(&self, step: SearchStep, call: &Search) -> Result<()> {
+        neighbors::search(self, step, call);
+        Ok(())
     }
 
     fn tile_forward(&self, _: &Device, call: &TileAttention) -> Result<()> {

@@ -2,6 +2,7 @@
 //! Each node is computed for the whole tile, as a row-major matrix in the worker's scratch.
 
 use super::elementwise::noise_key;
+use super::halves::{round, widen};
 use super::lanes::{LaneJob, Lanes, Simd};
 use super::products::{Matrix, Product, multiply};
 use super::real::Real;
@@ -314,6 +315,9 @@ impl<T: Real> Tile<'_, T> {
             });
             let start = id * feed.width + offset;
             match feed.storage {
+                Storage::Real if view.dtype.is_half() => {
+                    widen(view.dtype, slice(view, start, out.len()), out)
+                }
                 Storage::Real | Storage::Stats => {
                     out.copy_from_slice(slice(view, start, out.len()))
                 }
@@ -344,6 +348,16 @@ impl<T: Real> Tile<'_, T> {
             for row in 0..self.rows {
                 let (values, to) = (self.row(piece.node, row), |row| at(view.ptr, row));
                 match store.room {
+                    Room::Strip | Room::Edges if view.dtype.is_half() => {
+                        let by_edge = store.room == Room::Edges;
+                        let id = if by_edge {
+                            self.id(EDGE_LIST, row) as usize
+                        } else {
+                            self.first + row
+                        };
+                        let to = slice_mut::<u16>(view, id * width + offset, piece.len);
+                        to.chunks_mut(values.len()).for_each(|to| round(view.dtype, values, to));
+                    }
                     Room::Strip => self.write(piece, row, to(self.first + row).as_mut_ptr()),
                     Room::Edges => {
                         self.write(piece, row, to(self.id(EDGE_LIST, row) as usize).as_mut_ptr())

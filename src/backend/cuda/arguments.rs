@@ -3,11 +3,10 @@
 
 use crate::backend::calls;
 use crate::backend::shared::{
-    Code, In, Out, Real, Shared, enumeration, listed, padded, pointer, shared,
+    Code, In, Out, Real, Shared, Stored, enumeration, listed, padded, pointer, shared,
 };
 use crate::backend::tiles::Piece;
 use crate::backend::{Item, Split};
-use crate::dtype::Precision;
 use crate::ir::network::{MAX_DROPOUTS, MAX_LISTS, MAX_NUMBERS, MAX_TENSORS, MAX_WEIGHTS};
 use crate::ir::{MAX_CONSTANTS, MAX_INPUTS, MAX_OUTPUTS, MAX_WIDTHS, Op, Reduce};
 use crate::shape::MAX_RANK;
@@ -56,28 +55,33 @@ arguments! {
     struct Noise { step: In<f64>, salt: u64, threshold: u64, scale: f64 }
     struct Mask { bytes: In<u8>, rows: usize }
 
-    struct MapInput { data: In<Real>, constant: f64, step: usize }
-    struct Map { walk: Walk, inputs: [MapInput; 3], op: Code<Op>, out: Out<Real> }
+    /// `narrow` tells `Stored` elements from `Real` ones.
+    struct MapInput { data: In<()>, narrow: usize, constant: f64, step: usize }
+    struct Map { walk: Walk, inputs: [MapInput; 3], op: Code<Op>, out: Out<()>, narrow: usize }
     struct Dropout {
-        noise: Noise, rows: usize, width: usize, row_ids: In<u32>, input: In<Real>, out: Out<Real>,
+        noise: Noise, rows: usize, width: usize, row_ids: In<u32>, input: In<Stored>,
+        out: Out<Stored>,
     }
     struct Reduction {
         by: Code<Reduce>, outer: usize, len: usize, inner: usize, piece: usize, pieces: usize,
-        lanes: usize, input: In<Real>, mask: Mask, out: Out<Real>, winners: Out<u32>,
+        lanes: usize, input: In<Stored>, mask: Mask, out: Out<Real>, winners: Out<u32>,
         factors: In<Real>, factors_a_row: usize,
     }
     struct RowKernel {
         op: Code<RowOp>, rows: usize, width: usize, lanes: usize, other_rows: usize, stride: usize,
-        input: In<Real>, other: In<Real>, mask: Mask, labels: In<u32>, losses: Out<Real>,
-        out: Out<Real>,
+        input: In<Stored>, other: In<Stored>, mask: Mask, labels: In<u32>,
+        /// The losses, or the dot products.
+        sums: Out<Real>,
+        out: Out<Stored>,
     }
     struct Scatter {
         by: Code<Reduce>, groups: usize, width: usize, ids: In<u32>, offsets: In<u32>,
-        positions: In<u32>, input: In<Real>, out: Out<Real>, winners: Out<u32>,
+        positions: In<u32>, input: In<Stored>, out: Out<Stored>, winners: Out<u32>,
     }
     struct Update {
         len: usize, beta1: f64, beta2: f64, epsilon: f64, coupled_decay: f64, decoupled_decay: f64,
-        clock: In<f64>, grad: In<Real>, param: Out<Real>, first: Out<Real>, second: Out<Real>,
+        clock: In<f64>, proceed: In<f64>, grad: In<Real>, param: Out<Real>,
+        first: Out<Real>, second: Out<Real>,
     }
     struct TopK {
         by_distance: usize, k: usize, width: usize, num_queries: usize, num_keys: usize,
@@ -101,18 +105,18 @@ arguments! {
         /// Whether the rows are sources.
         by_source: usize,
         widths: [usize; MAX_WIDTHS], noise: Noise, extra: Out<()>, partial_extra: Out<()>,
-        inputs: [In<()>; MAX_INPUTS], outputs: [Out<Real>; MAX_OUTPUTS],
+        inputs: [In<()>; MAX_INPUTS], outputs: [Out<()>; MAX_OUTPUTS],
         partials: [Out<Real>; MAX_OUTPUTS], constants: [f64; MAX_CONSTANTS],
     }
     struct Merge {
         softmax: usize, by: Code<Reduce>, num_splits: usize, heads: usize, width: usize,
-        adding: usize, splits: In<Split>, partial: In<Real>, partial_extra: In<()>, out: Out<Real>,
+        adding: usize, splits: In<Split>, partial: In<Real>, partial_extra: In<()>, out: Out<Stored>,
         extra: Out<()>,
     }
 
     struct Network {
         len: usize, lists: [In<u32>; MAX_LISTS], feeds: [In<()>; MAX_TENSORS],
-        weights: [In<f32>; MAX_WEIGHTS], stores: [Out<Real>; MAX_TENSORS],
+        weights: [In<()>; MAX_WEIGHTS], stores: [Out<()>; MAX_TENSORS],
         /// Of a store at the destinations, a row for each warp.
         carried: [Out<Real>; MAX_TENSORS],
         /// In both types, since an instruction can read a number here only if it need not convert it.
@@ -126,21 +130,23 @@ arguments! {
         packed: usize,
         /// Of an extremum, which is a job with winners.
         largest: usize,
-        keys: In<u32>, order: In<u32>, values: In<Real>, out: Out<Real>, winners: Out<u32>,
+        /// Whether the values are `Stored`.
+        narrow: usize,
+        keys: In<u32>, order: In<u32>, values: In<()>, out: Out<Real>, winners: Out<u32>,
         /// A row for each span of positions.
         carried: Out<Real>, carried_winners: Out<u32>,
     }
     struct Folds { len: usize, span_len: usize, edges: In<u32>, jobs: [FoldJob; JOBS] }
     #[derive(Default)]
     struct OuterJob {
-        rows: usize, depth: usize, width: usize, parts: usize, left: In<f32>, right: In<f32>,
+        rows: usize, depth: usize, width: usize, parts: usize, left: In<Stored>, right: In<Stored>,
         sums: Out<f32>,
     }
     struct Outers { jobs: [OuterJob; JOBS] }
 
     struct Scores {
         pieces: In<Piece>, num_pieces: usize, heads: usize, width: usize, cells: usize,
-        count: usize, columns: In<f32>, rows: [In<f32>; TERMS],
+        count: usize, columns: In<Stored>, rows: [In<Stored>; TERMS],
         /// `[count, heads, cells]`.
         out: Out<f32>,
     }
@@ -148,10 +154,10 @@ arguments! {
         /// Of at most 16 whole rows.
         strips: In<Piece>,
         heads: usize, cells: usize, relations: usize, scale: f64, masks: In<u8>, input: In<f32>,
-        weights: Out<f32>, out: Out<f32>, queries: In<f32>, keys: In<f32>, width: usize,
+        weights: Out<f32>, out: Out<f32>, queries: In<Stored>, keys: In<Stored>, width: usize,
     }
     #[derive(Default)]
-    struct ApplyTerm { cells: In<f32>, features: In<f32>, out: Out<f32> }
+    struct ApplyTerm { cells: In<f32>, features: In<Stored>, out: Out<Stored> }
     struct Apply {
         pieces: In<Piece>, num_pieces: usize, heads: usize, width: usize, cells: usize,
         count: usize,
@@ -161,19 +167,17 @@ arguments! {
     }
 }
 
-/// What every kernel's source starts with: the types, `cuda/math.cuh`, and `apply`, which is the
-/// table of operations.
-pub(super) fn prelude(precision: Precision) -> String {
-    let real = match precision {
-        Precision::F32 => "float",
-        Precision::F64 => "double",
-    };
+/// What the source of every kernel on rows of `stored` starts with: the types, which have the names
+/// of their [`DType`]s, `cuda/halves.cuh`, `cuda/math.cuh`, and `apply`, the table of operations.
+pub(super) fn prelude(stored: DType) -> String {
     let case = |op: &Op| format!("    case Op::{op:?}: return {};\n", op.cuda());
     format!(
-        "typedef {real} T;\ntypedef unsigned char u8;\ntypedef unsigned int u32;\n\
-         typedef unsigned long long u64;\n{}{}\n\
+        "{}typedef {} T;\ntypedef {stored} S;\n{}{}{}\n\
          INLINE T apply(Op op, T a, T b, T c) {{\n  switch (op) {{\n{}  }}\n  return 0;\n}}\n",
+        include_str!("../../../cuda/names.cuh"),
+        stored.wide(),
         definitions(),
+        include_str!("../../../cuda/halves.cuh"),
         include_str!("../../../cuda/math.cuh"),
         Op::ALL.iter().map(case).collect::<String>(),
     )

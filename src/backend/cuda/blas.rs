@@ -1,30 +1,36 @@
-//! Dense products through cuBLAS, in full precision.
+//! Dense products through cuBLAS. They are summed in `f32` or `f64`.
 
 use std::ffi::{CStr, c_void};
+use std::ptr;
 
 use cudarc::cublas::sys::{
-    self, cublasHandle_t as Handle, cublasOperation_t as Transpose, cublasStatus_t as Status,
+    self, cublasComputeType_t as Compute, cublasGemmAlgo_t as Algorithm, cublasHandle_t as Handle,
+    cublasMath_t as Math, cublasOperation_t as Transpose, cublasStatus_t as Status,
+    cudaDataType_t as Type,
 };
 use cudarc::driver::sys::CUstream;
 
 use super::driver::cu;
 use crate::backend::calls::{Matmul, Matrix};
 use crate::dtype::Precision;
-use crate::{Error, Result};
+use crate::{DType, Error, Result};
 
 /// With a workspace of its own, cuBLAS allocates nothing while a step is recorded.
 const WORKSPACE_BYTES: usize = 32 << 20;
 
+type In = *const c_void;
+
 #[rustfmt::skip]
-type Gemm<T> = unsafe extern "C" fn(
+type Gemm = unsafe extern "C" fn(
     Handle, Transpose, Transpose, i32, i32, i32,
-    *const T, *const T, i32, *const T, i32, *const T, *mut T, i32,
+    In, In, Type, i32, In, Type, i32, In, *mut c_void, Type, i32, Compute, Algorithm,
 ) -> Status;
 
 #[rustfmt::skip]
-type BatchedGemm<T> = unsafe extern "C" fn(
+type BatchedGemm = unsafe extern "C" fn(
     Handle, Transpose, Transpose, i32, i32, i32,
-    *const T, *const T, i32, i64, *const T, i32, i64, *const T, *mut T, i32, i64, i32,
+    In, In, Type, i32, i64, In, Type, i32, i64, In, *mut c_void, Type, i32, i64, i32,
+    Compute, Algorithm,
 ) -> Status;
 
 /// The functions in use, all from one copy of the library.
@@ -33,10 +39,9 @@ struct Functions {
     destroy: unsafe extern "C" fn(Handle) -> Status,
     set_stream: unsafe extern "C" fn(Handle, CUstream) -> Status,
     set_workspace: unsafe extern "C" fn(Handle, *mut c_void, usize) -> Status,
-    sgemm: Gemm<f32>,
-    dgemm: Gemm<f64>,
-    sgemm_batched: BatchedGemm<f32>,
-    dgemm_batched: BatchedGemm<f64>,
+    set_math: unsafe extern "C" fn(Handle, Math) -> Status,
+    gemm: Gemm,
+    gemm_batched: BatchedGemm,
 }
 
 /// A function of the cuBLAS that the process has loaded already, such as PyTorch's. A second copy
@@ -95,18 +100,20 @@ impl Blas {
                 destroy: function(c"cublasDestroy_v2")?,
                 set_stream: function(c"cublasSetStream_v2")?,
                 set_workspace: function(c"cublasSetWorkspace_v2")?,
-                sgemm: function(c"cublasSgemm_v2")?,
-                dgemm: function(c"cublasDgemm_v2")?,
-                sgemm_batched: function(c"cublasSgemmStridedBatched")?,
-                dgemm_batched: function(c"cublasDgemmStridedBatched")?,
+                set_math: function(c"cublasSetMathMode")?,
+                gemm: function(c"cublasGemmEx")?,
+                gemm_batched: function(c"cublasGemmStridedBatchedEx")?,
             }
         };
         let mut blas = Self { functions, handle: std::ptr::null_mut(), workspace: 0, stream: None };
         // The handle comes last, so that a failure never destroys one during a capture.
-        // SAFETY: the context is current, and both calls write a field of `blas`.
+        // SAFETY: the context is current, and the calls write fields of `blas`.
         unsafe {
             cu!(cuMemAlloc_v2(&mut blas.workspace, WORKSPACE_BYTES))?;
             check("cublasCreate", (blas.functions.create)(&mut blas.handle))?;
+            // Otherwise the parts of a long sum may be added up in the output's 16 bits.
+            let math = Math::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+            check("cublasSetMathMode", (blas.functions.set_math)(blas.handle, math))?;
         }
         Ok(blas)
     }
@@ -133,49 +140,30 @@ impl Blas {
         let (a, b, c) = (right.view.ptr.0, left.view.ptr.0, call.out.ptr.0);
         let strides =
             [right.batch_stride, left.batch_stride, call.m * call.n].map(|stride| stride as i64);
-        macro_rules! gemm {
-            ($single:ident, $batched:ident) => {
-                if batch == 1 {
-                    (self.functions.$single)(
-                        self.handle,
-                        op_a,
-                        op_b,
-                        n,
-                        m,
-                        k,
-                        &1.0,
-                        a as _,
-                        lda,
-                        b as _,
-                        ldb,
-                        &u8::from(call.accumulate).into(),
-                        c as _,
-                        n,
-                    )
+        let [factors, result] = [left.view.dtype, call.out.dtype].map(|dtype| match dtype {
+            DType::F16 => Type::CUDA_R_16F,
+            DType::BF16 => Type::CUDA_R_16BF,
+            DType::F64 => Type::CUDA_R_64F,
+            // No other type has a precision.
+            _ => Type::CUDA_R_32F,
+        });
+        let (single, double) =
+            ([1f32, u8::from(call.accumulate).into()], [1f64, u8::from(call.accumulate).into()]);
+        let is_rough = left.view.dtype == DType::F32 && call.out.device.tf32();
+        let (compute, [alpha, beta]): (_, [In; 2]) = match left.view.dtype.precision("matmul")? {
+            Precision::F64 => (
+                Compute::CUBLAS_COMPUTE_64F,
+                double.each_ref().map(|own| ptr::from_ref(own).cast()),
+            ),
+            Precision::F32 => (
+                if is_rough {
+                    Compute::CUBLAS_COMPUTE_32F_FAST_TF32
                 } else {
-                    (self.functions.$batched)(
-                        self.handle,
-                        op_a,
-                        op_b,
-                        n,
-                        m,
-                        k,
-                        &1.0,
-                        a as _,
-                        lda,
-                        strides[0],
-                        b as _,
-                        ldb,
-                        strides[1],
-                        &u8::from(call.accumulate).into(),
-                        c as _,
-                        n,
-                        strides[2],
-                        batch,
-                    )
-                }
-            };
-        }
+                    Compute::CUBLAS_COMPUTE_32F
+                },
+                single.each_ref().map(|own| ptr::from_ref(own).cast()),
+            ),
+        };
         // SAFETY: the back end's contract covers the three matrices, and the workspace is ours.
         unsafe {
             if self.stream.replace(stream) != Some(stream) {
@@ -189,9 +177,19 @@ impl Blas {
                     ),
                 )?;
             }
-            let status = match call.out.dtype.precision("matmul")? {
-                Precision::F64 => gemm!(dgemm, dgemm_batched),
-                Precision::F32 => gemm!(sgemm, sgemm_batched),
+            let (Functions { gemm, gemm_batched, .. }, any) =
+                (&self.functions, Algorithm::CUBLAS_GEMM_DFALT);
+            #[rustfmt::skip]
+            let status = match batch {
+                1 => gemm(
+                    self.handle, op_a, op_b, n, m, k, alpha, a as _, factors, lda,
+                    b as _, factors, ldb, beta, c as _, result, n, compute, any,
+                ),
+                _ => gemm_batched(
+                    self.handle, op_a, op_b, n, m, k, alpha, a as _, factors, lda, strides[0],
+                    b as _, factors, ldb, strides[1], beta, c as _, result, n, strides[2], batch,
+                    compute, any,
+                ),
             };
             check("cublasGemm", status)
         }

@@ -1,5 +1,6 @@
 //! Writes a program as CUDA source, between `cuda/lanes.cuh` and `cuda/sweep.cuh`.
 
+use crate::DType;
 use crate::ir::{MAX_WIDTHS, Mode, Node, Place, Program, Reduce, Step, Storage, Target};
 
 /// The compile-time choices of a kernel. `cuda/lanes.cuh` explains them.
@@ -11,6 +12,16 @@ pub(super) struct Layout {
     pub chunks: [usize; MAX_WIDTHS],
     pub exact: [bool; MAX_WIDTHS],
     pub complete: bool,
+    /// A bit for each input, and each output, whose elements are in 16 bits.
+    pub narrow: [u32; 2],
+    pub stored: DType,
+}
+
+impl Layout {
+    /// The element type of a real input or output.
+    fn element(&self, is_output: bool, index: usize) -> &'static str {
+        if self.narrow[usize::from(is_output)] >> index & 1 == 1 { "S" } else { "T" }
+    }
 }
 
 /// When a node is computed.
@@ -24,11 +35,11 @@ enum Phase {
 pub(super) fn source(program: &Program, layout: &Layout) -> String {
     let lanes = include_str!("../../../cuda/lanes.cuh");
     let sweep = include_str!("../../../cuda/sweep.cuh");
-    format!("{}\n{lanes}\n{}\n{sweep}", definitions(program, layout), values(program))
+    format!("{}\n{lanes}\n{}\n{sweep}", definitions(program, layout), values(program, layout))
 }
 
 fn definitions(program: &Program, layout: &Layout) -> String {
-    let Layout { team, pack, batch, chunks, exact, complete } = layout;
+    let Layout { team, pack, batch, chunks, exact, complete, .. } = layout;
     let table = |entries: [String; MAX_WIDTHS]| {
         format!("W == 1 ? {} : W == 2 ? {} : {}", entries[1], entries[2], entries[3])
     };
@@ -44,7 +55,15 @@ fn definitions(program: &Program, layout: &Layout) -> String {
     let control = program.control().map_or("1".into(), |node| format!("v.n{node}[0]"));
     let outputs = program.outputs.iter().enumerate();
     let outputs: String = outputs
-        .map(|(i, out)| format!(" X({i}, {}, {:?}, n{})", out.width, out.target, out.node))
+        .map(|(i, out)| {
+            format!(
+                " X({i}, {}, {:?}, {}, n{})",
+                out.width,
+                out.target,
+                layout.element(true, i),
+                out.node
+            )
+        })
         .collect();
     let (edge_ids, totals) =
         (program.needs_edge_ids(), program.outputs.iter().any(|out| out.target == Target::Total));
@@ -60,7 +79,7 @@ fn definitions(program: &Program, layout: &Layout) -> String {
     )
 }
 
-fn values(program: &Program) -> String {
+fn values(program: &Program, layout: &Layout) -> String {
     let mut phases: Vec<Phase> = Vec::new();
     let (mut members, mut bodies) = (String::new(), [const { String::new() }; 3]);
     for (index, node) in program.nodes.iter().enumerate() {
@@ -77,8 +96,15 @@ fn values(program: &Program) -> String {
             _ => Phase::OpenRow,
         };
         phases.push(phase);
-        members += &format!("  Value<{}> n{index};\n", node.width);
-        bodies[phase as usize] += &format!("    n{index} = {};\n", expression(program, node));
+        members += &match node.step {
+            Step::Load(input) if program.inputs[usize::from(input)].storage == Storage::Real => {
+                let element = layout.element(false, input.into());
+                format!("  Loaded<{}, {element}> n{index};\n", node.width)
+            }
+            _ => format!("  Value<{}> n{index};\n", node.width),
+        };
+        bodies[phase as usize] +=
+            &format!("    n{index} = {};\n", expression(program, layout, node));
     }
     let [open_row, load_edge, evaluate] = bodies;
     format!(
@@ -90,7 +116,7 @@ fn values(program: &Program) -> String {
     )
 }
 
-fn expression(program: &Program, &Node { step, width }: &Node) -> String {
+fn expression(program: &Program, layout: &Layout, &Node { step, width }: &Node) -> String {
     match step {
         Step::Load(index) | Step::Won(index) | Step::Stat(index, _) => {
             let input = program.inputs[usize::from(index)];
@@ -116,7 +142,10 @@ fn expression(program: &Program, &Node { step, width }: &Node) -> String {
                     )
                 }
                 (_, Storage::Real | Storage::Stats) => {
-                    format!("lane.read<{width}, {per_head}, T>(lane.call.inputs[{index}], {row})")
+                    let element = layout.element(false, index.into());
+                    format!(
+                        "lane.read<{width}, {per_head}, {element}>(lane.call.inputs[{index}], {row})"
+                    )
                 }
             }
         }

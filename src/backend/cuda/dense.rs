@@ -3,38 +3,36 @@
 use super::arguments::{self as args, JOINED};
 use super::files::File;
 use super::{Cuda, common_alignment};
-use crate::Result;
 use crate::backend::calls::{self, RowOp, Source};
 use crate::backend::shared::{code, padded, pointer};
-use crate::backend::{Address, Ptr, View};
-
-/// The dense kernels in the type of `out`.
-fn file(out: View) -> Result<File> {
-    out.dtype.precision("kernel").map(File::Dense)
-}
+use crate::backend::{Address, Ptr};
+use crate::{DType, Result};
 
 /// How many lanes share a row of `len` elements.
 fn lanes_for(len: usize) -> usize {
     len.div_ceil(4).next_power_of_two().min(32)
 }
 
-pub(super) fn map(cuda: &Cuda, call: &calls::Map) -> Result<()> {
+pub(super) fn map(cuda: &Cuda, call: &calls::Map, narrowest: DType) -> Result<()> {
     let (walk, last) = (&call.walk, call.walk.shape.len() - 1);
-    let inputs: [(Ptr, f64, usize); 3] = std::array::from_fn(|i| match call.inputs[i] {
-        Source::Tensor(view) => (view.ptr, 0.0, walk.strides[i][last]),
-        Source::Constant(value) => (Ptr::NULL, value, 0),
+    let (mut packs, pack) = (true, if narrowest.is_half() { 8 } else { 4 });
+    let inputs = std::array::from_fn(|i| {
+        let (view, constant, step) = match call.inputs[i] {
+            Source::Tensor(view) => (Some(view), 0.0, walk.strides[i][last]),
+            Source::Constant(value) => (None, value, 0),
+        };
+        let aligned = view.ptr().0 % 16 == 0
+            && walk.strides[i][..last].iter().all(|stride| stride % pack == 0);
+        packs &= step == 0 || (step == 1 && aligned);
+        let narrow = view.is_some_and(|view| view.dtype.is_half()).into();
+        args::MapInput { data: pointer(view), narrow, constant, step }
     });
-    let packs = inputs.iter().zip(&walk.strides).all(|(&(ptr, _, step), strides)| {
-        let aligned = ptr.0 % 16 == 0 && strides[..last].iter().all(|stride| stride % 4 == 0);
-        step == 0 || (step == 1 && aligned)
-    });
-    let packs = packs && walk.shape[last].is_multiple_of(4) && call.out.ptr.0.is_multiple_of(16);
+    packs &= walk.shape[last].is_multiple_of(pack) && call.out.ptr.0.is_multiple_of(16);
     let (name, threads) =
-        if packs { (c"map_vector", walk.len() / 4) } else { (c"map_scalar", walk.len()) };
-    let inputs =
-        inputs.map(|(ptr, constant, step)| args::MapInput { data: pointer(ptr), constant, step });
-    let map = args::Map { walk: walk.into(), inputs, op: code(call.op), out: pointer(call.out) };
-    cuda.launch(file(call.out)?, name, threads, &map)
+        if packs { (c"map_vector", walk.len() / pack) } else { (c"map_scalar", walk.len()) };
+    let (out, narrow) = (pointer(call.out), call.out.dtype.is_half().into());
+    let map = args::Map { walk: walk.into(), inputs, op: code(call.op), out, narrow };
+    cuda.launch(File::Dense(narrowest), name, threads, &map)
 }
 
 pub(super) fn convert(cuda: &Cuda, call: &calls::Convert) -> Result<()> {
@@ -73,7 +71,7 @@ pub(super) fn dropout(cuda: &Cuda, call: &calls::Dropout) -> Result<()> {
         input: pointer(input),
         out: pointer(out),
     };
-    cuda.launch(file(out)?, c"dropout", (rows * width).div_ceil(4), &dropout)
+    cuda.launch(File::Dense(input.dtype), c"dropout", (rows * width).div_ceil(4), &dropout)
 }
 
 pub(super) fn reduce(cuda: &Cuda, call: &calls::Reduction) -> Result<()> {
@@ -95,7 +93,7 @@ pub(super) fn reduce(cuda: &Cuda, call: &calls::Reduction) -> Result<()> {
         out: pointer(out),
         winners: pointer(winners),
     };
-    cuda.launch(file(out)?, c"reduce", outer * pieces * inner * lanes, &reduction)
+    cuda.launch(File::Dense(input.dtype), c"reduce", outer * pieces * inner * lanes, &reduction)
 }
 
 pub(super) fn rows(cuda: &Cuda, call: &calls::RowKernel) -> Result<()> {
@@ -111,7 +109,7 @@ pub(super) fn rows(cuda: &Cuda, call: &calls::RowKernel) -> Result<()> {
         other: Default::default(),
         mask: None.into(),
         labels: Default::default(),
-        losses: Default::default(),
+        sums: pointer(out),
         out: pointer(out),
     };
     let kernel = match op {
@@ -122,14 +120,14 @@ pub(super) fn rows(cuda: &Cuda, call: &calls::RowKernel) -> Result<()> {
             args::RowKernel { other: pointer(grad), ..plain(args::RowOp::SoftmaxGrad) }
         }
         RowOp::CrossEntropy { labels, losses } => {
-            let (labels, losses) = (pointer(labels), pointer(losses));
-            args::RowKernel { labels, losses, ..plain(args::RowOp::CrossEntropy) }
+            let (labels, sums) = (pointer(labels), pointer(losses));
+            args::RowKernel { labels, sums, ..plain(args::RowOp::CrossEntropy) }
         }
         RowOp::Dot { other, rows: other_rows, stride } => {
             args::RowKernel { other: pointer(other), other_rows, stride, ..plain(args::RowOp::Dot) }
         }
     };
-    cuda.launch(file(out)?, c"rows", rows * kernel.lanes, &kernel)
+    cuda.launch(File::Dense(input.dtype), c"rows", rows * kernel.lanes, &kernel)
 }
 
 pub(super) fn gather(cuda: &Cuda, call: &calls::Gather) -> Result<()> {
@@ -165,7 +163,7 @@ pub(super) fn scatter(cuda: &Cuda, call: &calls::Scatter) -> Result<()> {
         out: pointer(out),
         winners: pointer(winners),
     };
-    cuda.launch(file(out)?, c"scatter", ids.len() * width, &scatter)
+    cuda.launch(File::Dense(input.dtype), c"scatter", ids.len() * width, &scatter)
 }
 
 pub(super) fn update(cuda: &Cuda, call: &calls::Update) -> Result<()> {
@@ -178,12 +176,13 @@ pub(super) fn update(cuda: &Cuda, call: &calls::Update) -> Result<()> {
         coupled_decay,
         decoupled_decay,
         clock: pointer(call.clock),
+        proceed: pointer(call.proceed),
         grad: pointer(call.grad),
         param: pointer(param),
         first: pointer(call.first),
         second: pointer(call.second),
     };
-    cuda.launch(file(param)?, c"update", param.len, &update)
+    cuda.launch(File::Dense(param.dtype), c"update", param.len, &update)
 }
 
 pub(super) fn top_k(cuda: &Cuda, call: &calls::TopK) -> Result<()> {
@@ -199,5 +198,5 @@ pub(super) fn top_k(cuda: &Cuda, call: &calls::TopK) -> Result<()> {
         scores: pointer(scores),
         ids: pointer(call.ids),
     };
-    cuda.launch(file(scores)?, c"top_k", num_queries, &top_k)
+    cuda.launch(File::Dense(scores.dtype), c"top_k", num_queries, &top_k)
 }

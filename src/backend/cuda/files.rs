@@ -3,31 +3,51 @@
 use std::ffi::CStr;
 
 use super::Cuda;
-use crate::Result;
+use crate::backend::neighbors::{Frame, Point, Search};
 use crate::backend::shared::Shared;
-use crate::dtype::Precision;
+use crate::{DType, Result};
 
-pub(super) const TENSOR_CORES: &str = include_str!("../../../cuda/tensor_cores.cuh");
+/// `cuda/tensor_cores.cuh`, with products in TF32 if they may be `rough`.
+pub(super) fn tensor_cores(rough: bool) -> String {
+    format!("constexpr bool ROUGH = {rough};\n{}", include_str!("../../../cuda/tensor_cores.cuh"))
+}
 
+/// A file with the type of the rows that it is compiled for.
 #[derive(Clone, Copy, Hash)]
 pub(super) enum File {
-    Dense(Precision),
-    Fold(Precision),
+    Dense(DType),
+    Fold(DType),
     Moves,
-    Outer,
-    Tiles { aligned: bool },
+    Neighbors,
+    Outer { stored: DType, rough: bool },
+    Tiles { stored: DType, rough: bool, aligned: bool },
 }
 
 impl File {
     fn source(self) -> String {
-        let tiles = || TENSOR_CORES.to_owned() + include_str!("../../../cuda/tiles.cu");
         match self {
             Self::Dense(_) => include_str!("../../../cuda/dense.cu").into(),
             Self::Fold(_) => include_str!("../../../cuda/fold.cu").into(),
-            Self::Outer => TENSOR_CORES.to_owned() + include_str!("../../../cuda/outer.cu"),
+            Self::Outer { rough, .. } => {
+                tensor_cores(rough) + include_str!("../../../cuda/outer.cu")
+            }
             Self::Moves => include_str!("../../../cuda/moves.cu").into(),
-            Self::Tiles { aligned: true } => format!("#define ALIGNED\n{}", tiles()),
-            Self::Tiles { aligned: false } => tiles(),
+            Self::Neighbors => {
+                [Frame::definition(), Point::definition(), Search::definition()].concat()
+                    + include_str!("../../../cuda/neighbors.cu")
+            }
+            Self::Tiles { rough, aligned, .. } => {
+                let aligned = if aligned { "#define ALIGNED\n" } else { "" };
+                tensor_cores(rough) + aligned + include_str!("../../../cuda/tiles.cu")
+            }
+        }
+    }
+
+    fn stored(self) -> DType {
+        match self {
+            Self::Dense(stored) | Self::Fold(stored) => stored,
+            Self::Outer { stored, .. } | Self::Tiles { stored, .. } => stored,
+            Self::Moves | Self::Neighbors => DType::F32,
         }
     }
 }
@@ -42,13 +62,9 @@ impl Cuda {
         block: u32,
         arguments: &A,
     ) -> Result<()> {
-        let precision = if let File::Dense(precision) | File::Fold(precision) = file {
-            precision
-        } else {
-            Precision::F32
-        };
+        file.stored().require_arithmetic("kernel")?;
         let mut queue = self.context.queue()?;
-        let function = queue.kernels.get(("file", file), precision, || file.source(), name)?;
+        let function = queue.kernels.get(("file", file), file.stored(), || file.source(), name)?;
         queue.launch(function, grid, block, arguments)
     }
 

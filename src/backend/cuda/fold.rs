@@ -22,6 +22,7 @@ const OUTER_SIDE: usize = 128;
 pub(super) fn fold(cuda: &Cuda, device: &Device, edges: &IdList, jobs: &[Fold]) -> Result<()> {
     let (dtype, spans) = (jobs[0].out.dtype, edges.len().div_ceil(SPAN));
     let room = |job: &Fold| (spans * job.width * dtype.size()).next_multiple_of(16);
+    let stored = jobs.iter().map(|job| job.values.dtype).find(|own| own.is_half()).unwrap_or(dtype);
     for jobs in jobs.chunks(JOBS) {
         let bytes = jobs.iter().map(|job| room(job) * (1 + usize::from(job.winners.is_some())));
         let scratch = Buffer::new(device, OP, &[bytes.sum()], 1)?;
@@ -34,6 +35,7 @@ pub(super) fn fold(cuda: &Cuda, device: &Device, edges: &IdList, jobs: &[Fold]) 
             width: job.width,
             packed: is_packed(job.width, dtype, [job.values.ptr, job.out.ptr, job.winners.ptr()]),
             largest: (job.by == Reduce::Max).into(),
+            narrow: job.values.dtype.is_half().into(),
             keys: pointer(job.keys),
             order: pointer(job.order),
             values: pointer(job.values),
@@ -43,7 +45,7 @@ pub(super) fn fold(cuda: &Cuda, device: &Device, edges: &IdList, jobs: &[Fold]) 
             carried_winners: pointer(job.winners.map(|_| take(job))),
         };
         let jobs: SmallVec<[_; JOBS]> = jobs.iter().map(describe).collect();
-        launch(cuda, &[c"fold", c"fold_rest"], dtype, edges, SPAN, &jobs)?;
+        launch(cuda, &[c"fold", c"fold_rest"], stored, edges, SPAN, &jobs)?;
     }
     Ok(())
 }
@@ -56,14 +58,15 @@ pub(super) fn is_packed<const N: usize>(width: usize, dtype: DType, rows: [Ptr; 
 pub(super) fn launch(
     cuda: &Cuda,
     names: &[&'static CStr],
-    dtype: DType,
+    stored: DType,
     edges: &IdList,
     span_len: usize,
     jobs: &[args::FoldJob],
 ) -> Result<()> {
-    let (file, len) = (File::Fold(dtype.precision(OP)?), edges.len());
-    let packs =
-        |job: &args::FoldJob| job.width / if job.packed == 1 { 16 / dtype.size() } else { 1 };
+    let (file, len) = (File::Fold(stored), edges.len());
+    let packs = |job: &args::FoldJob| {
+        job.width / if job.packed == 1 { 16 / stored.wide().size() } else { 1 }
+    };
     jobs.chunks(JOBS).try_for_each(|jobs| {
         let threads = len.div_ceil(span_len) * jobs.iter().map(packs).max().unwrap_or(0);
         let grid = [threads.div_ceil(BLOCK), jobs.len()];
@@ -88,6 +91,7 @@ pub(super) fn outer_parts(context: &Context, shapes: &[[usize; 2]]) -> usize {
 }
 
 pub(super) fn outer(cuda: &Cuda, jobs: &[Outer]) -> Result<()> {
+    let file = File::Outer { stored: jobs[0].left.dtype, rough: jobs[0].left.device.tf32() };
     jobs.chunks(JOBS).try_for_each(|jobs| {
         let most = jobs.iter().map(|job| job.parts * blocks([job.depth, job.width])).max();
         let grid = [most.unwrap_or(0), jobs.len()];
@@ -96,6 +100,6 @@ pub(super) fn outer(cuda: &Cuda, jobs: &[Outer]) -> Result<()> {
                 let (left, right, sums) = (pointer(left), pointer(right), pointer(sums));
                 args::OuterJob { rows, depth, width, parts, left, right, sums }
             }));
-        cuda.launch_grid(File::Outer, c"outer", grid, 256, &args::Outers { jobs })
+        cuda.launch_grid(file, c"outer", grid, 256, &args::Outers { jobs })
     })
 }

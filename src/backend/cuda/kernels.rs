@@ -12,8 +12,7 @@ use smallvec::SmallVec;
 
 use super::arguments::prelude;
 use super::driver::cu;
-use crate::dtype::Precision;
-use crate::{Error, Result};
+use crate::{DType, Error, Result};
 
 /// The bytes that a value feeds to a hasher: an exact key that needs no allocation.
 #[derive(Default)]
@@ -58,20 +57,21 @@ impl Kernels {
         Self { modules: HashMap::new(), gpu: gpu.into(), compute_capability, compiled: 0 }
     }
 
-    /// Kernel `name` of the module that `identity` stands for. `source` is called on first use.
+    /// Kernel `name` of the module that `identity` stands for, on rows of the floating-point type
+    /// `stored`. `source` is called on first use.
     pub fn get(
         &mut self,
         identity: impl Hash,
-        precision: Precision,
+        stored: DType,
         source: impl FnOnce() -> String,
         name: &'static CStr,
     ) -> Result<sys::CUfunction> {
         let mut key = Key::default();
-        (precision, identity).hash(&mut key);
+        (stored, identity).hash(&mut key);
         let module = match self.modules.get_mut(&key.0[..]) {
             Some(module) => module,
             None => {
-                let handle = self.load(&(prelude(precision) + &source()))?;
+                let handle = self.load(&(prelude(stored) + &source()))?;
                 self.modules
                     .entry(key.0[..].into())
                     .or_insert(Module { handle, functions: Vec::new() })

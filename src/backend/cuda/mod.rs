@@ -21,6 +21,7 @@ mod tiles;
 use std::any::Any;
 use std::ffi::CStr;
 
+use super::neighbors::{Search, SearchStep};
 use super::structure::Module;
 use super::sweep::{Launch, Merge};
 use super::tiles::Piece;
@@ -28,8 +29,7 @@ use super::{
     Backend, Capabilities, Compiled, Device, Fold, IdList, NetworkCall, Outer, Ptr, Recording,
     Tile, TileAttention, TileGradients, Work, calls,
 };
-use crate::Result;
-use crate::dtype::Precision;
+use crate::{DType, Result};
 pub(super) use driver::count;
 use driver::{Context, cu};
 
@@ -66,7 +66,8 @@ impl Backend for Cuda {
         Capabilities {
             host_memory: false,
             builds_structure: true,
-            converts_half: false,
+            narrow_rows: true,
+            modern_products: self.context.compute_capability >= 80,
             tiles: self.context.compute_capability >= 80,
             stores_score_gradients: false,
             chunk_elements: 1 << 24,
@@ -136,7 +137,6 @@ impl Backend for Cuda {
     }
 
     forward! {
-        map(calls::Map);
         convert(calls::Convert);
         dropout(calls::Dropout);
         reduce(calls::Reduction);
@@ -145,6 +145,10 @@ impl Backend for Cuda {
         scatter(calls::Scatter);
         update(calls::Update);
         top_k(calls::TopK);
+    }
+
+    fn map(&self, call: &calls::Map, narrowest: DType) -> Result<()> {
+        dense::map(self, call, narrowest)
     }
 
     fn join(&self, parts: &[(Ptr, usize)], out: Ptr) -> Result<()> {
@@ -176,8 +180,8 @@ impl Backend for Cuda {
         network::run(self, device, call)
     }
 
-    fn network_totals(&self, compiled: &Compiled, len: usize) -> usize {
-        network::totals(&self.context, compiled, len)
+    fn network_totals(&self, compiled: &Compiled, factors: DType, len: usize) -> usize {
+        network::totals(&self.context, compiled, factors, len)
     }
 
     fn fold(&self, device: &Device, edges: &IdList, jobs: &[Fold]) -> Result<()> {
@@ -209,6 +213,16 @@ impl Backend for Cuda {
         tiles::backward(self, device, call, gradients)
     }
 
+    fn search(&self, step: SearchStep, call: &Search) -> Result<()> {
+        let name = match step {
+            SearchStep::Hash => c"hash_points",
+            SearchStep::Arrange => c"arrange_points",
+            SearchStep::Count => c"count_neighbors",
+            SearchStep::Fill => c"fill_neighbors",
+        };
+        self.launch(files::File::Neighbors, name, call.len, call)
+    }
+
     fn structure_kernel(
         &self,
         module: &Module,
@@ -218,7 +232,7 @@ impl Backend for Cuda {
         arguments: &dyn Any,
     ) -> Result<()> {
         let mut queue = self.context.queue()?;
-        let function = queue.kernels.get(module.name, Precision::F32, module.source, name)?;
+        let function = queue.kernels.get(module.name, DType::F32, module.source, name)?;
         queue.launch(function, grid, block, arguments)
     }
 

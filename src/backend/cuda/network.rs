@@ -2,24 +2,22 @@
 
 use super::arguments as args;
 use super::driver::Context;
-use super::network_source::{Layout, is_long, source};
+use super::network_source::{Layout, is_long, pitch, source};
 use super::{Cuda, fold};
 use crate::backend::capabilities::NetworkLimits;
 use crate::backend::shared::{padded, pointer};
 use crate::backend::work::OP;
 use crate::backend::{Address, Buffer, Compiled, Device, NetworkCall};
 use crate::ir::network::{EDGE_LIST, Room};
-use crate::{End, Result};
+use crate::{DType, End, Result};
 
 const WARPS: usize = 8;
-/// The words of a row of shared memory that hold ids.
-const ID_COLUMNS: usize = 8;
 /// The edges that a block may take. More of them read each weight less often.
 const ROWS: [usize; 3] = [128, 64, 32];
 
 pub(super) fn limits(context: &Context) -> Option<NetworkLimits> {
     (context.compute_capability >= 80).then(|| NetworkLimits {
-        columns: context.shared_bytes / (4 * ROWS[2]) - ID_COLUMNS,
+        columns: context.shared_bytes / (4 * ROWS[2]) - pitch(0, DType::F32),
         wave: 2 * ROWS[0] * context.multiprocessors,
         elements: 300 * 1024 * context.multiprocessors,
         most_waves: 8,
@@ -27,35 +25,42 @@ pub(super) fn limits(context: &Context) -> Option<NetworkLimits> {
     })
 }
 
-fn shared_bytes(compiled: &Compiled, rows: usize) -> usize {
-    4 * rows * (compiled.columns() + ID_COLUMNS)
+fn shared_bytes(compiled: &Compiled, rows: usize, cell: DType) -> usize {
+    rows * pitch(compiled.columns(), cell) * cell.size()
 }
 
 /// The most edges for which a product's sums fit a block's registers, and two blocks a
 /// multiprocessor, so that one multiplies while the other waits for memory. In `f64` half as many
 /// edges fill the registers.
-fn rows(context: &Context, compiled: &Compiled) -> usize {
+fn rows(context: &Context, compiled: &Compiled, cell: DType) -> usize {
     let widest = compiled.network.weights.iter().map(|weight| weight[1]).max().unwrap_or(0);
     let fits = |&rows: &usize| {
         rows * compiled.precision.dtype().size() <= 4 * ROWS[0]
             && rows * widest.next_power_of_two() <= 64 * 32 * WARPS
-            && 2 * shared_bytes(compiled, rows) + 1024 <= context.shared_bytes
+            && 2 * shared_bytes(compiled, rows, cell) + 1024 <= context.shared_bytes
     };
     ROWS.into_iter().find(fits).filter(|_| !is_long(compiled)).unwrap_or(ROWS[2])
 }
 
 /// Each warp has a partial sum.
-pub(super) fn totals(context: &Context, compiled: &Compiled, len: usize) -> usize {
-    WARPS * len.div_ceil(rows(context, compiled))
+pub(super) fn totals(context: &Context, compiled: &Compiled, factors: DType, len: usize) -> usize {
+    WARPS * len.div_ceil(rows(context, compiled, cell(factors)))
+}
+
+/// The type of the tile in shared memory. In `f64` it holds only ids.
+fn cell(factors: DType) -> DType {
+    if factors.is_half() { factors } else { DType::F32 }
 }
 
 pub(super) fn run(cuda: &Cuda, device: &Device, call: &NetworkCall) -> Result<()> {
     let (context, compiled) = (&cuda.context, call.compiled);
-    let (precision, dtype) = (compiled.precision, compiled.precision.dtype());
+    let (dtype, cell) = (compiled.precision.dtype(), cell(call.factors));
     let mut feeds = compiled.network.feeds.iter().zip(call.feeds);
     let aligned = feeds.all(|(feed, view)| feed.width % 4 != 0 || view.ptr.0 % 16 == 0)
         && call.stores.iter().all(|view| view.ptr.0 % 16 == 0);
-    let layout = Layout { rows: rows(context, compiled), aligned };
+    let types = call.feeds.iter().chain(call.stores).map(|view| view.dtype).collect();
+    let layout =
+        Layout { rows: rows(context, compiled, cell), aligned, cell, rough: device.tf32(), types };
     let (stores, span_len) = (&compiled.network.stores, layout.rows / WARPS);
     let carried = stores.iter().map(|store| {
         let shape = [call.len().div_ceil(span_len), store.width()];
@@ -77,9 +82,9 @@ pub(super) fn run(cuda: &Cuda, device: &Device, call: &NetworkCall) -> Result<()
     };
     let (mut queue, identity) = (context.queue()?, ("network", compiled.fingerprint, &layout));
     let function =
-        queue.kernels.get(identity, precision, || source(compiled, &layout), c"network")?;
+        queue.kernels.get(identity, call.factors, || source(compiled, &layout), c"network")?;
     let (grid, bytes) =
-        ([call.len().div_ceil(layout.rows), 1], shared_bytes(compiled, layout.rows));
+        ([call.len().div_ceil(layout.rows), 1], shared_bytes(compiled, layout.rows, cell));
     queue.launch_sharing(function, grid, 32 * WARPS as u32, bytes, &arguments)?;
     drop(queue);
 

@@ -1,6 +1,9 @@
 //! Writes an edge network as a kernel that calls the steps of `cuda/network.cuh`.
 
-use super::files::TENSOR_CORES;
+use smallvec::SmallVec;
+
+use super::files::tensor_cores;
+use crate::DType;
 use crate::backend::Compiled;
 use crate::ir::network::{EDGE_LIST, POSITIONS, Room, Work};
 use crate::ir::{Effect, Segment, Storage};
@@ -10,6 +13,17 @@ use crate::ir::{Effect, Segment, Storage};
 pub(super) struct Layout {
     pub rows: usize,
     pub aligned: bool,
+    /// The type of the tile.
+    pub cell: DType,
+    pub rough: bool,
+    /// Of each feed, and then of each store.
+    pub types: SmallVec<[DType; 32]>,
+}
+
+/// The cells in a row of the tile: its columns, and then eight ids. The padding puts the rows that
+/// are read together into different banks.
+pub(super) fn pitch(columns: usize, cell: DType) -> usize {
+    if cell.is_half() { columns.next_multiple_of(64) + 32 } else { columns + 8 }
 }
 
 /// Whether the kernel is written with a single copy of each step. NVRTC's time grows faster than the
@@ -19,31 +33,35 @@ pub(super) fn is_long(compiled: &Compiled) -> bool {
     segments.map(|segment| segment.nodes.len()).sum::<usize>() > 200
 }
 
-pub(super) fn source(compiled: &Compiled, Layout { rows, aligned }: &Layout) -> String {
+pub(super) fn source(compiled: &Compiled, layout: &Layout) -> String {
+    let Layout { rows, aligned, cell, rough, types } = layout;
     let Compiled { network, phases, .. } = compiled;
     let lists = network.feeds.iter().filter_map(|feed| feed.list).filter(|&list| list != POSITIONS);
     let lists = 1 + lists.fold(EDGE_LIST, usize::max);
     let mut body = String::new();
     for phase in &phases.phases {
         let factor = phase.product.map_or(0, |product| product.1);
-        body.extend(phase.segments.iter().map(|own| segment(compiled, own, factor)));
+        body.extend(phase.segments.iter().map(|own| segment(compiled, types, own, factor)));
         if let Some((node, _)) = phase.product
             && let Work::Product { weight, .. } = network.nodes[node].work
         {
             let ([depth, width], place) = (network.weights[weight], phases.places[node]);
-            body += &format!("  lane.product<{factor}, {depth}, {place}, {width}>({weight});\n");
+            body += &format!("  product<{factor}, {depth}, {place}, {width}>(lane, {weight});\n");
         }
     }
     format!(
-        "constexpr int ROWS = {rows}, COLUMNS = {}, LISTS = {lists}, POSITIONS = {POSITIONS};\n\
-         constexpr bool ALIGNED = {aligned}, LONG = {};\n{TENSOR_CORES}\n{}\n{}\n\
+        "constexpr int ROWS = {rows}, COLUMNS = {}, PITCH = {}, LISTS = {lists}, POSITIONS = {POSITIONS};\n\
+         constexpr bool ALIGNED = {aligned}, LONG = {};\ntypedef {cell} Cell;\n{}\n{}\n{}\n{}\n\
          KERNEL __launch_bounds__(32 * WARPS, 2) network(const __grid_constant__ Network call) {{\n  \
          extern __shared__ float4 memory[];\n  \
-         Lane lane = {{call, (float*)memory, threadIdx.x / 8, threadIdx.x % 8}};\n  \
+         Lane lane = {{call, (Cell*)memory, threadIdx.x / 8, threadIdx.x % 8}};\n  \
          lane.open();\n{body}}}\n",
         phases.columns,
+        pitch(phases.columns, *cell),
         is_long(compiled),
+        tensor_cores(*rough),
         include_str!("../../../cuda/network.cuh"),
+        include_str!("../../../cuda/products.cuh"),
         include_str!("../../../cuda/destinations.cuh"),
     )
 }
@@ -52,6 +70,7 @@ pub(super) fn source(compiled: &Compiled, Layout { rows, aligned }: &Layout) -> 
 /// outlives it as `r` and the node's number.
 fn segment(
     compiled: &Compiled,
+    types: &[DType],
     Segment { width, effects, nodes }: &Segment,
     factor: usize,
 ) -> String {
@@ -67,7 +86,7 @@ fn segment(
         } else {
             (&mut inside, "column")
         };
-        *text += &format!("    auto n{node} = {};\n", expression(compiled, node, column));
+        *text += &format!("    auto n{node} = {};\n", expression(compiled, types, node, column));
     }
     for &(node, effect) in effects {
         let call = match effect {
@@ -81,9 +100,10 @@ fn segment(
             Effect::Stage { offset } => format!("lane.stage<{}, {width}>(", factor + offset),
             Effect::Store { store, offset } => {
                 let shape = format!("{}, {offset}, {width}", network.stores[store].width());
+                let element = types[network.feeds.len() + store];
                 match network.stores[store].room {
-                    Room::Strip => format!("lane.store<false, {shape}>({store}, "),
-                    Room::Edges => format!("lane.store<true, {shape}>({store}, "),
+                    Room::Strip => format!("lane.store<{element}, false, {shape}>({store}, "),
+                    Room::Edges => format!("lane.store<{element}, true, {shape}>({store}, "),
                     Room::Destinations => {
                         let name = format!("s{store}_{offset}");
                         runs = "    Runs runs(lane);\n";
@@ -110,6 +130,7 @@ fn segment(
 
 fn expression(
     Compiled { network, phases, precision, .. }: &Compiled,
+    types: &[DType],
     node: usize,
     column: &str,
 ) -> String {
@@ -118,11 +139,7 @@ fn expression(
     match network.nodes[node].work {
         Work::Load { feed: index, offset } => {
             let feed = network.feeds[index];
-            let element = match feed.storage {
-                Storage::Real | Storage::Stats => "T",
-                Storage::Bytes => "u8",
-                Storage::Winners => "u32",
-            };
+            let element = if feed.storage == Storage::Bytes { DType::U8 } else { types[index] };
             let list = feed.list.map_or("NO_LIST".into(), |list| list.to_string());
             format!(
                 "lane.load<{element}, {list}, {}, {offset}, {width}>({index}, {column})",

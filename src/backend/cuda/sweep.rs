@@ -6,9 +6,9 @@ use super::codegen::{self, Layout};
 use super::driver::Context;
 use super::files::File;
 use crate::Result;
-use crate::backend::Work;
 use crate::backend::shared::{code, padded, pointer};
 use crate::backend::sweep::{Launch, Merge};
+use crate::backend::{Sweep, View, Work};
 use crate::ir::{End, MAX_WIDTHS, Mode, Place, Reduce, Step, Target};
 
 const BLOCK: usize = 128;
@@ -24,26 +24,37 @@ struct Passes {
     count: usize,
 }
 
+/// The tensor of each vector that the program reads, with its node's width class and its place.
+fn vectors<'a>(call: &'a Sweep) -> impl Iterator<Item = (View<'a>, u8, Place)> + Clone {
+    call.program.nodes.iter().filter(|node| node.width != 0).filter_map(|node| {
+        let input = node.step.input()?;
+        Some((call.inputs[input], node.width, call.program.inputs[input].place))
+    })
+}
+
+/// The bytes of the smallest real element among the vectors that the program reads.
+fn element_size(call: &Sweep) -> usize {
+    let narrow = vectors(call).any(|own| own.0.dtype.is_half());
+    if narrow { 2 } else { call.dtype.size() }
+}
+
 fn passes(context: &Context, launch: &Launch, widest: usize) -> Passes {
     /// Narrower gathers would waste part of a cache line.
     const LINE: usize = 128;
     let call = launch.call;
-    let (program, size) = (call.program, call.dtype.size());
+    let (program, size) = (call.program, element_size(call));
     // Columns are independent unless a vector is summed or a scalar is written.
     let independent = program.nodes.iter().all(|node| !matches!(node.step, Step::Sum(_)))
         && program.outputs.iter().all(|output| output.width != 0);
-    let gathered = program.nodes.iter().filter(|node| {
-        node.width != 0
-            && node.step.input().is_some_and(|input| program.inputs[input].place == Place::Neighbor)
-    });
+    let gathered = vectors(call).filter(|own| own.2 == Place::Neighbor);
     let others = call.work.sizes.others;
-    let column_bytes = gathered.count() * others * size;
+    let column_bytes = gathered.map(|own| own.0.dtype.size().max(size)).sum::<usize>() * others;
     // Narrow passes pay when the gathered rows exceed the cache, and a line of each nearly fits.
     let blocked = column_bytes * call.heads * widest > context.l2_bytes
         && column_bytes * (LINE / size) < 2 * context.l2_bytes
         && call.work.sizes.edges > 6 * others;
     let columns = if blocked { LINE / size } else { usize::MAX };
-    let slab_width = match columns.min(1024 / size) {
+    let slab_width = match columns.min(1024 / call.dtype.size()) {
         most if independent && widest > most + most / 2 => {
             most.max(widest.div_ceil(1 << 15).next_multiple_of(most))
         }
@@ -59,19 +70,16 @@ fn passes(context: &Context, launch: &Launch, widest: usize) -> Passes {
 
 fn layout(launch: &Launch, slab_width: usize) -> Layout {
     let call = launch.call;
-    let (program, widths) = (call.program, &call.widths[1..]);
-    let full = 16 / call.dtype.size();
-    let is_vector = |input| {
-        program.nodes.iter().any(|node| node.width != 0 && node.step.input() == Some(input))
+    let (widths, wide) = (&call.widths[1..], 16 / call.dtype.size());
+    let views = vectors(call).map(|own| own.0).chain(call.outputs.iter().copied());
+    let aligned = views.map(|view| view.ptr.0).all(|address| address % 16 == 0);
+    let fits = |pack: &usize| aligned && widths.iter().all(|width| width % pack == 0);
+    let pack = [16 / element_size(call), wide].into_iter().find(fits).unwrap_or(1);
+    let team = slab_width.div_ceil(pack.max(wide)).next_power_of_two().min(32);
+    let bits = |views: &[View]| {
+        views.iter().rfold(0, |bits, view| bits << 1 | u32::from(view.dtype.is_half()))
     };
-    let aligned = call
-        .inputs
-        .iter()
-        .enumerate()
-        .all(|(input, view)| view.ptr.0 % 16 == 0 || !is_vector(input))
-        && call.outputs.iter().all(|view| view.ptr.0 % 16 == 0);
-    let pack = if aligned && widths.iter().all(|width| width % full == 0) { full } else { 1 };
-    let team = slab_width.div_ceil(full).next_power_of_two().min(32);
+    let mut types = call.inputs.iter().chain(call.outputs).map(|view| view.dtype);
     let mut layout = Layout {
         team,
         pack,
@@ -79,6 +87,8 @@ fn layout(launch: &Launch, slab_width: usize) -> Layout {
         chunks: [1; MAX_WIDTHS],
         exact: [false; MAX_WIDTHS],
         complete: call.work.sizes.complete,
+        narrow: [bits(call.inputs), bits(call.outputs)],
+        stored: types.find(|dtype| dtype.is_half()).unwrap_or(call.dtype),
     };
     for (class, &width) in call.widths.iter().enumerate().skip(1) {
         // Few distinct counts, so that odd widths share kernels.
@@ -88,14 +98,10 @@ fn layout(launch: &Launch, slab_width: usize) -> Layout {
         let one_slab = call.widths.iter().all(|&width| width <= slab_width);
         layout.exact[class] = one_slab && pack > 1 && width == team * pack * layout.chunks[class];
     }
-    let loaded = program.nodes.iter().filter(|node| {
-        node.width != 0
-            && node.step.input().is_some_and(|input| {
-                matches!(program.inputs[input].place, Place::Neighbor | Place::Edge)
-            })
-    });
+    let loaded = vectors(call).filter(|own| matches!(own.2, Place::Neighbor | Place::Edge));
+    let size = |view: View| if view.dtype.is_half() { 2 } else { call.dtype.size() };
     let bytes: usize =
-        loaded.map(|node| layout.chunks[usize::from(node.width)] * pack * call.dtype.size()).sum();
+        loaded.map(|(view, class, _)| layout.chunks[usize::from(class)] * pack * size(view)).sum();
     layout.batch = (128 / bytes.max(1)).clamp(1, 4);
     layout
 }
@@ -127,17 +133,17 @@ pub(super) fn run(context: &Context, launch: &Launch) -> Result<()> {
         partials: padded(launch.partials.iter().map(pointer)),
         constants: padded(call.constants.iter().copied()),
     };
-    let precision = call.dtype.precision("sweep")?;
+    layout.stored.require_arithmetic("sweep")?;
     let mut queue = context.queue()?;
     let source = || codegen::source(call.program, &layout);
     let function =
-        queue.kernels.get(("sweep", call.program, &layout), precision, source, c"sweep")?;
+        queue.kernels.get(("sweep", call.program, &layout), layout.stored, source, c"sweep")?;
     let blocks = (per_round * passes.heads * layout.team).div_ceil(BLOCK);
     queue.launch(function, [blocks, passes.count], BLOCK as u32, &sweep)
 }
 
 pub(super) fn merge(cuda: &Cuda, merge: &Merge) -> Result<()> {
-    let Merge { launch, width, partial, out, adding } = *merge;
+    let Merge { launch, width, partial, out, dtype, adding } = *merge;
     let (call, work) = (launch.call, launch.work);
     let (softmax, by) = match call.program.mode {
         Mode::Reduce { by, .. } => (false, by),
@@ -157,5 +163,5 @@ pub(super) fn merge(cuda: &Cuda, merge: &Merge) -> Result<()> {
         extra: pointer(call.extra),
     };
     let threads = work.num_splits * call.heads * width.max(1);
-    cuda.launch(File::Dense(call.dtype.precision("merge")?), c"merge", threads, &merge)
+    cuda.launch(File::Dense(dtype), c"merge", threads, &merge)
 }

@@ -79,14 +79,14 @@ impl<'a> Launcher<'a> {
     fn new(cuda: &'a Cuda, device: &'a Device, call: &'a TileAttention) -> Self {
         let addresses =
             [call.queries, call.keys, call.values].into_iter().chain(call.outputs.iter().copied());
-        let alignment = common_alignment(
-            addresses.map(|view| view.ptr.0).chain([4 * call.key_width, 4 * call.value_width]),
-        );
+        let (stored, size) = (call.queries.dtype, call.queries.dtype.size());
+        let rows = [call.key_width, call.value_width].map(|width| size * width);
+        let aligned = common_alignment(addresses.map(|view| view.ptr.0).chain(rows)) >= 4 * size;
         Self {
             cuda,
             device,
             call,
-            file: File::Tiles { aligned: alignment == 16 },
+            file: File::Tiles { stored, rough: stored.is_half() || device.tf32(), aligned },
             layer: 4 * call.heads * call.tiles.cells,
         }
     }

@@ -162,7 +162,7 @@ impl Device {
     ) -> Result<()> {
         let (rows, check) = (out.len, self.check_graph());
         check.ids(offsets, rows + 1, usize::MAX)?;
-        check.writes(out, out.dtype, &[rows])?;
+        check.writes(out, out.dtype.wide(), &[rows])?;
         let wide = match out.dtype.precision(OP)? {
             Precision::F32 => 0,
             Precision::F64 => 1,

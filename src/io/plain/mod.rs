@@ -12,6 +12,7 @@ mod nodes;
 #[cfg(feature = "parquet")]
 pub(super) mod parquet;
 mod triples;
+mod xyz;
 
 use super::Dataset;
 use super::folder::Folder;
@@ -29,8 +30,13 @@ fn single(read: impl FnOnce(&mut Vec<String>) -> Result<HeteroGraph>) -> Result<
 }
 
 pub(super) fn file(source: &Source) -> Result<Dataset> {
+    let mut notes = Vec::new();
+    let text = &Text::decode(source, &mut notes)?;
+    if source.stated.format.is_none() && xyz::is_xyz(text) {
+        return xyz::read(text, notes);
+    }
     single(|warnings| {
-        let text = &Text::decode(source, warnings)?;
+        warnings.append(&mut notes);
         match source.stated.format {
             Some(TextFormat::EdgeList) => edges(Layout::new(text, warnings)?, warnings),
             Some(TextFormat::CountedEdges) => counts::read(text, warnings),

@@ -3,6 +3,7 @@
 //! Vectors are read where they lie. Products are folded into the dot product or the row sum that
 //! uses them, so the usual attention layers store no vector at all.
 
+use crate::DType;
 use crate::backend::Address;
 use crate::backend::{Ptr, Sweep};
 use crate::ir::{Mode, Op, Place, Step, Storage, Target};
@@ -42,6 +43,13 @@ pub(super) enum Instruction {
     Fetch {
         from: Location,
         storage: Storage,
+        width: usize,
+        to: Slot,
+    },
+    /// Brings 16-bit values into scratch.
+    Widen {
+        from: Location,
+        dtype: DType,
         width: usize,
         to: Slot,
     },
@@ -209,7 +217,7 @@ impl Compiler<'_> {
             return slot;
         }
         let slot = match self.step(node) {
-            Step::Load(input) | Step::Won(input) => self.fetch(self.input(input, 1), 1),
+            Step::Load(input) | Step::Won(input) => self.fetch(input, 1),
             Step::Stat(input, field) => self.stats(input)[usize::from(field)],
             Step::Keep => self.emit(1, |to| Instruction::Keep { to }),
             Step::Constant(index) => {
@@ -248,8 +256,16 @@ impl Compiler<'_> {
         to
     }
 
-    fn fetch(&mut self, (from, storage): (Location, Storage), width: usize) -> Slot {
-        self.emit(width, |to| Instruction::Fetch { from, storage, width, to })
+    fn fetch(&mut self, input: u16, width: usize) -> Slot {
+        let ((from, storage), dtype) = (self.input(input, width), self.dtype(input));
+        self.emit(width, |to| match dtype.is_half() {
+            true => Instruction::Widen { from, dtype, width, to },
+            false => Instruction::Fetch { from, storage, width, to },
+        })
+    }
+
+    fn dtype(&self, input: u16) -> DType {
+        self.call.inputs[usize::from(input)].dtype
     }
 
     /// The node as a vector of `width`, spread out if it is a scalar.
@@ -263,10 +279,10 @@ impl Compiler<'_> {
                 return self.constant_row(self.call.constants[usize::from(index)], width);
             }
             Step::Load(input) | Step::Won(input) if self.width(node) > 1 => {
-                match self.input(input, width) {
-                    (location, Storage::Real) => return location,
-                    other => self.fetch(other, width),
+                if self.dtype(input) == self.call.dtype {
+                    return self.input(input, width).0;
                 }
+                self.fetch(input, width)
             }
             Step::Map(op, args) if self.width(node) > 1 => {
                 let mut locations = [self.vector(args[0], width); 3];

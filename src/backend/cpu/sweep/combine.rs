@@ -9,6 +9,7 @@ use super::rows::{BatchRows, EDGES_AHEAD, Extent, request};
 use super::sum::RowSums;
 use crate::backend::Address;
 use crate::backend::NO_SLOT;
+use crate::backend::cpu::halves::round;
 use crate::backend::cpu::lanes::Lanes;
 use crate::backend::cpu::real::Real;
 use crate::ir::{Mode, Reduce, Target};
@@ -60,14 +61,26 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
     unsafe fn write_edges(&self, output: usize) {
         let value = self.rows::<T>(self.job.code.outputs[output][0].value);
         let Extent { heads, width } = self.extent(output).flattened(&[value]);
+        let view = self.job.launch.call.outputs[output];
         let to = BatchRows {
-            base: self.job.launch.call.outputs[output].host::<T>(),
+            base: view.host::<T>(),
             index: self.batch.index(Index::Edge),
             stride: heads * width,
             head_stride: width,
             ahead: EDGES_AHEAD,
             skip: 0,
         };
+        if view.dtype.is_half() {
+            for (edge, head) in (0..self.batch.len * heads).map(|at| (at / heads, at % heads)) {
+                let at = (to.index[edge] as usize * heads + head) * width;
+                // SAFETY: see `Machine`; the output has a row for each edge.
+                unsafe {
+                    let to = from_raw_parts_mut(view.host::<u16>().add(at), width);
+                    round(view.dtype, from_raw_parts(value.at(edge, head), width), to);
+                }
+            }
+            return;
+        }
         for edge in 0..self.batch.len {
             value.request(edge);
             request(to.later(edge, 0), 1);

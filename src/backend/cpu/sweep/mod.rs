@@ -152,6 +152,10 @@ impl<T: Real, L: Lanes<T>> Machine<'_, T, L> {
                         move || vector::fetch(from, to, len, heads),
                     );
                 }
+                Instruction::Widen { from, dtype, width, to } => {
+                    let extent = Extent { heads, width };
+                    vector::fetch_halves(dtype, self.rows(from), self.slot(to), len, extent);
+                }
                 Instruction::Stats { from, to } => {
                     let (from, to) = (self.rows(from), to.map(|slot| self.slot(slot)));
                     lanes.enter(

@@ -4,6 +4,8 @@
 //! that it is given, and that its output has room for what it writes.
 
 use super::rows::{BatchRows, Extent, request};
+use crate::DType;
+use crate::backend::cpu::halves::widen;
 use crate::backend::cpu::lanes::Lanes;
 use crate::backend::cpu::real::{Real, with_op};
 use crate::ir::Op;
@@ -226,6 +228,29 @@ unsafe fn fetch_fields<T: Real, const N: usize, const STEP: usize, const F: usiz
                 for (to, values) in to.iter().zip(fields) {
                     to.add(edge * heads + first).cast::<[T; N]>().write(values);
                 }
+            }
+        }
+    }
+}
+
+/// Widens each edge's 16-bit vectors into scratch.
+#[inline(never)]
+pub(super) unsafe fn fetch_halves<T: Real>(
+    dtype: DType,
+    from: BatchRows<u16>,
+    to: *mut T,
+    edges: usize,
+    extent: Extent,
+) {
+    let Extent { heads, width } = extent.flattened(&[from]);
+    for edge in 0..edges {
+        from.request(edge);
+        for head in 0..heads {
+            // SAFETY: the module's requirement.
+            unsafe {
+                let to =
+                    std::slice::from_raw_parts_mut(to.add((edge * heads + head) * width), width);
+                widen(dtype, std::slice::from_raw_parts(from.at(edge, head), width), to);
             }
         }
     }

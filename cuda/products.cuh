@@ -1,0 +1,76 @@
+// An edge network's products with shared weights, on the tile that network.cuh describes.
+//
+// A warp takes 32 columns of 16 M rows, and column g of its fragment j stands for column 4g + j. A
+// step covers DEEP inner indices, of which a lane takes a quarter that lie side by side. The weight
+// is interleaved such that each of a warp's LOADS in a step is one run of memory.
+
+constexpr int DEEP = NARROW ? 32 : 8, LOADS = NARROW ? 4 : 2;
+
+// Adds a step's products, from the lane's `rows` of the factor and its share of the weight. `spent`
+// is called once that share has been read.
+template <int M, class Spent> INLINE void product_step(float (&sums)[M][4][4], const float* rows, const uint4* weight, Spent spent) {
+  Split32 right[4][2];
+  UNROLLED for (int i = 0; i < 2; i++) {
+    u32 words[] = {weight[i].x, weight[i].y, weight[i].z, weight[i].w};
+    UNROLLED for (int j = 0; j < 4; j++) right[j][i] = split(__uint_as_float(words[j]));
+  }
+  spent();
+  UNROLLED for (int m = 0; m < M; m++) {
+    float2 upper = *(const float2*)(rows + 16 * m * PITCH), lower = *(const float2*)(rows + (16 * m + 8) * PITCH);
+    Split32 left[4] = {split(upper.x), split(lower.x), split(upper.y), split(lower.y)};
+    multiply(sums[m], left, right, 4);
+  }
+}
+
+template <int M, bool BRAIN, class Spent> INLINE void product_step(float (&sums)[M][4][4], const Half<BRAIN>* rows, const uint4* weight, Spent spent) {
+  UNROLLED for (int m = 0; m < M; m++) {
+    uint4 upper = *(const uint4*)(rows + 16 * m * PITCH), lower = *(const uint4*)(rows + (16 * m + 8) * PITCH);
+    UNROLLED for (int j = 0; j < 4; j++) mma<Half<BRAIN>>(sums[m][j], {upper.x, lower.x, upper.y, lower.y}, {weight[j].x, weight[j].y});
+    UNROLLED for (int j = 0; j < 4; j++) mma<Half<BRAIN>>(sums[m][j], {upper.z, lower.z, upper.w, lower.w}, {weight[j].z, weight[j].w});
+  }
+  spent();
+}
+
+// Multiplies the DEPTH columns from FACTOR by a padded weight, into the columns from PLACE.
+template <int FACTOR, int DEPTH, int PLACE, int WIDTH> INLINE void product(const Lane& lane, int index) {
+  constexpr int STEPS = (DEPTH + DEEP - 1) / DEEP, SLABS = (WIDTH + 31) / 32;
+  constexpr int ACROSS = SLABS > 4 ? 8 : SLABS > 2 ? 4 : SLABS;
+  constexpr int M = ROWS * ACROSS > 128 ? ROWS * ACROSS / 128 : 1;
+  UNROLLED for (int first = DEPTH; first < DEEP * STEPS; first += 8)
+    if (first + lane.member < DEEP * STEPS) EACH_ROW lane.line(row)[FACTOR + first + lane.member] = 0.0f;
+
+  u32 warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  u32 slab = warp % ACROSS, first = warp / ACROSS * 16 * M;
+  bool works = (SLABS == ACROSS || slab < SLABS) && (ROWS * ACROSS >= 128 || first < ROWS);
+  const uint4* weight = (const uint4*)lane.call.weights[index] + 32 * slab + threadIdx.x % 32;
+  Cell* rows = lane.tile + (first + g) * PITCH;
+  // The weight's rows are on their way for some steps before they are used.
+  constexpr int AHEAD = M > 2 || NARROW ? 2 : 4;
+  uint4 ring[AHEAD][LOADS] = {};
+  auto fetch = [&](uint4 (&to)[LOADS], int step) {
+    if (!NARROW || step < STEPS)
+      UNROLLED for (int i = 0; i < LOADS; i++) to[i] = __ldg(weight + (LOADS * min(step, STEPS - 1) + i) * 32 * SLABS);
+  };
+  if (works) UNROLLED for (int step = 0; step < AHEAD; step++) fetch(ring[step], step);
+  __syncthreads();
+
+  float sums[M][4][4] = {};
+  if (works) {
+    constexpr int ROUNDS = NARROW && !LONG ? 2 : 1;
+#pragma unroll ROUNDS
+    for (int round = 0; round < STEPS; round += AHEAD) UNROLLED for (int slot = 0; slot < AHEAD; slot++) {
+      int step = round + slot;
+      if (STEPS % AHEAD && step >= STEPS) break;
+      product_step(sums, rows + FACTOR + DEEP * step + DEEP / 4 * t, ring[slot], [&] { fetch(ring[slot], step + AHEAD); });
+    }
+  }
+  // The result may take the factor's place.
+  __syncthreads();
+  if (works) {
+    UNROLLED for (int m = 0; m < M; m++)
+      UNROLLED for (int half = 0; half < 2; half++)
+        *(Run<Cell, 8>*)(rows + (16 * m + 8 * half) * PITCH + PLACE + 32 * slab + 8 * t) =
+            Run<Cell, 8>::of([&](int i) { return sums[m][i % 4][2 * half + i / 4]; });
+  }
+  __syncthreads();
+}
