@@ -12,6 +12,7 @@ mod plan;
 mod program;
 mod sample;
 mod torch;
+mod transforms;
 mod types;
 
 use pyo3::prelude::*;
@@ -36,6 +37,10 @@ mod _native {
         plan::Plan,
         program::Program,
         sample::{Sample, Sampler, Store},
+        transforms::{to_block, to_simple, transform, unbatch},
         types::Types,
     };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

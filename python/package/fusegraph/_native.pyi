@@ -8,6 +8,9 @@ _Triple: TypeAlias = tuple[str, str, str]
 _Step: TypeAlias = tuple[str, list[int], list[int], object]
 _View: TypeAlias = tuple[int, int, Sequence[int]]
 _Call: TypeAlias = tuple[Program, Structure, Sequence[int], Sequence[int]]
+_Derived: TypeAlias = tuple[Structure, list[Tensor | None]]
+
+VERSION: str
 
 @final
 class Context:
@@ -105,4 +108,12 @@ def save(
     graphs: Sequence[tuple[Structure, Sequence[dict[str, Tensor]]]],
     labels: dict[str, Tensor],
 ) -> list[str]: ...
+def transform(
+    context: Context, structure: Structure, name: str, ids: Sequence[Tensor | None]
+) -> _Derived: ...
+def to_simple(context: Context, structure: Structure) -> tuple[Structure, list[Tensor]]: ...
+def to_block(
+    context: Context, structure: Structure, destinations: Sequence[Tensor | None] | None
+) -> _Derived: ...
+def unbatch(context: Context, structure: Structure) -> list[_Derived]: ...
 def after_fork() -> None: ...
