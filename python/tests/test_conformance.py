@@ -85,6 +85,39 @@ def test_layer(case, get_attention, device, dtype):
     check(case, {"out": out[0] if get_attention else out}, leaves, 1e-4)
 
 
+OTHERS = "GraphConv SAGEConv GINConv EdgeGATConv TransformerConv RelGraphConv HGTConv APPNPConv"
+PYG_NAMES = {"in_channels": "in_feats", "out_channels": "out_feats", "heads": "num_heads"}
+PYG_NAMES |= {"edge_dim": "edge_feats", "edge_attr": "edge_feat"}
+
+
+def other_layer(op, args, case):
+    if op == "HeteroGraphConv":
+        names = named_graph(case["graph"]).etypes
+        mods = {name: other_layer(args["layer"], args["layer_args"], case) for name in names}
+        return nn.HeteroGraphConv(mods, args["aggregate"])
+    if op == "GINConv":
+        outputs, inputs = stored("layers", case["params"]["apply_func.weight"]).shape
+        return nn.GINConv(torch.nn.Linear(inputs, outputs), **args)
+    return getattr(nn, op)(**{PYG_NAMES.get(k, k): edge_argument(k, x) for k, x in args.items()})
+
+
+@pytest.mark.parametrize("case", cases("layers", *OTHERS.split(), "HeteroGraphConv"))
+def test_other_layer(case, device, dtype):
+    layer = other_layer(case["op"], case["args"], case).to(device, dtype).eval()
+    layer.load_state_dict(tensors(case, "params", device, dtype))
+    graph, inputs = named_graph(case["graph"]), tensors(case, "inputs", device, dtype)
+    if case["op"] == "HeteroGraphConv":
+        outputs = layer(graph, inputs)
+    else:
+        feat = inputs["feat"] if "feat" in inputs else (inputs["feat_src"], inputs["feat_dst"])
+        more = {PYG_NAMES.get(k, k): t for k, t in inputs.items() if not k.startswith("feat")}
+        outputs = {"out": layer(graph, feat, **more)}
+    leaves = inputs | dict(layer.named_parameters())
+    for leaf in leaves.values():
+        leaf.grad = torch.zeros_like(leaf) if leaf.requires_grad else None
+    check(case, outputs, leaves, 1e-4)
+
+
 def edge_argument(name, value):
     if name in ("apply_func", "edge_func", "gate_nn", "feat_nn"):
         steps = [(torch.nn.Linear(*pair), torch.nn.ReLU()) for pair in pairwise(value)]

@@ -214,9 +214,9 @@ def test_a_pickle_may_name_a_layer_by_its_public_module():
         (lambda g, h: nn.NNConv(4, 4, ReLU(), "min"), ValueError, "not 'min'"),
         (lambda g, h: nn.NNConv(4, 4, ReLU())(g, h, torch.ones(8, 3)), ValueError, "cannot become"),
         (
-            lambda g, h: nn.NNConv(4, 1, torch.nn.Mish())(g, h, torch.ones(8, 4)),
+            lambda g, h: nn.NNConv(4, 1, torch.nn.Tanhshrink())(g, h, torch.ones(8, 4)),
             TypeError,
-            "mish does not apply",
+            "tanhshrink does not apply",
         ),
         (lambda g, h: nn.EdgeConv(4, 4, False, False)(g, h), ValueError, "no in-edge"),
         (

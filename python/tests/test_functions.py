@@ -51,8 +51,8 @@ FUNCTIONS = {
     "softplus with beta": [lambda a, b: a.softplus(0.5), lambda a, b: F.softplus(a, 0.5)],
     "norm": [lambda a, b: a.norm(), lambda a, b: a.norm(dim=-1, keepdim=True)],
     "mean": [lambda a, b: a.mean(), lambda a, b: a.mean(-1, True)],
-    "sum": [lambda a, b: a.sum(1), lambda a, b: a.sum(2, True)],
-    "sum over the first": [lambda a, b: (a * b).sum(0), lambda a, b: (a * b).sum(1, True)],
+    "sum": [lambda a, b: a.sum(axis=1), lambda a, b: a.sum(2, True)],
+    "sum over the first": [lambda a, b: (a * b).sum(axis=0), lambda a, b: (a * b).sum(1, True)],
     "sum from the end": [lambda a, b: a.sum(axis=-2), lambda a, b: a.sum(-2, True)],
     "narrow": [lambda a, b: a.narrow(1, 3), lambda a, b: a[..., 1:4]],
     "softmax": [lambda a, b: a.softmax(), lambda a, b: a.softmax(-1)],
@@ -167,6 +167,18 @@ def test_a_comparison_has_a_gradient_of_zero(device):
     assert torch.equal(x.grad, torch.ones_like(x))
 
 
+def test_an_expression_prints_as_it_was_written():
+    x, weight = torch.ones(6, 3), torch.ones(3, 2)
+    gap = (u(x) - v(x) * 2).relu()
+    assert repr((gap * gap) @ weight) == (
+        "Expr(x0 = (u(float32[6, 3]) - v(float32[6, 3]) * 2).relu(); "
+        "(x0 * x0).matmul(float32[3, 2]), shape=[2])"
+    )
+    for _ in range(2000):
+        gap = gap + gap
+    assert len(repr(gap)) < 100_000
+
+
 def test_an_expression_is_hashable_and_has_no_truth():
     value = u(torch.ones(3))
     assert {value: 1}[value] == 1
@@ -182,13 +194,20 @@ def test_an_expression_is_hashable_and_has_no_truth():
     [
         (lambda a, t: a.clamp(), ValueError, "min, max or both"),
         (lambda a, t: a.gelu("erf"), ValueError, "'none' or 'tanh'"),
-        (lambda a, t: a.sum(1), ValueError, r"\[3\] has no axis 1"),
-        (lambda a, t: a.sum(-2), ValueError, "no axis -2"),
-        (lambda a, t: a.sum(0.5), TypeError, "integer"),
+        (lambda a, t: a.sum(axis=1), ValueError, r"\[3\] has no axis 1"),
+        (lambda a, t: a.sum(axis=-2), ValueError, "no axis -2"),
+        (lambda a, t: a.sum(axis=0.5), TypeError, "integer"),
         (lambda a, t: a.narrow(-1, 1), ValueError, "negative"),
         (lambda a, t: a.narrow(2, 2), ValueError, "outside the last axis"),
         (lambda a, t: a @ t, ValueError, "cannot be multiplied"),
-        (lambda a, t: a @ a, TypeError, "Tensor, not Expr"),
+        (lambda a, t: a @ a, ValueError, "cannot be multiplied"),
+        (lambda a, t: a.matmul(a), TypeError, "Tensor, not Expr"),
+        (lambda a, t: a.sum(0), ValueError, "dim 0 is the edges"),
+        (lambda a, t: a[0], IndexError, "axis 0 of an expression is the edges"),
+        (lambda a, t: a[:, 3], IndexError, "outside an axis of size 3"),
+        (lambda a, t: a[:, t.long()], TypeError, "no Tensor as an index"),
+        (lambda a, t: a.view(8, 3), ValueError, "starts with -1"),
+        (lambda a, t: list(a), TypeError, "not iterable"),
         (lambda a, t: a.matmul_each(shared(t)), ValueError, "cannot be multiplied"),
         (lambda a, t: a.layer_norm(t[0, :2]), ValueError, r"\[2\]"),
         (lambda a, t: a**t, TypeError, "wrap a tensor"),

@@ -1,7 +1,7 @@
 """Makes graphs from edge lists, from other graphs and from other libraries."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 import torch
@@ -15,6 +15,16 @@ from ._graph import Graph, Triple, build_structure
 Ids = Any
 """A tensor, array or list of integers."""
 
+
+class DGLGraphLike(Protocol):
+    """What tells a type checker a `DGLGraph`, whether or not DGL is installed."""
+
+    @property
+    def canonical_etypes(self) -> Any: ...
+    def local_scope(self) -> Any: ...
+
+
+GraphLike = Graph | DGLGraphLike
 _HOMOGENEOUS = ("_N", "_E", "_N")
 _converted: WeakKeyDictionary[Any, tuple[object, Graph]] = WeakKeyDictionary()
 
@@ -79,12 +89,15 @@ def from_edge_index(edge_index: Tensor, num_nodes: int | tuple[int, int] | None 
     return graph((src, dst), num_nodes=num_nodes)
 
 
-def from_dgl(g: Any) -> Graph:
+def from_dgl(g: DGLGraphLike) -> Graph:
     """A `DGLGraph`'s edges, batch sizes and features. The features are shared, not copied.
 
     Node type `T` of a block becomes `T_src` and `T_dst`.
     """
-    converted = _dgl_structure(g)
+    return _with_features(_dgl_structure(g), g)
+
+
+def _with_features(converted: Graph, g: Any) -> Graph:
     views = [g.nodes[ntype] for ntype in g.ntypes] if not g.is_block else []
     if g.is_block:
         views += [g.srcnodes[ntype] for ntype in g.srctypes]
@@ -116,6 +129,8 @@ def as_graph(g: Any) -> Graph:
     """`g`, or the structure of a `DGLGraph`, which is converted once."""
     if isinstance(g, Graph):
         return g
+    if (own := getattr(g, "_fusegraph", None)) is not None:
+        return own()
     # DGL replaces this index whenever nodes or edges are added or removed.
     index = getattr(g, "_graph", None)
     known = None if index is None else _converted.get(g)

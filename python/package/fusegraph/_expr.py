@@ -1,14 +1,15 @@
 """Expressions over the ends of an edge."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from operator import index
-from typing import Literal, NoReturn
+from typing import Any, ClassVar, Literal, NoReturn
 
 import torch
 from torch import Tensor
 
+from ._printing import describe
 from ._shapes import shape_of
 from ._types import as_types
 
@@ -18,19 +19,25 @@ class Expr:
 
     Start from `u`, `v`, `e` and `shared`, and combine with operators, numbers and the methods here.
     A value has the shape of a tensor's row, and values broadcast as in NumPy. `==` compares
-    expressions by identity; `eq` compares their values.
+    expressions by identity; `eq` compares their values. As for a tensor with a row for each edge,
+    `dim` 0 and an index's first position are the edges.
     """
 
     __slots__ = ("_children", "_name", "_setting", "_shape", "_tensors")
+    _shape: tuple[int, ...]
     # Makes a NumPy number on the left of a comparison leave it to the expression.
     __array_ufunc__ = None
+    # Indexing would otherwise make it seem iterable.
+    __iter__ = None
+    # PyTorch's functions by name, which `_torch_functions` writes in terms of this class.
+    _rules: ClassVar[Mapping[str, Callable[..., Any]]]
 
     def __init__(
         self,
         name: str,
         children: Sequence["Expr"] = (),
         tensors: Sequence[Tensor] = (),
-        setting: object = None,
+        setting: Any = None,
     ) -> None:
         for tensor in tensors:
             if not isinstance(tensor, Tensor):
@@ -66,6 +73,18 @@ class Expr:
 
     def __rpow__(self, base: float) -> "Expr":
         return Expr("pow", (as_expr(base), self))
+
+    def __matmul__(self, other: "Expr | Tensor") -> "Expr":
+        return self._rules["matmul"](self, other)
+
+    def __rmatmul__(self, other: Tensor) -> "Expr":
+        return self._rules["matmul"](other, self)
+
+    def __getitem__(self, key: Any) -> "Expr":
+        return self._rules["__getitem__"](self, key)
+
+    def __repr__(self) -> str:
+        return f"Expr({describe(self)}, shape={list(shape_of(self))})"
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -188,30 +207,46 @@ class Expr:
         """1 where the values differ, and 0 elsewhere."""
         return Expr("ne", (self, as_expr(other)))
 
-    def sum(self, axis: int = -1) -> "Expr":
-        """The sum over an axis of one edge's value, which is kept with size 1."""
-        if axis == -1:
+    def sum(
+        self,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        *,
+        axis: int | None = None,
+    ) -> "Expr":
+        """The sum over `dim`, as of a tensor. Without one, it is over the last axis or over the
+        `axis` of one edge's value, which is kept with size 1."""
+        if dim is not None:
+            return self._rules["sum"](self, dim, keepdim)
+        if axis is None or axis == -1:
             return Expr("sum", (self,))
         shape = shape_of(self)
         if not -len(shape) <= index(axis) < len(shape):
             raise ValueError(f"a value of shape {list(shape)} has no axis {axis}")
         return Expr("sum_over", (self,), setting=axis % len(shape))
 
-    def mean(self) -> "Expr":
-        """The mean over the last axis, which is kept with size 1."""
-        return Expr("mean", (self,))
+    def mean(self, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> "Expr":
+        """The mean over `dim`, as of a tensor; or over the last axis, which is kept with size 1."""
+        return Expr("mean", (self,)) if dim is None else self._rules["mean"](self, dim, keepdim)
 
-    def norm(self) -> "Expr":
-        """The Euclidean length of the last axis, kept with size 1. At zero its gradient is zero."""
-        return Expr("norm", (self,))
+    def norm(self, p: float = 2, dim: int | None = None, keepdim: bool = False) -> "Expr":
+        """The length along `dim`, as of a tensor; or of the last axis, which is kept with size 1.
 
-    def softmax(self) -> "Expr":
+        At zero its gradient is zero.
+        """
+        if dim is None and p == 2:
+            return Expr("norm", (self,))
+        return self._rules["norm"](self, p, -1 if dim is None else dim, keepdim or dim is None)
+
+    def softmax(self, dim: int | None = None) -> "Expr":
         """The softmax over the last axis. A value that is all `-inf` gives zeros."""
-        return Expr("softmax", (self,))
+        return Expr("softmax", (self,)) if dim is None else self._rules["softmax"](self, dim)
 
-    def log_softmax(self) -> "Expr":
+    def log_softmax(self, dim: int | None = None) -> "Expr":
         """The logarithm of `softmax`, without underflow."""
-        return Expr("log_softmax", (self,))
+        if dim is None:
+            return Expr("log_softmax", (self,))
+        return self._rules["log_softmax"](self, dim)
 
     def layer_norm(
         self, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
@@ -254,6 +289,30 @@ class Expr:
             raise ValueError(f"reshape takes no negative size, but got {shape}")
         return Expr("reshape", (self,), setting=shape)
 
+    def view(self, *shape: int) -> "Expr":
+        """Like `reshape`, with a first size of -1 for the edges."""
+        return self._rules["view"](self, *shape)
+
+    def unsqueeze(self, dim: int) -> "Expr":
+        """Inserts an axis of size 1 at `dim`."""
+        return self._rules["unsqueeze"](self, dim)
+
+    def squeeze(self, dim: int | None = None) -> "Expr":
+        """Drops the axis `dim` if its size is 1, or every such axis."""
+        return self._rules["squeeze"](self, dim)
+
+    def flatten(self, start_dim: int = 1, end_dim: int = -1) -> "Expr":
+        """Merges the axes from `start_dim` to `end_dim`."""
+        return self._rules["flatten"](self, start_dim, end_dim)
+
+    def chunk(self, chunks: int, dim: int) -> "tuple[Expr, ...]":
+        """Cuts the axis `dim` into so many parts."""
+        return self._rules["chunk"](self, chunks, dim)
+
+    def split(self, sizes: int | Sequence[int], dim: int) -> "tuple[Expr, ...]":
+        """Cuts the axis `dim` into parts of one size, or of these sizes."""
+        return self._rules["split"](self, sizes, dim)
+
     def mask(self, keep: "Expr") -> "Expr":
         """As the last step of a score or a message, leaves out the edges where `keep` is zero."""
         return Expr("mask", (self, as_expr(keep)))
@@ -268,7 +327,7 @@ class Expr:
             return self
         return Expr("dropout", (self,), setting=(p, draw_seed()))
 
-    __abs__, __pow__, __matmul__ = abs, pow, matmul
+    __abs__, __pow__ = abs, pow
     __lt__, __le__, __gt__, __ge__ = lt, le, gt, ge
 
 

@@ -1,10 +1,12 @@
 """The dictionary that holds the features of a node type or a relation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from ._printing import signature
 
 
 class Features(dict[str, Tensor]):
@@ -50,9 +52,12 @@ class Features(dict[str, Tensor]):
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
 
-    def _to(self, device: torch.device | str | int, non_blocking: bool) -> "Features":
+    def _describe(self) -> str:
+        return f"{{{', '.join(f'{name!r}: {signature(rows)}' for name, rows in self.items())}}}"
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Features":
         moved = Features(self._owner, self._rows)
-        moved.update({k: data.to(device, non_blocking=non_blocking) for k, data in self.items()})
+        moved.update({name: change(rows) for name, rows in self.items()})
         return moved
 
 

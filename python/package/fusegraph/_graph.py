@@ -1,7 +1,7 @@
 """The graph class."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -59,7 +59,7 @@ class Graph:
         self._node_data = {name: Features(name, rows) for name, rows in self._counts.items()}
         self._edge_data = {name: Features(name, own[1]) for name, own in self._relations.items()}
         self._is_slice = False
-        self._memberships: dict[str, Graph] = {}
+        self._memberships: dict[str | Triple, Graph] = {}
 
     @property
     def ntypes(self) -> list[str]:
@@ -149,9 +149,16 @@ class Graph:
 
     def to(self, device: Device, non_blocking: bool = False) -> "Graph":
         """The same structure, with every feature on `device`."""
+        return self._map(lambda rows: rows.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "Graph":
+        """The same structure, with every feature in pinned memory. A `DataLoader` calls this."""
+        return self._map(lambda rows: rows.pin_memory())
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Graph":
         moved = copy.copy(self)
-        moved._node_data = {k: own._to(device, non_blocking) for k, own in self._node_data.items()}
-        moved._edge_data = {k: own._to(device, non_blocking) for k, own in self._edge_data.items()}
+        moved._node_data = {name: own._map(change) for name, own in self._node_data.items()}
+        moved._edge_data = {name: own._map(change) for name, own in self._edge_data.items()}
         return moved
 
     def __getitem__(self, etype: EdgeType) -> "Graph":
@@ -167,7 +174,16 @@ class Graph:
 
     def __repr__(self) -> str:
         edges = {name: size for name, (_, size) in self._relations.items()}
-        return f"Graph(num_nodes={self._counts}, num_edges={edges})"
+        parts = [f"num_nodes={self._counts}", f"num_edges={edges}"]
+        parts += [f"batch_size={self.batch_size}"] * (self.batch_size > 1)
+        tables: Any = {"ndata": self._node_data, "edata": self._edge_data}
+        for kind, own in tables.items():
+            texts = {name: table._describe() for name, table in own.items() if table}
+            if texts and len(own) == 1:
+                parts.append(f"{kind}={texts.popitem()[1]}")
+            elif texts:
+                parts.append(f"{kind}={{{', '.join(f'{k!r}: {x}' for k, x in texts.items())}}}")
+        return f"Graph({', '.join(parts)})"
 
     def __copy__(self) -> "Graph":
         twin = object.__new__(Graph)
@@ -175,7 +191,7 @@ class Graph:
         return twin
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._parts(), self._is_block, self._tables()
+        return self._parts(), self._is_block, [dict(table) for table in self._tables()]
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         parts, is_block, tables = state
@@ -204,14 +220,12 @@ class Graph:
         with selected(device):
             return self._structure.degrees(context(device), self._number(etype), incoming)
 
-    def _membership(self) -> "Graph":
-        """The graph whose edge `i` goes from node `i` of the one type to its batch member."""
-        ntype = self._ntype(None)
+    def _membership(self, ntype: str | None = None) -> "Graph":
+        """The graph whose edge `i` goes from node `i` of the type to its batch member."""
+        ntype = self._ntype(ntype)
         if ntype not in self._memberships:
             members = torch.repeat_interleave(self.batch_num_nodes(ntype))
-            counts = {"member": self.batch_size, "node": len(members)}
-            edges = {("node", "in", "member"): (torch.arange(len(members), device=CPU), members)}
-            self._memberships[ntype] = Graph(build_structure(counts, edges))
+            self._memberships[ntype] = grouping(members, self.batch_size)
         return self._memberships[ntype]
 
     def _has_unreached(self) -> bool:
@@ -240,3 +254,9 @@ class Graph:
         if found or etype is None:
             raise ValueError(f"the graph has the relations {found}; name one, as in graph[etype]")
         raise KeyError(f"no relation {etype!r}; there are {self.canonical_etypes}")
+
+
+def grouping(groups: Tensor, count: int) -> Graph:
+    """The graph whose edge `i` goes from item `i` to the one of `count` groups that it is in."""
+    edges = {("node", "in", "member"): (torch.arange(len(groups), device=groups.device), groups)}
+    return Graph(build_structure({"member": count, "node": len(groups)}, edges))

@@ -2,12 +2,12 @@
 
 An expression stands for a tensor with a row for each edge, so `dim` 0 is the edges and `dim` 1 is
 the first axis of a value. Each rule has the parameters of its function. An expression never
-changes, so with `inplace=True` only the result has the new value.
+changes, so with `inplace=True` only the result has the new value. The tracer uses the same rules.
 """
 
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,47 +15,15 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import resolve_name
 
-from ._expr import Expr, as_expr, concat, shared, where
+from . import _axes, _products
+from ._axes import Dims, axes_of, axis_of, reshaped, without
+from ._expr import Expr, as_expr, shared, where
 from ._shapes import shape_of
 
-Rule = Callable[..., Expr]
+Rule = Callable[..., Any]
 # From here on, softplus is within 3e-9 of `x`, so it needs no switch to `x`.
 _LINEAR_SOFTPLUS = 20
-
-
-def _axis(name: str, value: Expr, dim: int | None) -> int:
-    """The axis of one edge's value that `dim` names, counted from the end."""
-    if dim == -1 and shape_of(value):
-        return -1
-    shape = shape_of(value)
-    if not isinstance(dim, int) or dim == 0 or abs(dim) > len(shape):
-        raise ValueError(
-            f"{name} of an expression needs one dim within an edge's value, of shape "
-            f"{list(shape)}, not dim={dim}; dim 0 is the edges"
-        )
-    return dim if dim < 0 else dim - 1 - len(shape)
-
-
-def _require_last(name: str, value: Expr, dim: int | None) -> Expr:
-    if _axis(name, value, dim) != -1:
-        raise ValueError(f"{name} of an expression is over the last axis, not dim={dim}")
-    return value
-
-
-def _reduced(value: Expr, axis: int, keepdim: bool) -> Expr:
-    if keepdim:
-        return value
-    shape = list(shape_of(value))
-    del shape[axis]
-    return value.reshape(*shape)
-
-
-def _linear(input: Expr, weight: Tensor, bias: Tensor | None = None) -> Expr:
-    # The engine transposes the weight, which spares PyTorch an operation and its derivative.
-    product = Expr("linear", (as_expr(input),), (weight,))
-    if weight.dim() != 2:
-        raise ValueError(f"linear needs a weight of [out, width], not {list(weight.shape)}")
-    return product if bias is None else product + shared(bias)
+_SELU = (1.6732632423543772, 1.0507009873554805)
 
 
 def _layer_norm(
@@ -86,7 +54,7 @@ def _dropout(input: Expr, p: float = 0.5, training: bool = True, inplace: bool =
     if p == 0 or not training:
         return input
     shape = shape_of(input)
-    return input.reshape(math.prod(shape), 1).dropout(p).reshape(*shape)
+    return reshaped(reshaped(input, (math.prod(shape), 1)).dropout(p), shape)
 
 
 def _softplus(input: Expr, beta: float = 1.0, threshold: float = 20.0) -> Expr:
@@ -96,89 +64,219 @@ def _softplus(input: Expr, beta: float = 1.0, threshold: float = 20.0) -> Expr:
     )
 
 
-def _over_last(method: Rule) -> Rule:
+def _hardtanh(
+    input: Expr, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Expr:
+    """Unlike `clamp`, it has no gradient at its bounds."""
+    return where(input <= min_val, min_val, where(input >= max_val, max_val, input))
+
+
+def _prelu(input: Expr, weight: Tensor) -> Expr:
+    spread = weight.reshape(-1, *[1] * (len(shape_of(input)) - 1))
+    return where(input > 0, input, input * shared(spread if shape_of(input) else spread[0]))
+
+
+def _along(method: Rule) -> Rule:
+    """For a method over the last axis, which axes of size 1 may follow."""
+
     def rule(input: Expr, dim: int | None = None, dtype: None = None, _stacklevel: int = 3) -> Expr:
         if dtype is not None:
             raise TypeError(f"{method.__name__} of an expression takes no dtype")
-        return method(_require_last(method.__name__, input, dim))
+        shape, axis = shape_of(input), axis_of(method.__name__, input, dim)
+        if math.prod(shape[axis + 1 :]) != 1:
+            raise ValueError(
+                f"{method.__name__} of an expression is over the last axis, not dim={dim}"
+            )
+        return reshaped(method(reshaped(input, shape[: axis + 1])), shape)
 
     return rule
 
 
-def _sum(input: Expr, dim: int | None = None, keepdim: bool = False) -> Expr:
-    axis = _axis("sum", input, dim)
-    return _reduced(input.sum(axis), axis, keepdim)
+def _sum(input: Expr, dim: Dims = None, keepdim: bool = False) -> Expr:
+    axes, rank = axes_of("sum", input, dim), len(shape_of(input))
+    for axis in reversed(axes):
+        input = input.sum(axis=axis - rank)
+    return input if keepdim else without(input, axes)
 
 
-def _mean(input: Expr, dim: int | None = None, keepdim: bool = False) -> Expr:
-    axis = _axis("mean", input, dim)
-    return _reduced(input.sum(axis) / shape_of(input)[axis], axis, keepdim)
+def _count(name: str, input: Expr, dim: Dims) -> int:
+    return math.prod(shape_of(input)[axis] for axis in axes_of(name, input, dim))
 
 
-def _cat(tensors: Sequence[Expr], dim: int = 0) -> Expr:
-    return _require_last("cat", concat(tensors), dim)
+def _mean(input: Expr, dim: Dims = None, keepdim: bool = False) -> Expr:
+    count = _count("mean", input, dim)
+    return _sum(input, dim, keepdim) / count
+
+
+def _var(
+    input: Expr,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Expr:
+    count = _count("var", input, dim) - (unbiased if correction is None else correction)
+    return _sum((input - _mean(input, dim, True)).square(), dim, keepdim) / count
+
+
+def _norm(input: Expr, p: Any = 2, dim: Dims = None, keepdim: bool = False) -> Expr:
+    axes = axes_of("norm", input, dim)
+    if p == 1:
+        return _sum(input.abs(), dim, keepdim)
+    if p not in (2, "fro", None) or axes != [len(shape_of(input)) - 1]:
+        raise ValueError("norm of an expression has p=1, or p=2 over the last axis")
+    return input.norm() if keepdim else without(input.norm(), axes)
+
+
+def _vector_norm(x: Expr, ord: Any = 2, dim: Dims = None, keepdim: bool = False) -> Expr:
+    return _norm(x, ord, dim, keepdim)
+
+
+def _normalize(input: Expr, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Expr:
+    return input / _norm(input, p, dim, True).maximum(eps)
+
+
+def _cosine_similarity(x1: Expr, x2: Expr, dim: int = 1, eps: float = 1e-8) -> Expr:
+    return _sum(_normalize(as_expr(x1), 2, dim, eps) * _normalize(as_expr(x2), 2, dim, eps), dim)
+
+
+def _cross(input: Expr, other: Expr, dim: int = -1) -> Expr:
+    (a, b, c), (x, y, z) = (_axes.split(as_expr(own), 1, dim) for own in (input, other))
+    return _axes.cat([b * z - c * y, c * x - a * z, a * y - b * x], dim)
+
+
+def _glu(input: Expr, dim: int = -1) -> Expr:
+    value, gate = _axes.chunk(input, 2, dim)
+    return value * gate.sigmoid()
+
+
+def _scaled(value: Expr | float, alpha: float) -> Expr | float:
+    return value if alpha == 1 else value * alpha
 
 
 def _unary(method: Rule) -> Rule:
-    return lambda input: method(input)
+    return lambda input, inplace=False: method(input)
 
 
 def _binary(method: Rule) -> Rule:
     return lambda input, other: method(as_expr(input), other)
 
 
-RULES: dict[Callable[..., Any], Rule] = {
-    F.linear: _linear,
-    F.layer_norm: _layer_norm,
-    F.dropout: _dropout,
-    F.relu: lambda input, inplace=False: input.relu(),
-    F.leaky_relu: lambda input, negative_slope=0.01, inplace=False: input.leaky_relu(
+ELEMENTWISE: dict[str, Rule] = {
+    **{
+        name: _unary(getattr(Expr, name))
+        for name in "abs cos exp log log1p relu sigmoid silu sin sqrt square tanh".split()
+    },
+    **{name: _binary(getattr(Expr, name)) for name in "maximum minimum lt le gt ge eq ne".split()},
+    "add": lambda input, other, alpha=1: as_expr(input) + _scaled(other, alpha),
+    "sub": lambda input, other, alpha=1: as_expr(input) - _scaled(other, alpha),
+    "mul": _binary(Expr.__mul__),
+    "div": _binary(Expr.__truediv__),
+    "neg": _unary(Expr.__neg__),
+    "pow": lambda input, exponent: as_expr(input).pow(exponent),
+    "reciprocal": _unary(lambda x: 1 / x),
+    "rsqrt": _unary(lambda x: 1 / x.sqrt()),
+    "log2": _unary(lambda x: x.log() / math.log(2)),
+    "log10": _unary(lambda x: x.log() / math.log(10)),
+    "tan": _unary(lambda x: x.sin() / x.cos()),
+    "sign": _unary(lambda x: (x > 0) - (x < 0)),
+    "lerp": lambda input, end, weight: input + (as_expr(end) - input) * weight,
+    "where": where,
+    "masked_fill": lambda input, mask, value: where(mask, value, input),
+    "clamp": lambda input, min=None, max=None: as_expr(input).clamp(min, max),
+    "clamp_min": lambda input, min: as_expr(input).maximum(min),
+    "clamp_max": lambda input, max: as_expr(input).minimum(max),
+    "logical_not": _unary(lambda x: x.eq(0)),
+    "logical_and": _binary(lambda x, y: x.ne(0) * as_expr(y).ne(0)),
+    "logical_or": _binary(lambda x, y: x.ne(0).maximum(as_expr(y).ne(0))),
+    "leaky_relu": lambda input, negative_slope=0.01, inplace=False: input.leaky_relu(
         negative_slope
     ),
-    F.elu: lambda input, alpha=1.0, inplace=False: input.elu(alpha),
-    F.silu: lambda input, inplace=False: input.silu(),
-    F.gelu: lambda input, approximate="none": input.gelu(approximate),
-    F.softplus: _softplus,
-    F.softmax: _over_last(Expr.softmax),
-    F.log_softmax: _over_last(Expr.log_softmax),
-    torch.softmax: _over_last(Expr.softmax),
-    torch.log_softmax: _over_last(Expr.log_softmax),
-    torch.sum: _sum,
-    torch.mean: _mean,
-    torch.cat: _cat,
-    torch.concat: _cat,
-    torch.where: where,
-    torch.clamp: lambda input, min=None, max=None: as_expr(input).clamp(min, max),
-    torch.pow: lambda input, exponent: as_expr(input).pow(exponent),
-    torch.abs: _unary(Expr.abs),
-    torch.cos: _unary(Expr.cos),
-    torch.exp: _unary(Expr.exp),
-    torch.log: _unary(Expr.log),
-    torch.log1p: _unary(Expr.log1p),
-    torch.neg: _unary(Expr.__neg__),
-    torch.relu: _unary(Expr.relu),
-    torch.sigmoid: _unary(Expr.sigmoid),
-    torch.sin: _unary(Expr.sin),
-    torch.sqrt: _unary(Expr.sqrt),
-    torch.square: _unary(Expr.square),
-    torch.tanh: _unary(Expr.tanh),
-    torch.add: _binary(Expr.__add__),
-    torch.sub: _binary(Expr.__sub__),
-    torch.mul: _binary(Expr.__mul__),
-    torch.div: _binary(Expr.__truediv__),
-    torch.matmul: _binary(Expr.matmul),
-    torch.maximum: _binary(Expr.maximum),
-    torch.minimum: _binary(Expr.minimum),
-    torch.lt: _binary(Expr.lt),
-    torch.le: _binary(Expr.le),
-    torch.gt: _binary(Expr.gt),
-    torch.ge: _binary(Expr.ge),
-    torch.eq: _binary(Expr.eq),
-    torch.ne: _binary(Expr.ne),
+    "elu": lambda input, alpha=1.0, inplace=False: input.elu(alpha),
+    "celu": lambda input, alpha=1.0, inplace=False: (input / alpha).elu() * alpha,
+    "selu": _unary(lambda x: x.elu(_SELU[0]) * _SELU[1]),
+    "gelu": lambda input, approximate="none": input.gelu(approximate),
+    "mish": _unary(lambda x: x * x.softplus().tanh()),
+    "softplus": _softplus,
+    "softsign": _unary(lambda x: x / (x.abs() + 1)),
+    "logsigmoid": _unary(lambda x: -(-x).softplus()),
+    "hardtanh": _hardtanh,
+    "relu6": _unary(lambda x: _hardtanh(x, 0, 6)),
+    "hardsigmoid": _unary(lambda x: _hardtanh(x + 3, 0, 6) / 6),
+    "hardswish": _unary(lambda x: x * _hardtanh(x + 3, 0, 6) / 6),
+    "dropout": _dropout,
 }
+RULES: dict[str, Rule] = {
+    **ELEMENTWISE,
+    **{
+        name: getattr(_axes, name)
+        for name in """cat chunk expand flatten narrow permute repeat select split squeeze stack
+        transpose unbind unflatten unsqueeze view""".split()
+    },
+    **{name: getattr(_products, name) for name in ("bilinear", "einsum", "linear", "matmul")},
+    "__getitem__": _axes.getitem,
+    "layer_norm": _layer_norm,
+    "prelu": _prelu,
+    "softmax": _along(Expr.softmax),
+    "log_softmax": _along(Expr.log_softmax),
+    "sum": _sum,
+    "mean": _mean,
+    "var": _var,
+    "std": lambda *args, **kwargs: _var(*args, **kwargs).sqrt(),
+    "norm": _norm,
+    "vector_norm": _vector_norm,
+    "normalize": _normalize,
+    "cosine_similarity": _cosine_similarity,
+    "cross": _cross,
+    "glu": _glu,
+}
+_SYNONYMS = {
+    "cat": "concat concatenate",
+    "clamp": "clip",
+    "div": "divide true_divide",
+    "matmul": "bmm mm mv",
+    "mul": "multiply",
+    "neg": "negative",
+    "split": "split_with_sizes",
+    "sub": "subtract",
+    "transpose": "swapaxes",
+    "view": "reshape",
+}
+# These share a name with a function whose parameters differ.
+_NAMESAKES = {torch.batch_norm, torch.embedding, torch.layer_norm, torch.dropout, Tensor.where}
 
 
-def _name(function: Callable[..., Any]) -> str:
+def by_function(names: Iterable[str]) -> dict[Callable[..., Any], str]:
+    """PyTorch's functions and methods of these names and their synonyms, each with its name."""
+    found = {}
+    for name in names:
+        for spelling in (name, *_SYNONYMS.get(name, "").split()):
+            for space in (torch, Tensor, F):
+                function = getattr(space, spelling, None)
+                if callable(function) and function not in _NAMESAKES:
+                    found[function] = name
+    return found
+
+
+NAMES = by_function(RULES) | {
+    torch.linalg.norm: "vector_norm",
+    torch.linalg.vector_norm: "vector_norm",
+    torch.linalg.cross: "cross",
+}
+_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def keywords(kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
+    """With NumPy's spellings translated, and without the defaults that PyTorch's wrappers add."""
+    return {
+        _KEYWORDS.get(key, key): value
+        for key, value in (kwargs or {}).items()
+        if value is not None or key not in ("out", "dtype", "rounding_mode")
+    }
+
+
+def spelling(function: Callable[..., Any]) -> str:
     return resolve_name(function) or getattr(function, "__name__", repr(function))
 
 
@@ -188,22 +286,23 @@ def _dispatch(
     types: object,
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
-) -> Expr:
-    rule, kwargs = RULES.get(function), kwargs or {}
-    if rule is None:
+) -> Any:
+    if function not in NAMES:
         raise TypeError(
-            f"{_name(function)} does not apply to an expression; apply it to a tensor before u, v "
-            "or e, or to the result of apply_edges"
+            f"{spelling(function)} does not apply to an expression; apply it to a tensor before "
+            "u, v or e, or to the result of apply_edges"
         )
+    rule, kwargs = RULES[NAMES[function]], keywords(kwargs)
     try:
         return rule(*args, **kwargs)
     except TypeError as error:
         try:
             inspect.signature(rule).bind(*args, **kwargs)
         except TypeError as misfit:
-            raise TypeError(f"{_name(function)} of an expression: {misfit}") from None
-        raise TypeError(f"{_name(function)}: {error}") from None
+            raise TypeError(f"{spelling(function)} of an expression: {misfit}") from None
+        raise TypeError(f"{spelling(function)}: {error}") from None
 
 
 def install() -> None:
     Expr.__torch_function__ = classmethod(_dispatch)  # type: ignore[attr-defined]
+    Expr._rules = RULES

@@ -15,7 +15,7 @@ from typing import Any, Literal, ParamSpec, Protocol
 from torch import Tensor
 
 from . import _autograd, _calls, _native, _torch_functions
-from ._convert import as_graph
+from ._convert import GraphLike, as_graph
 from ._expr import Expr as Expr
 from ._expr import concat as concat
 from ._expr import e as e
@@ -34,7 +34,7 @@ _Reduce = Literal["sum", "mean", "max", "min", "std"]
 _torch_functions.install()
 
 
-def attend(graph: Graph | Any, score: Expr, message: Expr) -> Tensor:
+def attend(graph: GraphLike, score: Expr, message: Expr) -> Tensor:
     """The sum of the messages into each destination, weighted by the softmax of their scores.
 
     Scores broadcast against messages, so `[heads, 1]` weighs `[heads, width]`. No tensor with a
@@ -44,7 +44,7 @@ def attend(graph: Graph | Any, score: Expr, message: Expr) -> Tensor:
 
 
 def attend_each(
-    graph: Graph | Any, score: Expr, message: Expr, etypes: Iterable[EdgeType] | None = None
+    graph: GraphLike, score: Expr, message: Expr, etypes: Iterable[EdgeType] | None = None
 ) -> tuple[Tensor, ...]:
     """`attend` on each of `etypes`, or on every relation in the order of `graph.etypes`.
 
@@ -54,14 +54,12 @@ def attend_each(
     return tuple(_autograd.run(call, tensors)) if call[2] else ()
 
 
-def update_all(graph: Graph | Any, message: Expr, reduce: _Reduce) -> Tensor:
+def update_all(graph: GraphLike, message: Expr, reduce: _Reduce) -> Tensor:
     """Combines the messages into each destination. `"std"` divides by their number."""
     return _autograd.run(*_calls.update_all(graph, message, reduce))[0]
 
 
-def update_many(
-    graph: Graph | Any, messages: Iterable[tuple[Expr, _Reduce | None]]
-) -> list[Tensor]:
+def update_many(graph: GraphLike, messages: Iterable[tuple[Expr, _Reduce | None]]) -> list[Tensor]:
     """A result for each `(message, reduce)`, from one visit to the edges.
 
     A reducer gives what `update_all` would, and `None` what `apply_edges` would. An expression
@@ -70,13 +68,13 @@ def update_many(
     return list(_autograd.run(*_calls.update_many(graph, messages)))
 
 
-def apply_edges(graph: Graph | Any, value: Expr) -> Tensor:
+def apply_edges(graph: GraphLike, value: Expr) -> Tensor:
     """The value of each edge, in edge order."""
     return _autograd.run(*_calls.apply_edges(graph, value))[0]
 
 
 def edge_softmax(
-    graph: Graph | Any, logits: Tensor | Expr, *, norm_by: Literal["dst", "src"] = "dst"
+    graph: GraphLike, logits: Tensor | Expr, *, norm_by: Literal["dst", "src"] = "dst"
 ) -> Tensor:
     """The softmax over the edges that share their end `norm_by`, for each element apart."""
     return _autograd.run(*_calls.edge_softmax(graph, logits, norm_by))[0]
@@ -111,11 +109,11 @@ def explain(
 
 
 class _Unary(Protocol):
-    def __call__(self, g: Graph | Any, x: Tensor) -> Tensor: ...
+    def __call__(self, g: GraphLike, x: Tensor) -> Tensor: ...
 
 
 class _Binary(Protocol):
-    def __call__(self, g: Graph | Any, x: Tensor, y: Tensor) -> Tensor: ...
+    def __call__(self, g: GraphLike, x: Tensor, y: Tensor) -> Tensor: ...
 
 
 def _describe(function: Any, name: str, task: str, value: str) -> None:
@@ -133,13 +131,23 @@ def _builtin_program(task: str, sides: str, operation: str, count: int) -> _nati
     return template(task, write, count)
 
 
+def _copy_exactly(graph: Graph, side: str, x: Tensor) -> Tensor:
+    """The engine computes only with floats, but ids and labels can be copied too."""
+    rows = {"u": graph.num_src_nodes(), "v": graph.num_dst_nodes(), "e": graph.num_edges()}[side]
+    if x.shape[:1] != (rows,):
+        raise ValueError(f"{side} of shape {list(x.shape)} needs {rows} rows")
+    return x.clone() if side == "e" else x[graph.edges(device=x.device)[side == "v"]]
+
+
 def _run_builtin(
-    task: str, graph: Graph | Any, sides: str, operation: str, x: Tensor, y: Tensor
+    task: str, graph: GraphLike, sides: str, operation: str, x: Tensor, y: Tensor
 ) -> Tensor:
     own, tensors = as_graph(graph), [x] if x is y else [x, y]
     for side, tensor in zip(sides, tensors):
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{side} takes a torch.Tensor, not {type(tensor).__name__}")
+    if operation == "copy" and task == "edges" and not x.is_floating_point():
+        return _copy_exactly(own, sides, x)
     program = _builtin_program(task, sides, operation, len(tensors))
     return _autograd.run((program, own._structure, [own._number(None)], []), tensors)[0]
 
@@ -147,7 +155,7 @@ def _run_builtin(
 def _unary(name: str) -> _Unary:
     _, side, task, *_ = [*name.split("_"), "edges"]
 
-    def builtin(g: Graph | Any, x: Tensor) -> Tensor:
+    def builtin(g: GraphLike, x: Tensor) -> Tensor:
         return _run_builtin(task, g, side, "copy", x, x)
 
     _describe(builtin, name, task, f"{side}(x)")
@@ -157,7 +165,7 @@ def _unary(name: str) -> _Unary:
 def _binary(name: str) -> _Binary:
     left, operation, right, task, *_ = [*name.split("_"), "edges"]
 
-    def builtin(g: Graph | Any, x: Tensor, y: Tensor) -> Tensor:
+    def builtin(g: GraphLike, x: Tensor, y: Tensor) -> Tensor:
         return _run_builtin(task, g, left + right, operation, x, y)
 
     _describe(builtin, name, task, f"{operation}({left}(x), {right}(y))")

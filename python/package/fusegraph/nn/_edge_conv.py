@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._convert import GraphLike
 from .._graph import Graph
+from .._trace.edges import batch_statistics
 from ..ops import Expr, shared, u, update_all, v
 from ._inputs import DegreeChecked, Features, ends
 
@@ -17,10 +19,7 @@ def _statistics(graph: Graph, value: Expr, norm: Any) -> tuple[Tensor, Tensor]:
         return norm.running_mean, norm.running_var
     if (kind := type(norm)) is not nn.BatchNorm1d:
         raise TypeError(f"EdgeConv trains only a BatchNorm1d, not a {kind.__name__}")
-    if count == 1:
-        raise ValueError("batch normalisation needs more than one edge in training")
-    mean = update_all(graph, value, "sum").sum(0) / count
-    variance = update_all(graph, (value - shared(mean)).square(), "sum").sum(0) / count
+    mean, variance = batch_statistics(graph, value)
     with torch.no_grad():
         norm.num_batches_tracked += 1
         rate = 1 / int(norm.num_batches_tracked) if norm.momentum is None else norm.momentum
@@ -45,7 +44,7 @@ class EdgeConv(DegreeChecked):
         if batch_norm:
             self.bn = nn.BatchNorm1d(out_feat)
 
-    def forward(self, g: Graph | Any, feat: Features) -> Tensor:
+    def forward(self, g: GraphLike, feat: Features) -> Tensor:
         g = self._checked(g)
         src, dst = ends(g, feat)
         message = self.theta(v(dst) - u(src)) + v(self.phi(dst))

@@ -1,13 +1,13 @@
 """Layers in which an edge's features shift, gate or multiply those of its source."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .._convert import as_graph
+from .._convert import GraphLike, as_graph
 from .._graph import Graph
 from ..ops import Expr, e, u, update_all, update_many, v
 from ._inputs import Activation, Features, ends
@@ -29,7 +29,7 @@ class GINEConv(nn.Module):
         else:
             self.register_buffer("eps", eps)
 
-    def forward(self, graph: Graph | Any, node_feat: Features, edge_feat: Tensor) -> Tensor:
+    def forward(self, graph: GraphLike, node_feat: Features, edge_feat: Tensor) -> Tensor:
         graph = as_graph(graph)
         src, dst = ends(graph, node_feat)
         out = update_all(graph, (u(src) + e(edge_feat)).relu(), "sum") + (1 + self.eps) * dst
@@ -59,9 +59,7 @@ class GatedGCNConv(nn.Module):
         self.dropout, self.batch_norm, self.activation = nn.Dropout(dropout), batch_norm, activation
         self.residual = residual and input_feats == edge_feats == output_feats
 
-    def forward(
-        self, graph: Graph | Any, feat: Features, edge_feat: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, graph: GraphLike, feat: Features, edge_feat: Tensor) -> tuple[Tensor, Tensor]:
         graph = as_graph(graph)
         src, dst = ends(graph, feat)
         state = u(self.D(src)) + v(self.E(dst)) + self.C(e(edge_feat))
@@ -118,10 +116,13 @@ class NNConv(nn.Module):
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
-    def forward(self, graph: Graph | Any, feat: Features, efeat: Tensor) -> Tensor:
+    def _on_edges(self, graph: Graph, efeat: Tensor) -> Expr:
+        return self.edge_func(e(efeat))
+
+    def forward(self, graph: GraphLike, feat: Features, efeat: Tensor) -> Tensor:
         graph = as_graph(graph)
         src, dst = ends(graph, feat)
-        matrix = self.edge_func(e(efeat)).reshape(*self._matrix)
+        matrix = self._on_edges(graph, efeat).reshape(*self._matrix)
         if self._reduce == "max":
             out = update_all(graph, u(src).reshape(self._matrix[0], 1) * matrix, "max").sum(1)
         else:

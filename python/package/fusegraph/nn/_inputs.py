@@ -1,12 +1,11 @@
 """How layers take their graph and their features."""
 
 from collections.abc import Callable
-from typing import Any
 
 from torch import Tensor, nn
 
-from .._convert import as_graph
-from .._expr import Expr, e
+from .._convert import GraphLike, as_graph
+from .._expr import Expr, e, u
 from .._graph import Graph
 
 Features = Tensor | tuple[Tensor, Tensor]
@@ -33,6 +32,25 @@ def ends(graph: Graph, feat: Features, drop: nn.Module | None = None) -> tuple[T
     return parts[0], parts[-1]
 
 
+def as_weights(edge_weight: Tensor | None, like: Tensor) -> Tensor | None:
+    """Integer or boolean edge weights, in the type of the features."""
+    if isinstance(edge_weight, Tensor) and not edge_weight.is_floating_point():
+        return edge_weight.to(like.dtype)
+    return edge_weight
+
+
+def weighted(rows: Tensor, edge_weight: Tensor | None) -> Expr:
+    """The source's row, times the edge's weight if there are any."""
+    weights = as_weights(edge_weight, rows)
+    return u(rows) if weights is None else u(rows) * e(weights)
+
+
+def degrees(graph: Graph, like: Tensor, incoming: bool = True) -> Tensor:
+    """In the type of `like`, and with axes of size 1 to broadcast against it."""
+    counts = (graph.in_degrees if incoming else graph.out_degrees)(device=like.device)
+    return counts.to(like.dtype).view(-1, *[1] * (like.dim() - 1))
+
+
 def edge_parts(edge_feat: Tensor | None, edge_feat_size: int) -> list[Expr]:
     """What a layer whose edge features are optional adds to the input of its network."""
     if edge_feat_size == 0:
@@ -45,6 +63,8 @@ def edge_parts(edge_feat: Tensor | None, edge_feat_size: int) -> list[Expr]:
 class DegreeChecked(nn.Module):
     """A layer with DGL's `allow_zero_in_degree`."""
 
+    _error: type[Exception] = ValueError
+
     def __init__(self, allow_zero_in_degree: bool) -> None:
         super().__init__()
         self._allow_zero_in_degree = allow_zero_in_degree
@@ -53,8 +73,8 @@ class DegreeChecked(nn.Module):
         """Sets whether a node without in-edges gets a zero aggregate, or is an error."""
         self._allow_zero_in_degree = set_value
 
-    def _checked(self, graph: Graph | Any) -> Graph:
+    def _checked(self, graph: GraphLike) -> Graph:
         own = as_graph(graph)
         if not self._allow_zero_in_degree and own._has_unreached():
-            raise ValueError("a node has no in-edge; add self loops, or set allow_zero_in_degree")
+            raise self._error("a node has no in-edge; add self loops, or set allow_zero_in_degree")
         return own

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .._convert import as_graph
-from .._graph import Graph
+from .._convert import GraphLike, as_graph
 from ..ops import concat, e, u, update_all, update_many, v
 from ._inputs import Features, edge_parts, ends
 
@@ -41,7 +39,7 @@ class EGNNConv(nn.Module):
 
     def forward(
         self,
-        graph: Graph | Any,
+        graph: GraphLike,
         node_feat: Features,
         coord_feat: Features,
         edge_feat: Tensor | None = None,
@@ -72,7 +70,7 @@ class CFConv(nn.Module):
         self.project_node = nn.Linear(node_in_feats, hidden_feats)
         self.project_out = _mlp(_ShiftedSoftplus, hidden_feats, out_feats)
 
-    def forward(self, g: Graph | Any, node_feats: Features, edge_feats: Tensor) -> Tensor:
+    def forward(self, g: GraphLike, node_feats: Features, edge_feats: Tensor) -> Tensor:
         g = as_graph(g)
         message = u(self.project_node(ends(g, node_feats)[0])) * self.project_edge(e(edge_feats))
         return self.project_out(update_all(g, message, "sum"))
@@ -96,9 +94,7 @@ class MeshGraphNetBlock(nn.Module):
         self.edge_mlp = network(edge_feats + 2 * node_feats, edge_feats)
         self.node_mlp = network(node_feats + edge_feats, node_feats)
 
-    def forward(
-        self, graph: Graph | Any, feat: Features, edge_feat: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, graph: GraphLike, feat: Features, edge_feat: Tensor) -> tuple[Tensor, Tensor]:
         graph = as_graph(graph)
         (src, dst), old = ends(graph, feat), e(edge_feat)
         new = old + self.edge_mlp(concat([old, u(src), v(dst)]))

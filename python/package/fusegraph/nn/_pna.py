@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._convert import as_graph
+from .._convert import GraphLike, as_graph
 from .._graph import Graph
 from ..ops import Expr, concat, copy_v, u, update_many, v
 from ._inputs import Features, edge_parts, ends
@@ -93,7 +93,7 @@ class PNAConv(nn.Module):
         self.mixing_layer = nn.Sequential(nn.Linear(out_size, out_size), nn.LeakyReLU())
 
     def forward(
-        self, graph: Graph | Any, node_feat: Features, edge_feat: Tensor | None = None
+        self, graph: GraphLike, node_feat: Features, edge_feat: Tensor | None = None
     ) -> Tensor:
         graph = as_graph(graph)
         (src, dst), more = ends(graph, node_feat), edge_parts(edge_feat, self.edge_feat_size)

@@ -1,11 +1,8 @@
 """Layers that give a row for each member of a batch."""
 
-from typing import Any
-
 from torch import Tensor, nn
 
-from .._convert import as_graph
-from .._graph import Graph
+from .._convert import GraphLike, as_graph
 from ..ops import attend, edge_softmax, u
 from ._inputs import Activation
 
@@ -19,7 +16,7 @@ class GlobalAttentionPooling(nn.Module):
         self.gate_nn, self.feat_nn = gate_nn, feat_nn
 
     def forward(
-        self, graph: Graph | Any, feat: Tensor, get_attention: bool = False
+        self, graph: GraphLike, feat: Tensor, get_attention: bool = False
     ) -> Tensor | tuple[Tensor, Tensor]:
         """`get_attention` adds the `[num_nodes, 1]` weights to the result."""
         members, gate = as_graph(graph)._membership(), self.gate_nn(feat)
