@@ -13,6 +13,7 @@ mod plan;
 mod program;
 mod sample;
 mod torch;
+mod transforms;
 mod types;
 
 use pyo3::prelude::*;
@@ -38,6 +39,10 @@ mod _native {
         plan::Plan,
         program::Program,
         sample::{Sample, Sampler, Store},
+        transforms::{to_block, to_simple, transform, unbatch},
         types::Types,
     };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
 }
