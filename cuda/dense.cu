@@ -3,7 +3,7 @@
 template <class E, int N> INLINE void map_input(const MapInput& input, u64 offset, T (&values)[N]) {
   const E* data = (const E*)input.data + offset;
   if (input.data && input.step) {
-    Run<E, N> run = *(const Run<E, N>*)data;
+    Numbers<E, N> run = *(const Numbers<E, N>*)data;
     UNROLLED for (int j = 0; j < N; j++) values[j] = run[j];
   } else {
     T value = input.data ? T(*data) : T(input.constant);
@@ -23,8 +23,8 @@ template <int N> INLINE void map(const Map& call) {
   }
   UNROLLED for (int j = 0; j < N; j++) values[0][j] = apply(call.op, values[0][j], values[1][j], values[2][j]);
   auto result = [&](int j) { return values[0][j]; };
-  if (NARROW && call.narrow) *(Run<S, N>*)((S*)call.out + index) = Run<S, N>::of(result);
-  else *(Run<T, N>*)((T*)call.out + index) = Run<T, N>::of(result);
+  if (NARROW && call.narrow) *(Numbers<S, N>*)((S*)call.out + index) = Numbers<S, N>::of(result);
+  else *(Numbers<T, N>*)((T*)call.out + index) = Numbers<T, N>::of(result);
 }
 
 KERNEL map_scalar(Map call) { map<1>(call); }
@@ -104,7 +104,7 @@ KERNEL rows(RowKernel call) {
   S* out = call.out + row * width;
   T sum = 0;
   if (call.op == RowOp::SoftmaxGrad || call.op == RowOp::Dot) {
-    using Wide = Run<S, 16 / sizeof(S)>;
+    using Wide = Numbers<S, 16 / sizeof(S)>;
     if ((u64(call.input) | u64(call.other) | call.width * sizeof(S)) % 16 == 0) {
 #pragma unroll 4
       for (u64 i = lane; i < width * sizeof(S) / 16; i += lanes) {

@@ -55,13 +55,13 @@ template <int N, bool PICKS, class E> INLINE void fold_span(const Share& share, 
   };
   for (; first < end; first += BATCH) {
     u32 rows[BATCH], keys[BATCH];
-    Run<E, N> values[BATCH];
+    Numbers<E, N> values[BATCH];
     State before[BATCH];
     u32 names[BATCH];
     UNROLLED for (int i = 0; i < BATCH; i++) rows[i] = share.row(min(first + i, end - 1));
     UNROLLED for (int i = 0; i < BATCH; i++) {
       keys[i] = __ldg(job.keys + rows[i]);
-      values[i] = *(const Run<E, N>*)((const E*)job.values + share.at(rows[i]));
+      values[i] = *(const Numbers<E, N>*)((const E*)job.values + share.at(rows[i]));
       if (PICKS) names[i] = __ldg(edges + rows[i]);
     }
     UNROLLED for (int i = 0; i < BATCH; i++)

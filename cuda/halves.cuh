@@ -52,22 +52,22 @@ template <class E, int N> struct alignas(sizeof(E) * N > 16 ? 16 : sizeof(E) * N
 
 // A pack that is indexed as numbers. Halves stay two to a register until they are used, so that
 // nothing waits for their load before then.
-template <class E, int N, bool PAIRED = IS_HALF<E> && N % 2 == 0> struct Run {
+template <class E, int N, bool PAIRED = IS_HALF<E> && N % 2 == 0> struct Numbers {
   Pack<E, N> pack;
   INLINE auto operator[](int i) const { return +pack.x[i]; }
   // From `value(0)`, `value(1)` and so on.
-  template <class F> static INLINE Run of(F value) {
-    Run run;
+  template <class F> static INLINE Numbers of(F value) {
+    Numbers run;
     UNROLLED for (int i = 0; i < N; i++) run.pack.x[i] = value(i);
     return run;
   }
 };
 
-template <class E, int N> struct Run<E, N, true> {
+template <class E, int N> struct Numbers<E, N, true> {
   Pack<u32, N / 2> words;
   INLINE float operator[](int i) const { return part<SAME<E, bf16>>(words.x[i / 2], i % 2); }
-  template <class F> static INLINE Run of(F value) {
-    Run run;
+  template <class F> static INLINE Numbers of(F value) {
+    Numbers run;
     UNROLLED for (int i = 0; i < N; i += 2) run.words.x[i / 2] = pair<SAME<E, bf16>>(value(i), value(i + 1));
     return run;
   }

@@ -17,7 +17,7 @@ template <int W, class E = T> struct Value {
 // A value as it was loaded from rows of `E`.
 template <int W, class E> struct Loaded {
   static constexpr int CLASS = W, LEN = Value<W>::LEN, EACH = W ? PACK : 1;
-  Run<E, EACH> runs[LEN / EACH];
+  Numbers<E, EACH> runs[LEN / EACH];
   INLINE auto operator[](int i) const { return runs[W ? i / EACH : 0][W ? i % EACH : 0]; }
 };
 
@@ -45,7 +45,7 @@ struct Lane {
   template <int W, bool PER_HEAD, class E> INLINE Loaded<W, E> read(const void* base, u32 row) const {
     const E* from = locate<W, PER_HEAD>((const E*)base, row);
     Loaded<W, E> out;
-    typedef Run<E, Loaded<W, E>::EACH> Chunk;
+    typedef Numbers<E, Loaded<W, E>::EACH> Chunk;
     EACH_CHUNK for (int chunk = 0; chunk < out.LEN / out.EACH; chunk++) {
       Chunk run = {};
       if (!W || holds<W>(chunk)) run = *(const Chunk*)(from + chunk * TEAM * PACK);
@@ -72,8 +72,8 @@ struct Lane {
       if (!column) *to = value[0];
     } else {
       EACH_CHUNK for (int chunk = 0; chunk < chunks(W); chunk++) {
-        auto run = Run<E, PACK>::of([&](int i) { return value[chunk * PACK + i]; });
-        if (holds<W>(chunk)) *(Run<E, PACK>*)(to + chunk * TEAM * PACK) = run;
+        auto run = Numbers<E, PACK>::of([&](int i) { return value[chunk * PACK + i]; });
+        if (holds<W>(chunk)) *(Numbers<E, PACK>*)(to + chunk * TEAM * PACK) = run;
       }
     }
   }

@@ -69,8 +69,8 @@ template <int FACTOR, int DEPTH, int PLACE, int WIDTH> INLINE void product(const
   if (works) {
     UNROLLED for (int m = 0; m < M; m++)
       UNROLLED for (int half = 0; half < 2; half++)
-        *(Run<Cell, 8>*)(rows + (16 * m + 8 * half) * PITCH + PLACE + 32 * slab + 8 * t) =
-            Run<Cell, 8>::of([&](int i) { return sums[m][i % 4][2 * half + i / 4]; });
+        *(Numbers<Cell, 8>*)(rows + (16 * m + 8 * half) * PITCH + PLACE + 32 * slab + 8 * t) =
+            Numbers<Cell, 8>::of([&](int i) { return sums[m][i % 4][2 * half + i / 4]; });
   }
   __syncthreads();
 }

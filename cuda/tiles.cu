@@ -8,7 +8,7 @@ constexpr u32 ABSENT = 0x80000000u;
 INLINE bool is_absent(float cell) { return __float_as_uint(cell) == ABSENT; }
 INLINE bool is_finite(float x) { return fabsf(x) < infinity(); }
 
-typedef Run<S, 4> Four;
+typedef Numbers<S, 4> Four;
 
 // Four elements of a row from `column`, with zeros from `width` on.
 INLINE Four load4(const S* row, u32 column, u32 width) {

@@ -139,12 +139,6 @@ def test_backward_runs_twice_only_if_the_graph_is_retained(device):
         loss.backward()
 
 
-def test_second_derivatives_are_refused(device):
-    x = leaf(6, 3, device=device)
-    with pytest.raises(RuntimeError, match="second derivatives"):
-        torch.autograd.grad(attention(small_graph(), x).sum(), x, create_graph=True)
-
-
 @pytest.mark.parametrize("which", [0, 1], ids=["input", "output"])
 def test_a_saved_tensor_changed_in_place_raises(which, device):
     x = leaf(6, 3, device=device) * 1

@@ -75,7 +75,7 @@ def test_an_impossible_size_is_pytorchs_error(device):
 MISTAKES = {
     "list": (TypeError, "not list", lambda g, x: ops.copy_u_sum(g, [1.0])),
     "integers": (TypeError, "i64", lambda g, x: ops.copy_u_sum(g, x.long())),
-    "half": (TypeError, "float16", lambda g, x: ops.copy_u_sum(g, x.half())),
+    "halves": (TypeError, "bf16", lambda g, x: ops.u_add_v(g, x.half(), x.bfloat16())),
     "complex": (TypeError, "complex64", lambda g, x: ops.copy_u_sum(g, x.cfloat())),
     "sparse": (TypeError, "sparse", lambda g, x: ops.copy_u_sum(g, x.to_sparse())),
     "two types": (TypeError, "f64", lambda g, x: ops.u_add_v(g, x, x.double())),
@@ -103,16 +103,6 @@ def test_a_mistake_is_an_exception_that_names_it(name, device):
     kind, words, call = MISTAKES[name]
     with pytest.raises(kind, match=words):
         call(small_graph(), torch.ones(6, 4, device=device))
-
-
-def test_under_autocast_messages_run_in_float32(device):
-    graph, x = small_graph(), torch.randn(6, 8, device=device)
-    layer = nn.GATConv(8, 4, 2).to(device)
-    with torch.autocast(device.type, torch.bfloat16):
-        out = layer(graph, x)
-    out.sum().backward()
-    assert out.dtype == torch.float32 and 0 < error(out, layer(graph, x)) < 0.05
-    assert layer.fc.weight.grad.any()
 
 
 def test_inference_mode(device):

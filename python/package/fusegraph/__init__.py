@@ -1,12 +1,14 @@
 """Fused message passing for PyTorch, on the CPU and on CUDA."""
 
-from . import _libraries, _native, nn, ops, pyg, sample
+from . import _libraries, _native, geometry, nn, ops, pyg, sample
 from ._accelerate import accelerate
 from ._convert import batch, from_dgl, from_edge_index, graph, heterograph
 from ._files import load_graphs, save_graphs
 from ._graph import Graph
 from ._libraries import from_networkx, from_pyg, from_scipy, to_networkx, to_pyg, to_scipy
 from ._readout import (
+    broadcast_edges,
+    broadcast_nodes,
     max_nodes,
     mean_nodes,
     readout_edges,
@@ -29,6 +31,7 @@ from ._transforms import (
     to_simple,
     unbatch,
 )
+from .geometry import knn_graph, radius_graph
 
 __version__: str = _native.VERSION
 __all__ = [
@@ -38,15 +41,19 @@ __all__ = [
     "accelerate",
     "add_self_loop",
     "batch",
+    "broadcast_edges",
+    "broadcast_nodes",
     "edge_subgraph",
     "from_dgl",
     "from_edge_index",
     "from_networkx",
     "from_pyg",
     "from_scipy",
+    "geometry",
     "graph",
     "heterograph",
     "in_subgraph",
+    "knn_graph",
     "load_graphs",
     "max_nodes",
     "mean_nodes",
@@ -54,6 +61,7 @@ __all__ = [
     "node_subgraph",
     "ops",
     "pyg",
+    "radius_graph",
     "readout_edges",
     "readout_nodes",
     "remove_self_loop",

@@ -2,12 +2,15 @@ from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import TypeAlias, final
 
-from torch import Tensor, UntypedStorage
+from torch import Tensor, UntypedStorage, dtype
 
 _Triple: TypeAlias = tuple[str, str, str]
 _Step: TypeAlias = tuple[str, list[int], list[int], object]
 _View: TypeAlias = tuple[int, int, Sequence[int]]
 _Call: TypeAlias = tuple[Program, Structure, Sequence[int], Sequence[int]]
+_Order: TypeAlias = tuple[Sequence[bool], Sequence[bool]]
+_Mode: TypeAlias = tuple[dtype | None, Sequence[_Order]]
+_Limits: TypeAlias = tuple[float | None, int | None, bool]
 _Derived: TypeAlias = tuple[Structure, list[Tensor | None]]
 
 VERSION: str
@@ -16,6 +19,7 @@ VERSION: str
 class Context:
     @staticmethod
     def cpu(threads: int, allocate: Callable[[int], UntypedStorage]) -> Context: ...
+    def allow_tf32(self, allowed: bool) -> None: ...
     @staticmethod
     def cuda(index: int, stream: int, allocate: Callable[[int], UntypedStorage]) -> Context: ...
 
@@ -61,7 +65,11 @@ class Plan:
 @final
 class Recording:
     def backward(
-        self, context: Context, saved: Sequence[Tensor], upstream: Sequence[Tensor | None]
+        self,
+        context: Context,
+        saved: Sequence[Tensor],
+        upstream: Sequence[Tensor | None],
+        wanted: Sequence[bool],
     ) -> list[Tensor | None] | None: ...
 
 @final
@@ -95,11 +103,19 @@ class Store:
     def inputs(self, sample: Sample, node_type: str) -> Tensor: ...
 
 def run(
-    context: Context, call: _Call, tensors: Sequence[Tensor], wanted: Sequence[bool]
+    context: Context, call: _Call, tensors: Sequence[Tensor], wanted: Sequence[bool], mode: _Mode
 ) -> tuple[list[Tensor], Recording]: ...
 def explain(
-    context: Context, call: _Call, tensors: Sequence[Tensor], wanted: Sequence[bool]
+    context: Context, call: _Call, tensors: Sequence[Tensor], wanted: Sequence[bool], mode: _Mode
 ) -> Plan: ...
+def neighbors(
+    context: Context,
+    positions: Tensor,
+    limits: _Limits,
+    sizes: Sequence[int] | None,
+    cells: Tensor | None,
+    periodic: Sequence[Sequence[bool]],
+) -> tuple[Structure, Tensor | None]: ...
 def load(
     context: Context, path: str | PathLike[str], indices: Sequence[int] | None
 ) -> tuple[list[tuple[Structure, list[dict[str, Tensor]]]], dict[str, Tensor], list[str]]: ...

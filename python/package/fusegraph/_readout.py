@@ -89,3 +89,15 @@ def softmax_edges(graph: GraphLike, feat: Feature, *, etype: EdgeType | None = N
     """The softmax over each member's edges."""
     own = as_graph(graph)
     return ops.edge_softmax(_edge_groups(own, etype), _rows(own.edge_data(etype), feat))
+
+
+def broadcast_nodes(graph: GraphLike, graph_feat: Tensor, *, ntype: str | None = None) -> Tensor:
+    """Gives each node the row of its member, from `[batch_size, ...]`."""
+    return ops.copy_v(as_graph(graph)._membership(ntype), graph_feat)
+
+
+def broadcast_edges(
+    graph: GraphLike, graph_feat: Tensor, *, etype: EdgeType | None = None
+) -> Tensor:
+    """Gives each edge the row of its member."""
+    return ops.copy_v(_edge_groups(as_graph(graph), etype), graph_feat)

@@ -11,6 +11,7 @@ from ._hetero import HeteroGraphConv
 from ._physical import CFConv, EGNNConv, MeshGraphNetBlock
 from ._pna import PNAConv
 from ._pooling import GlobalAttentionPooling
+from ._potentials import PaiNN, SchNet
 from ._transformer import TransformerConv
 from ._typed import HGTConv, RelGraphConv
 
@@ -34,7 +35,9 @@ __all__ = [
     "MeshGraphNetBlock",
     "NNConv",
     "PNAConv",
+    "PaiNN",
     "RelGraphConv",
     "SAGEConv",
+    "SchNet",
     "TransformerConv",
 ]
