@@ -50,12 +50,12 @@ def choose(
     if way.startswith("pyg"):
         layer = compiled(peer, way)
         return lambda _: gradients(layer(), inputs, upstream)
-    if way != "fusegraph":
+    if not way.startswith("fusegraph"):
         raise Unsupported
     import fusegraph
 
-    graph = fusegraph.graph(ends, num_nodes=rows[0])
-    return lambda _: gradients(ours(graph, fusegraph.ops), inputs, upstream)
+    graph, layer = fusegraph.graph(ends, num_nodes=rows[0]), compiled(ours, way)
+    return lambda _: gradients(layer(graph, fusegraph.ops), inputs, upstream)
 
 
 def egnn(way: str, device: str, width: int = WIDTH, hubs: bool = False) -> Step:

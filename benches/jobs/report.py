@@ -21,7 +21,7 @@ class Row:
 
     @property
     def is_ours(self) -> bool:
-        return self.way.startswith(("fusegraph", "rust"))
+        return self.way.startswith(("fusegraph", "accelerate", "rust"))
 
 
 def _groups(rows: list[Row]) -> list[list[Row]]:

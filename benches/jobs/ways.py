@@ -19,6 +19,7 @@ JOBS: dict[str, Callable[..., Step]] = {
     "stream": batches.stream,
     "molecules": batches.molecules,
     "full-gat": models.full_gat,
+    "pyg-gat": models.pyg_gat,
     "egnn": edge_networks.egnn,
     "schnet": edge_networks.schnet,
     "forces": edge_networks.forces,
@@ -32,7 +33,7 @@ JOBS |= {
     for job in ("egnn", "schnet", "mesh")
     for name, options in VARIANTS.items()
 }
-WAYS = ("fusegraph", "pyg", "pyg-compiled", "padded", "padded-compiled", "torch")
+WAYS = ("fusegraph", "fusegraph-compiled", "accelerate", "pyg", "pyg-compiled", "padded", "padded-compiled", "torch")
 # Each way of these draws its own samples, so their results differ.
 SAMPLED = ("sage",)
 

@@ -69,7 +69,7 @@ def test_builtins_are_as_exact_as_pytorch(case, device, dtype):
     if how in ("max", "min"):
         # PyTorch shares a gradient among ties, and we give it to the first, so only values compare.
         inputs = [own.to(device, dtype) for own in tensors]
-        assert error(fused(*inputs), plain(*inputs)) <= torch.finfo(dtype).eps / 2
+        assert error(fused(*inputs), plain(*[own.double() for own in inputs])) <= torch.finfo(dtype).eps / 2
     else:
         assert_as_exact_as_pytorch(fused, plain, tensors, device, dtype)
 

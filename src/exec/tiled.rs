@@ -62,11 +62,11 @@ pub(super) fn run(
 ) -> Result<Vec<Tensor>> {
     let [queries, keys, values] = route.operands.map(|id| values.get(id));
     let inputs = [queries?, keys?, values?];
-    // A kernel that sums more relations than this rounds in between.
-    let keeps_type = inputs.iter().all(|own| own.dtype() == inputs[0].dtype())
-        && inputs[0].device().capabilities().narrow_rows
-        && tiling.rest.len() < 8;
-    let dtype = if keeps_type { inputs[0].dtype() } else { DType::F32 };
+    // Scores from two f32 operands, such as positions, keep their digits. A kernel that sums more
+    // relations than this rounds in between.
+    let allowed = inputs[0].device().capabilities().narrow_rows && tiling.rest.len() < 8;
+    let narrow = inputs[..2].iter().map(|own| own.dtype()).find(|own| own.is_half() && allowed);
+    let dtype = narrow.unwrap_or(DType::F32);
     let keys_are_values = route.operands[1] == route.operands[2];
     let (queries, keys) = (inputs[0].cast(dtype)?, inputs[1].cast(dtype)?);
     let values = if keys_are_values { keys.clone() } else { inputs[2].cast(dtype)? };

@@ -23,6 +23,24 @@ fn both_modes_agree_on_every_operator() {
 }
 
 #[test]
+fn sixteen_bits_give_the_same_norms_in_less_memory() {
+    let line = |precision: &str| {
+        let flags = format!("--workload cora-like --op dot --seconds 0 --precision {precision}");
+        json_lines(Path::new("."), &format!("bench {flags}"))
+    };
+    let full = line("f32");
+    for (precision, limit) in [("tf32", 1e-3), ("bf16", 1e-2), ("f16", 1e-3)] {
+        let own = line(precision);
+        let ratio = |mode: usize, field: &str| {
+            own[mode][field].as_f64().unwrap() / full[mode][field].as_f64().unwrap()
+        };
+        assert!((ratio(0, "output_norm") - 1.0).abs() < limit, "{precision}");
+        assert!((ratio(0, "gradient_norm") - 1.0).abs() < limit, "{precision}");
+        assert!(precision == "tf32" || ratio(1, "peak_bytes") < 1.0, "{precision}");
+    }
+}
+
+#[test]
 fn the_sentence_layer_fits_320_mb_where_per_edge_tensors_do_not() {
     let (folder, line) = (Path::new("."), "bench --device cpu --seconds 0 --memory-limit 320MB");
     let lines = json_lines(folder, line);

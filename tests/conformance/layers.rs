@@ -183,7 +183,11 @@ pub fn compare(case: &Case, mut params: Params, forward: Forward) -> Result<()> 
         case.floats("inputs").into_iter().map(|(name, input)| (name, pass.watch(&input))).collect();
     let outputs = forward(&pass, &inputs)?;
     case.check("outputs", &outputs);
-    check_gradients(case, &params, &inputs, &pass.backward(&case.loss(&outputs)?)?)
+    assert!(outputs.values().all(|output| output.dtype() == case.dtype));
+    let gradients = pass.backward(&case.loss(&outputs)?)?;
+    // Rounding moves inputs across the kinks of activations, where a gradient jumps.
+    let limit = if case.dtype.size() == 2 { 6.0 * case.limit } else { case.limit };
+    check_gradients(&Case { limit, ..*case }, &params, &inputs, &gradients)
 }
 
 fn check_gradients(

@@ -65,6 +65,13 @@ families! {
 }
 
 #[test]
+fn every_layer_runs_in_bf16() {
+    let (suite, stride) = (Suite::open(), if common::small_sizes() { 16 } else { 1 });
+    suite.run("layers", DType::BF16, 0.05, stride, layers::run);
+    suite.run("edge_layers", DType::BF16, 0.05, stride, edge_layers::run);
+}
+
+#[test]
 fn transforms() {
     Suite::open().run("transforms", DType::F32, 0.0, 1, transforms::run);
 }

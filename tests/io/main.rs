@@ -16,3 +16,4 @@ mod other_libraries;
 mod plain_text;
 mod published;
 mod support;
+mod xyz;

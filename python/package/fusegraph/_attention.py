@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from . import _autograd, _native
+from . import _autograd, _native, _operators
+from ._compiling import uses_operators
 from ._expr import Expr, draw_seed, e, shared, u, v
 from ._graph import Graph
 from ._program import template
@@ -57,6 +58,16 @@ def _program(
     return template("attend", write, scored + weighted, views)
 
 
+def _by_head(
+    heads: Heads | None, keys: Tensor, queries: Tensor, parameters: Sequence[Tensor]
+) -> tuple[Tensor, Tensor, Sequence[Tensor]]:
+    if not heads:
+        return keys, queries, parameters
+    split = keys.unflatten(-1, heads)
+    queries = split if keys is queries else queries.unflatten(-1, heads)
+    return split, queries, [vector.squeeze(0) for vector in parameters]
+
+
 def aggregate(
     graph: Graph,
     relations: Sequence[int],
@@ -74,6 +85,11 @@ def aggregate(
     With `heads`, keys and queries are `[nodes, heads * width]`, and parameters `[1, heads, width]`.
     The engine reshapes them, so that PyTorch records a single operation.
     """
+    if uses_operators():
+        keys, queries, parameters = _by_head(heads, keys, queries, parameters)
+        message = u(keys) if edge_weight is None else u(keys) * e(edge_weight)
+        roots = (score(setting, keys, queries, *parameters), message.dropout(dropout))
+        return _autograd.run(*_operators.write("attend", graph, relations, roots))
     tensors = [keys, *parameters] if keys is queries else [keys, queries, *parameters]
     count, weighted = len(parameters), edge_weight is not None
     program = _program(score, setting, heads, len(tensors) - count, count, weighted, dropout)
@@ -100,10 +116,7 @@ def attention(
     if not get_attention:
         rest = (keys, queries, parameters, dropout, edge_weight)
         return aggregate(graph, [graph._number(None)], score, setting, heads, *rest)[0], None
-    if heads:
-        split = keys.unflatten(-1, heads)
-        keys, queries = split, split if keys is queries else queries.unflatten(-1, heads)
-        parameters = [vector.squeeze(0) for vector in parameters]
+    keys, queries, parameters = _by_head(heads, keys, queries, parameters)
     term = e(edge_softmax(graph, score(setting, keys, queries, *parameters)))
     if edge_weight is not None:
         term = term * e(edge_weight)

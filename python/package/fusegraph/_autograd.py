@@ -9,11 +9,11 @@ from torch.autograd import forward_ad
 
 from . import _native
 from ._bridge import context, selected
+from ._compiling import is_compiling
 
 _HALF = (torch.float16, torch.bfloat16)
 _PLAIN: "_native._Mode" = (None, ())
 _AUTOCAST_BY_NAME = torch.__version__ >= "2.4"
-_is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
 
 
 class FusedMessages(torch.autograd.Function):
@@ -118,7 +118,7 @@ def autocast_type(device: torch.device) -> torch.dtype | None:
 
 def mode_of(tensors: list[Tensor]) -> "_native._Mode":
     """Under autocast, tensors of the other 16-bit type are replaced in the list."""
-    if not torch._C._is_any_autocast_enabled():
+    if not is_compiling() and not torch._C._is_any_autocast_enabled():
         return _PLAIN
     dtype = autocast_type(tensors[0].device)
     # As in PyTorch, float64 stays as it is.
@@ -137,27 +137,43 @@ def explain(call: "_native._Call", tensors: list[Tensor]) -> _native.Plan:
         return _native.explain(context(device), call, tensors, wanted, mode)
 
 
+def refuse_captured_dropout(call: "_native._Call", device: torch.device) -> None:
+    if call[3] and device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "fusegraph's dropout cannot be captured in a CUDA graph, because every replay "
+            "would repeat one mask; set it to 0, or leave this call out of the capture"
+        )
+
+
+def _by_operator(call: Any, tensors: list[Tensor]) -> Sequence[Tensor]:
+    program, others, relations, *rest = call
+    autocast = mode_of(tensors)[0]
+    wanted = [own.requires_grad and torch.is_grad_enabled() for own in tensors]
+    settings = (program, *rest, relations, autocast, wanted)
+    return torch.ops.fusegraph.messages(tensors, others, *settings)[:-1]
+
+
 def run(call: "_native._Call", tensors: list[Tensor]) -> Sequence[Tensor]:
-    """The call's result for each relation or message."""
-    if _is_compiling():
-        return _run_outside_compiler(call, tensors)
-    device, tracked, seeds = tensors[0].device, False, call[3]
+    """The call's result for each relation or message. `_operators.write` makes calls of text."""
+    if isinstance(call[0], str):
+        return _by_operator(call, tensors)
+    if is_compiling():
+        return _one_graph_needs_pytorch_2_8(call, tensors)
+    device, tracked = tensors[0].device, False
     for tensor in tensors:
         tracked |= tensor.requires_grad
     if forward_ad._current_level >= 0:
         _refuse_tangents(tensors)
     with selected(device):
         place, mode = context(device), mode_of(tensors)
-        if seeds and device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-            raise RuntimeError(
-                "fusegraph's dropout cannot be captured in a CUDA graph, because every replay "
-                "would repeat one mask; set it to 0, or leave this call out of the capture"
-            )
+        refuse_captured_dropout(call, device)
         if tracked and torch.is_grad_enabled():
             transformed = torch._C._are_functorch_transforms_active()
             return (FusedMessages.apply if transformed else _apply)(place, call, mode, *tensors)
         return _native.run(place, call, tensors, [False] * len(tensors), mode)[0]
 
 
-# `torch.compile` breaks its graph here. Unlike the public decorator, this does not import it.
-_run_outside_compiler = torch._disable_dynamo(run)
+@torch._disable_dynamo
+def _one_graph_needs_pytorch_2_8(call: "_native._Call", tensors: list[Tensor]) -> Sequence[Tensor]:
+    """The compiler breaks its graph here. Unlike the public decorator, this does not import it."""
+    return run(call, tensors)

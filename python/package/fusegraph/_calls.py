@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from . import _native
+from . import _native, _operators
+from ._compiling import uses_operators
 from ._convert import as_graph
 from ._expr import Expr, e
 from ._graph import EdgeType, Graph
@@ -16,17 +17,19 @@ _REDUCERS = ("sum", "mean", "max", "min", "std")
 
 
 def _on_each(task: str, graph: Graph, relations: list[int], *roots: Expr) -> Bound:
+    if uses_operators():
+        return _operators.write(task, graph, relations, roots)
     program, tensors, seeds = translate(task, roots)
     return (program, graph._structure, relations, seeds), tensors
 
 
-def _on_sole(task: str, graph: Graph | Any, *roots: Expr) -> Bound:
+def on_sole(task: str, graph: Graph | Any, *roots: Expr) -> Bound:
     own = as_graph(graph)
     return _on_each(task, own, [own._number(None)], *roots)
 
 
 def attend(graph: Graph | Any, score: Expr, message: Expr) -> Bound:
-    return _on_sole("attend", graph, score, message)
+    return on_sole("attend", graph, score, message)
 
 
 def attend_each(
@@ -44,7 +47,7 @@ def _unknown(reduce: object) -> ValueError:
 def update_all(graph: Graph | Any, message: Expr, reduce: str) -> Bound:
     if reduce not in _REDUCERS:
         raise _unknown(reduce)
-    return _on_sole(reduce, graph, message)
+    return on_sole(reduce, graph, message)
 
 
 def update_many(graph: Graph | Any, messages: Iterable[tuple[Expr, str | None]]) -> Bound:
@@ -59,14 +62,14 @@ def update_many(graph: Graph | Any, messages: Iterable[tuple[Expr, str | None]])
         tasks.append(reduce or "edges")
     if not roots:
         raise ValueError("update_many needs at least one message")
-    return _on_sole("many:" + ",".join(tasks), graph, *roots)
+    return on_sole("many:" + ",".join(tasks), graph, *roots)
 
 
 def apply_edges(graph: Graph | Any, value: Expr) -> Bound:
-    return _on_sole("edges", graph, value)
+    return on_sole("edges", graph, value)
 
 
 def edge_softmax(graph: Graph | Any, logits: Tensor | Expr, norm_by: str) -> Bound:
     if norm_by not in ("dst", "src"):
         raise ValueError(f"norm_by must be 'dst' or 'src', not {norm_by!r}")
-    return _on_sole(norm_by, graph, logits if isinstance(logits, Expr) else e(logits))
+    return on_sole(norm_by, graph, logits if isinstance(logits, Expr) else e(logits))

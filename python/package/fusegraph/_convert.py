@@ -9,8 +9,9 @@ from torch import Tensor
 
 from . import _native
 from ._bridge import CPU
+from ._compiling import uses_operators
 from ._features import join
-from ._graph import Graph, Triple, build_structure
+from ._graph import Graph, TracedGraph, Triple, build_structure, from_edges
 
 Ids = Any
 """A tensor, array or list of integers."""
@@ -73,15 +74,33 @@ def heterograph(
         for ntype, ids in zip((name[0], name[2]), edges[name], strict=True):
             if ntype not in given:
                 counts[ntype] = max(counts.get(ntype, 0), int(ids.max()) + 1 if len(ids) else 0)
-    return Graph(build_structure(dict(sorted(counts.items())), dict(sorted(edges.items()))))
+    nodes = {ntype: counts[ntype] for ntype in sorted(counts)}
+    return from_edges(nodes, {name: edges[name] for name in sorted(edges)})
 
 
-def from_edge_index(edge_index: Tensor, num_nodes: int | tuple[int, int] | None = None) -> Graph:
-    """A graph from PyG's `[2, num_edges]` tensor. A pair of counts makes it bipartite."""
+def check_edge_index(edge_index: Tensor) -> None:
     if not isinstance(edge_index, Tensor):
         raise TypeError(f"edge_index must be a torch.Tensor, not {type(edge_index).__name__}")
     if edge_index.dim() != 2 or edge_index.shape[0] != 2:
         raise ValueError(f"edge_index must have shape [2, edges], not {list(edge_index.shape)}")
+
+
+def traced_index(
+    ends: Tensor, counts: int | tuple[int, int], recipe: str = "index", loops: int | None = None
+) -> Graph:
+    """The tensor itself is the source, so what is prepared from it lasts between steps."""
+    size, rest = (ends.shape[1], []) if loops is None else (-1, [loops])
+    if isinstance(counts, tuple | list):
+        nodes = {"_U": counts[0], "_V": counts[1]}
+        return TracedGraph((ends, recipe, [*counts, *rest]), nodes, {("_U", "_E", "_V"): size})
+    return TracedGraph((ends, recipe, [counts, counts, *rest]), {"_N": counts}, {_HOMOGENEOUS: size})
+
+
+def from_edge_index(edge_index: Tensor, num_nodes: int | tuple[int, int] | None = None) -> Graph:
+    """A graph from PyG's `[2, num_edges]` tensor. A pair of counts makes it bipartite."""
+    check_edge_index(edge_index)
+    if uses_operators() and num_nodes is not None:
+        return traced_index(edge_index, num_nodes)
     src, dst = edge_index.unbind()
     if isinstance(num_nodes, Sequence):
         num_src, num_dst = num_nodes

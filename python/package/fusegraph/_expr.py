@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NoReturn
 import torch
 from torch import Tensor
 
+from ._compiling import uses_operators
 from ._printing import describe
 from ._shapes import shape_of
 from ._types import as_types
@@ -23,8 +24,10 @@ class Expr:
     `dim` 0 and an index's first position are the edges.
     """
 
-    __slots__ = ("_children", "_name", "_setting", "_shape", "_tensors")
+    __slots__ = ("_children", "_mark", "_name", "_setting", "_shape", "_tensors")
     _shape: tuple[int, ...]
+    # Who last wrote this step for the compiler, and under which number.
+    _mark: tuple[object, int]
     # Makes a NumPy number on the left of a comparison leave it to the expression.
     __array_ufunc__ = None
     # Indexing would otherwise make it seem iterable.
@@ -331,8 +334,10 @@ class Expr:
     __lt__, __le__, __gt__, __ge__ = lt, le, gt, ge
 
 
-def draw_seed() -> int:
-    return int(torch.randint(2**62, (), device="cpu"))
+def draw_seed() -> Any:
+    """An integer, which for the compiler stays a tensor."""
+    seed = torch.randint(2**62, (), device="cpu")
+    return seed if uses_operators() else int(seed)
 
 
 def as_expr(value: object) -> Expr:
@@ -372,7 +377,7 @@ def lookup(table: Tensor, types: Tensor) -> Expr:
     The types are checked on the host when a tensor is first seen, and after a change in place, so
     keep that tensor between steps.
     """
-    return Expr("lookup", (), (table,), as_types(types))
+    return Expr("lookup", (), (table,), types if uses_operators() else as_types(types))
 
 
 def where(condition: Expr, input: Expr | float, other: Expr | float) -> Expr:

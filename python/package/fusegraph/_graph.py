@@ -1,7 +1,7 @@
 """The graph class."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,9 +9,12 @@ from torch import Tensor
 
 from . import _native
 from ._bridge import CPU, context, selected
+from ._compiling import uses_operators
 from ._features import Features
+from ._structure import Edges, Source, edges_source, groups, handle_source, resolve
+from ._structure import Triple as Triple  # noqa: PLC0414
+from ._structure import build_structure as build_structure  # noqa: PLC0414
 
-Triple = tuple[str, str, str]
 EdgeType = str | Triple
 Table = dict[str, Tensor]
 Device = torch.device | str | int
@@ -24,24 +27,6 @@ def _indexed(device: Device) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if unnumbered else place
 
 
-def build_structure(
-    nodes: Mapping[str, int],
-    edges: Mapping[Triple, tuple[Tensor, Tensor]],
-    members: Sequence[Sequence[int]] | None = None,
-) -> _native.Structure:
-    """Edges that are all on one GPU stay there. Any others go through the host."""
-    triples = [(name, src, dst) for name, (src, dst) in edges.items()]
-    devices = {ids.device for pair in edges.values() for ids in pair}
-    if devices <= {CPU}:
-        return _native.Structure(list(nodes.items()), triples, members, None)
-    if len(devices) > 1:
-        on_host = {name: (src.cpu(), dst.cpu()) for name, src, dst in triples}
-        return build_structure(nodes, on_host, members)
-    (device,) = devices
-    with selected(device):
-        return _native.Structure(list(nodes.items()), triples, members, context(device))
-
-
 class Graph:
     """Typed nodes, relations between them, and features on both. The edges never change.
 
@@ -52,10 +37,16 @@ class Graph:
     """
 
     def __init__(self, structure: _native.Structure, is_block: bool = False) -> None:
-        self._structure, self._is_block = structure, is_block
-        self._counts = dict(structure.nodes())
+        self._structure, self._source = structure, handle_source(structure)
+        self._open(structure.nodes(), structure.relations(), structure.batch_size(), is_block)
+
+    def _open(self, nodes: Iterable[Any], sizes: Iterable[Any], members: int, block: bool) -> None:
+        self._counts: dict[str, int] = dict(nodes)
+        self._batch_size, self._is_block = members, block
         # The number and size of each relation; `graph[etype]` has one of the structure's.
-        self._relations = {name: (i, size) for i, (name, size) in enumerate(structure.relations())}
+        self._relations: dict[Triple, tuple[int, int]] = {
+            name: (number, size) for number, (name, size) in enumerate(sizes)
+        }
         self._node_data = {name: Features(name, rows) for name, rows in self._counts.items()}
         self._edge_data = {name: Features(name, own[1]) for name, own in self._relations.items()}
         self._is_slice = False
@@ -84,7 +75,7 @@ class Graph:
     @property
     def batch_size(self) -> int:
         """The number of members; 1 for a graph that is no batch."""
-        return self._structure.batch_size()
+        return self._batch_size
 
     @property
     def ndata(self) -> Table:
@@ -126,6 +117,9 @@ class Graph:
         self, *, etype: EdgeType | None = None, device: Device = CPU
     ) -> tuple[Tensor, Tensor]:
         """The sources and the destinations in edge order, on `device`."""
+        if uses_operators():
+            src, dst = self._by_operator("edges", etype, device).unbind()
+            return src, dst
         place = _indexed(device)
         with selected(place):
             src, dst = self._structure.edges(context(place), self._number(etype))
@@ -133,11 +127,11 @@ class Graph:
 
     def in_degrees(self, *, etype: EdgeType | None = None, device: Device = CPU) -> Tensor:
         """The number of edges into each destination, on `device`."""
-        return self._degrees(etype, True, _indexed(device))
+        return self._degrees(etype, True, device)
 
     def out_degrees(self, *, etype: EdgeType | None = None, device: Device = CPU) -> Tensor:
         """The number of edges out of each source, on `device`."""
-        return self._degrees(etype, False, _indexed(device))
+        return self._degrees(etype, False, device)
 
     def batch_num_nodes(self, ntype: str | None = None) -> Tensor:
         """The nodes of one type in each member, on the CPU."""
@@ -163,7 +157,7 @@ class Graph:
 
     def __getitem__(self, etype: EdgeType) -> "Graph":
         """One relation and its node types, with features and prepared forms shared."""
-        name, part = self._etype(etype), copy.copy(self)
+        name, part = self._etype(etype), self.__copy__()
         ends = [ntype for ntype in self._counts if ntype in (name[0], name[2])]
         part._counts = {ntype: self._counts[ntype] for ntype in ends}
         part._node_data = {ntype: self._node_data[ntype] for ntype in ends}
@@ -186,8 +180,8 @@ class Graph:
         return f"Graph({', '.join(parts)})"
 
     def __copy__(self) -> "Graph":
-        twin = object.__new__(Graph)
-        vars(twin).update(vars(self))
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
         return twin
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -216,13 +210,35 @@ class Graph:
             own.update(table)
         return self
 
-    def _degrees(self, etype: EdgeType | None, incoming: bool, device: torch.device) -> Tensor:
-        with selected(device):
-            return self._structure.degrees(context(device), self._number(etype), incoming)
+    def _degrees(self, etype: EdgeType | None, incoming: bool, device: Device) -> Tensor:
+        if uses_operators():
+            return self._by_operator("in" if incoming else "out", etype, device)
+        place = _indexed(device)
+        with selected(place):
+            return self._structure.degrees(context(place), self._number(etype), incoming)
+
+    def _by_operator(self, what: str, etype: EdgeType | None, device: Device) -> Tensor:
+        name = self._etype(etype)
+        (number, size), counts = self._relations[name], self._counts
+        shape = {"edges": [2, size], "in": [counts[name[2]]], "out": [counts[name[0]]]}
+        sizes = [number, *shape.get(what, [])]
+        return torch.ops.fusegraph.structure(*self._source, what, sizes, torch.device(device))
+
+    def _sizes(self, number: int) -> list[int]:
+        """A relation's number, destinations and edges."""
+        name = next(iter([name for name, own in self._relations.items() if own[0] == number]))
+        return [number, self._counts[name[2]], self._relations[name][1]]
 
     def _membership(self, ntype: str | None = None) -> "Graph":
         """The graph whose edge `i` goes from node `i` of the type to its batch member."""
         ntype = self._ntype(ntype)
+        if uses_operators():
+            count = self._counts[ntype]
+            if self._source[1] != "handle":
+                return grouping(self._source[0].new_zeros(count, dtype=torch.int64), 1)
+            nodes = {"member": self._batch_size, "node": count}
+            source = (self._source[0], f"members {ntype}", ())
+            return TracedGraph(source, nodes, {("node", "in", "member"): count})
         if ntype not in self._memberships:
             members = torch.repeat_interleave(self.batch_num_nodes(ntype))
             self._memberships[ntype] = grouping(members, self.batch_size)
@@ -256,7 +272,46 @@ class Graph:
         raise KeyError(f"no relation {etype!r}; there are {self.canonical_etypes}")
 
 
-def grouping(groups: Tensor, count: int) -> Graph:
+class TracedGraph(Graph):
+    """A graph that comes into being in a compiled function. A size of -1 is not known there."""
+
+    def __init__(self, source: Source, nodes: Mapping[str, int], sizes: Mapping[Triple, int]) -> None:
+        self._source = source
+        self._open(nodes.items(), sizes.items(), 1, False)
+
+    def __getattr__(self, name: str) -> Any:
+        """Makes the structure once the graph has left that function."""
+        if name != "_structure":
+            raise AttributeError(name)
+        return _named_structure(self)
+
+    def __reduce_ex__(self, _: Any) -> Any:
+        return object.__new__, (Graph,), self.__getstate__()
+
+
+@torch._disable_dynamo
+def _named_structure(graph: TracedGraph) -> _native.Structure:
+    """The relations keep their numbers, so a slice gets empty ones in place of the others."""
+    numbered, device = Graph(resolve(*graph._source)), graph._source[0].device
+    names = {number: name for name, (number, _) in graph._relations.items()}
+    ntype, none = next(iter(graph._counts)), torch.empty(0, dtype=torch.int64, device=device)
+    edges = {
+        names.get(number, (ntype, f"#{number}", ntype)): (
+            numbered.edges(etype=own, device=device) if number in names else (none, none)
+        )
+        for number, own in enumerate(numbered.canonical_etypes)
+    }
+    graph._structure = build_structure(graph._counts, edges)
+    return graph._structure
+
+
+def from_edges(nodes: Mapping[str, int], edges: Edges) -> Graph:
+    if uses_operators() and edges:
+        sizes = {name: pair[0].shape[0] for name, pair in edges.items()}
+        return TracedGraph(edges_source(nodes, edges), nodes, sizes)
+    return Graph(build_structure(nodes, edges))
+
+
+def grouping(ids: Tensor, count: int) -> Graph:
     """The graph whose edge `i` goes from item `i` to the one of `count` groups that it is in."""
-    edges = {("node", "in", "member"): (torch.arange(len(groups), device=groups.device), groups)}
-    return Graph(build_structure({"member": count, "node": len(groups)}, edges))
+    return from_edges(*groups(ids, count))

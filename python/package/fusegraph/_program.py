@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import _native
 from ._expr import Expr, as_expr
+from ._types import as_types
 
 Roots = Iterable[Expr | float]
 
@@ -38,7 +39,10 @@ def translate(
         setting: Any = node._setting
         if node._name == "dropout":
             setting, seed = setting
-            seeds.append(seed)
+            seeds.append(int(seed))
+        elif node._name == "lookup" and isinstance(setting, Tensor):
+            # The expression was written in a compiled function.
+            setting = as_types(setting)
         numbers[id(node)] = len(steps)
         steps.append((node._name, children, reads, setting))
     if not tensors:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from . import ops
+from ._compiling import uses_operators
 from ._convert import GraphLike, as_graph
 from ._graph import EdgeType, Graph, Table, grouping
 
@@ -21,6 +22,9 @@ def _rows(table: Table, feat: Feature, weight: Feature | None = None) -> Tensor:
 def _edge_groups(graph: Graph, etype: EdgeType | None) -> Graph:
     """A member's edges need not be consecutive, as after `add_self_loop`."""
     name = graph._etype(etype)
+    if uses_operators():
+        members = graph._membership(name[2]).edges()[1]
+        return grouping(members[graph.edges(etype=name)[1]], graph.batch_size)
     if name not in graph._memberships:
         members = torch.repeat_interleave(graph.batch_num_nodes(name[2]))
         graph._memberships[name] = grouping(members[graph.edges(etype=name)[1]], graph.batch_size)

@@ -9,7 +9,7 @@ from typing import Any
 Shape = tuple[int, ...]
 
 
-def _broadcast(*shapes: Shape) -> Shape:
+def broadcast(*shapes: Shape) -> Shape:
     axes = zip_longest(*map(reversed, shapes), fillvalue=1)
     return tuple(next((size for size in sizes if size != 1), 1) for sizes in axes)[::-1]
 
@@ -28,7 +28,7 @@ def _result(name: str, shapes: list[Shape], read: Shape, setting: Any) -> Shape:
         case "reshape":
             return tuple(setting)
         case "sum" | "mean" | "norm" | "dot":
-            return (*_broadcast(*shapes)[:-1], 1)
+            return (*broadcast(*shapes)[:-1], 1)
         case "sum_over":
             return tuple(1 if axis == setting else size for axis, size in enumerate(shapes[0]))
         case "narrow":
@@ -38,15 +38,15 @@ def _result(name: str, shapes: list[Shape], read: Shape, setting: Any) -> Shape:
         case "linear":
             return (*shapes[0][:-1], *read[:1])
         case "matmul_each":
-            return (*_broadcast(shapes[0][:-1], shapes[1][:-2]), _last(shapes[1]))
+            return (*broadcast(shapes[0][:-1], shapes[1][:-2]), _last(shapes[1]))
         case "outer":
-            return (*_broadcast(shapes[0][:-1], shapes[1][:-1]), *map(_last, shapes))
+            return (*broadcast(shapes[0][:-1], shapes[1][:-1]), *map(_last, shapes))
         case "concat":
-            return (*_broadcast(*(own[:-1] for own in shapes)), sum(map(_last, shapes)))
+            return (*broadcast(*(own[:-1] for own in shapes)), sum(map(_last, shapes)))
         case "layer_norm" | "softmax" | "log_softmax":
             return shapes[0] or (1,)
         case _:
-            return _broadcast(*shapes)
+            return broadcast(*shapes)
 
 
 def shape_of(expression: Any) -> Shape:

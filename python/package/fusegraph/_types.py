@@ -2,13 +2,11 @@
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from . import _native
+from ._memo import forms_by_value, forms_of
 
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
-# For each living tensor, its state when it was converted, and the result.
-_converted = WeakIdKeyDictionary()
 
 
 def _convert(types: Tensor) -> _native.Types:
@@ -20,7 +18,7 @@ def _convert(types: Tensor) -> _native.Types:
 
 
 @torch._disable_dynamo
-def as_types(types: Tensor) -> _native.Types:
+def as_types(types: Tensor, is_compiled: bool = False) -> _native.Types:
     """Reads `types` back from its device only if it is new, or was changed in place."""
     if not isinstance(types, Tensor):
         raise TypeError(f"types must be a torch.Tensor, not {type(types).__name__}")
@@ -28,11 +26,7 @@ def as_types(types: Tensor) -> _native.Types:
         raise TypeError(
             f"types must be dense and hold values, not {types.layout} on {types.device}"
         )
-    # Such a tensor has no version, so a change would go unnoticed.
-    if types.is_inference():
-        return _convert(types)
-    state = (types._version, types.data_ptr(), types.shape)
-    known = _converted.get(types)
-    if known is None or known[0] != state:
-        known = _converted[types] = (state, _convert(types))
-    return known[1]
+    forms = forms_by_value(types) if is_compiled else forms_of(types)
+    if "types" not in forms:
+        forms["types"] = _convert(types)
+    return forms["types"]

@@ -9,12 +9,14 @@ without in-edges gets zeros.
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal, ParamSpec, Protocol
 
+import torch
 from torch import Tensor
 
 from . import _autograd, _calls, _native, _torch_functions
+from ._compiling import is_compiling, uses_operators
 from ._convert import GraphLike, as_graph
 from ._expr import Expr as Expr
 from ._expr import concat as concat
@@ -99,6 +101,8 @@ def explain(
     `edge_softmax`, as in `print(explain(update_all, graph, u(x), "max"))`. The plan has backward's
     passes if a tensor requires a gradient and gradients are enabled.
     """
+    if is_compiling():
+        return torch._disable_dynamo(explain)(operation, *args, **kwargs)
     if not any(operation is known for known in _CALLS):
         names = ", ".join(known.__name__ for known in _CALLS)
         given = getattr(operation, "__name__", f"a {type(operation).__name__}")
@@ -122,13 +126,14 @@ def _describe(function: Any, name: str, task: str, value: str) -> None:
     function.__doc__ = f"`{value}`, {result}."
 
 
+def _builtin(sides: str, operation: str, *tensors: Tensor) -> list[Expr]:
+    ends = [Expr(side, (), (own,)) for side, own in zip(sides, (tensors[0], tensors[-1]))]
+    return ends if operation == "copy" else [Expr(operation, ends)]
+
+
 @cache
 def _builtin_program(task: str, sides: str, operation: str, count: int) -> _native.Program:
-    def write(*tensors: Tensor) -> list[Expr]:
-        ends = [Expr(side, (), (own,)) for side, own in zip(sides, (tensors[0], tensors[-1]))]
-        return ends if operation == "copy" else [Expr(operation, ends)]
-
-    return template(task, write, count)
+    return template(task, partial(_builtin, sides, operation), count)
 
 
 def _copy_exactly(graph: Graph, side: str, x: Tensor) -> Tensor:
@@ -148,6 +153,8 @@ def _run_builtin(
             raise TypeError(f"{side} takes a torch.Tensor, not {type(tensor).__name__}")
     if operation == "copy" and task == "edges" and not x.is_floating_point():
         return _copy_exactly(own, sides, x)
+    if uses_operators():
+        return _autograd.run(*_calls.on_sole(task, own, *_builtin(sides, operation, *tensors)))[0]
     program = _builtin_program(task, sides, operation, len(tensors))
     return _autograd.run((program, own._structure, [own._number(None)], []), tensors)[0]
 

@@ -11,7 +11,7 @@ from .._convert import GraphLike, as_graph
 from .._graph import EdgeType, Graph
 from .._shapes import shape_of
 from ..ops import Expr, attend, e, edge_softmax, shared, u, update_all, v
-from ._inputs import Activation, DegreeChecked, Features, as_weights, ends
+from ._inputs import Activation, DegreeChecked, Features, as_weights, biased, ends
 
 _Result = Tensor | tuple[Tensor, Tensor]
 
@@ -144,7 +144,7 @@ class GATConv(_MultiHead):
         if self.res_fc is not None:
             out = out + self._split(self.res_fc(dst))
         if self.bias is not None:
-            out = out + self._split(self.bias)
+            out = biased(out, self._split(self.bias))
         return _finish(out, weights, self.activation)
 
 
@@ -197,7 +197,7 @@ class EdgeGATConv(_MultiHead):
         if self.res_fc is not None:
             out = out + self._split(self.res_fc(dst))
         if self.bias is not None:
-            out = out + self._split(self.bias)
+            out = biased(out, self._split(self.bias))
         return _finish(out, weights, self.activation)
 
     def _split_expr(self, value: Expr) -> Expr:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from .._convert import GraphLike, as_graph
 from .._graph import Graph, grouping
 from ..ops import apply_edges, copy_u_sum, e, u, update_all, v
-from ._inputs import Activation, DegreeChecked, Features, as_weights, degrees, ends, weighted
+from ._inputs import Activation, DegreeChecked, Features, as_weights, biased, degrees, ends, weighted
 
 
 def require_one_of(name: str, given: object, *known: object) -> None:
@@ -93,7 +93,7 @@ class GraphConv(DegreeChecked):
         if weight is not None:
             out = out @ weight
         if self.bias is not None:
-            out = out + self.bias
+            out = biased(out, self.bias)
         return out if self._activation is None else self._activation(out)
 
     def extra_repr(self) -> str:
@@ -173,7 +173,7 @@ class SAGEConv(nn.Module):
         if kind != "gcn":
             out = out + self.fc_self(dst)
         elif self.bias is not None:
-            out = out + self.bias
+            out = biased(out, self.bias)
         if self.activation is not None:
             out = self.activation(out)
         return out if self.norm is None else self.norm(out)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from .._convert import GraphLike, as_graph
 from .._graph import Graph
 from ..ops import Expr, e, u, update_all, update_many, v
-from ._inputs import Activation, Features, ends
+from ._inputs import Activation, Features, biased, ends
 
 
 class GINEConv(nn.Module):
@@ -129,4 +129,4 @@ class NNConv(nn.Module):
             out = update_all(graph, u(src).matmul_each(matrix), self._reduce)
         if self.res_fc is not None:
             out = out + self.res_fc(dst)
-        return out if self.bias is None else out + self.bias
+        return out if self.bias is None else biased(out, self.bias)

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
+from .._compiling import uses_operators
 from .._convert import GraphLike, as_graph
 from .._expr import Expr, e, u
 from .._graph import Graph
@@ -45,6 +47,11 @@ def weighted(rows: Tensor, edge_weight: Tensor | None) -> Expr:
     return u(rows) if weights is None else u(rows) * e(weights)
 
 
+def biased(out: Tensor, bias: Tensor) -> Tensor:
+    """Keeps a result in 16 bits, which a plain sum would widen under autocast."""
+    return out + (bias.to(out.dtype) if out.element_size() == 2 else bias)
+
+
 def degrees(graph: Graph, like: Tensor, incoming: bool = True) -> Tensor:
     """In the type of `like`, and with axes of size 1 to broadcast against it."""
     counts = (graph.in_degrees if incoming else graph.out_degrees)(device=like.device)
@@ -75,6 +82,11 @@ class DegreeChecked(nn.Module):
 
     def _checked(self, graph: GraphLike) -> Graph:
         own = as_graph(graph)
-        if not self._allow_zero_in_degree and own._has_unreached():
-            raise self._error("a node has no in-edge; add self loops, or set allow_zero_in_degree")
+        if self._allow_zero_in_degree:
+            return own
+        message = "a node has no in-edge; add self loops, or set allow_zero_in_degree"
+        if uses_operators():
+            torch._assert_async(own._by_operator("reaches all", None, "cpu"), message)
+        elif own._has_unreached():
+            raise self._error(message)
         return own

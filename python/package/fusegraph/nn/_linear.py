@@ -31,7 +31,7 @@ def linear(inputs: int, outputs: int, bias: bool = True, is_glorot: bool = False
 
 def sized(layer: Any, rows: Tensor) -> Any:
     """The layer, with a weight that fits `rows` if it had none yet."""
-    if nn.parameter.is_lazy(layer.weight):
+    if isinstance(layer.weight, nn.UninitializedParameter):
         layer(rows[:0])
     return layer
 

@@ -15,7 +15,7 @@ from .._graph import Graph
 from .._memo import remember
 from ..ops import attend, u, update_all, v
 from ._convolutions import require_one_of
-from ._inputs import Activation, weighted
+from ._inputs import Activation, biased, weighted
 
 
 class Pairs(NamedTuple):
@@ -175,7 +175,7 @@ class RelGraphConv(nn.Module):
         if self.layer_norm:
             out = self.layer_norm_weight(out)
         if self.bias:
-            out = out + self.h_bias
+            out = biased(out, self.h_bias)
         if self.self_loop:
             out = out + feat[: len(out)] @ self.loop_weight
         return self.dropout(out if self.activation is None else self.activation(out))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from .._autograd import _is_compiling
+from .._compiling import is_compiling
 from .._graph import Graph
 from .._trace.report import Entry
 from .._trace.standin import Trace, on_edges, real, trace
@@ -29,7 +29,7 @@ def both(x: Pair) -> tuple[Tensor, Tensor | None]:
 
 def traced(entry: Entry, graph: Graph, network: Callable[..., Any], argument: Expr) -> Expr:
     """Any network on the edges. What cannot be fused runs on their rows, with a warning."""
-    if _is_compiling():
+    if is_compiling():
         return network(argument)
     return on_edges(entry, graph, network, argument).as_floats()
 

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._convert import from_edge_index
+from .._compiling import uses_operators
+from .._convert import check_edge_index, from_edge_index, traced_index
 from .._graph import Graph
 from .._memo import remember
+from .._structure import with_new_loops
 
 
 def _plain(edge_index: Tensor) -> Tensor:
@@ -23,9 +25,17 @@ def _graph(ends: Tensor, counts: tuple[int, int], is_reversed: bool) -> Graph:
     return from_edge_index(ends, counts[0] if counts[0] == counts[1] else counts)
 
 
+def _traced(ends: Tensor, counts: tuple[int, int], is_reversed: bool, loops: int | None) -> Graph:
+    check_edge_index(ends)
+    nodes = counts[0] if counts[0] == counts[1] else counts
+    return traced_index(ends, nodes, "reversed" if is_reversed else "index", loops)
+
+
 def graph_of(edge_index: Tensor, counts: tuple[int, int], is_reversed: bool = False) -> Graph:
     """`counts` are those of the nodes that send and of those that receive."""
     ends = _plain(edge_index)
+    if uses_operators():
+        return _traced(ends, counts, is_reversed, None)
     return remember(ends, (counts, is_reversed), lambda: _graph(ends, counts, is_reversed))
 
 
@@ -34,21 +44,20 @@ class Looped(NamedTuple):
 
     graph: Graph
     kept: Tensor | None
-    """The ids of the edges that are no loops, or `None` if that is all of them."""
+    """The ids or a mask of the edges that are no loops, or `None` if that is all of them."""
 
     def rows_of(self, edge_attr: Tensor) -> Tensor:
-        return edge_attr if self.kept is None else edge_attr.index_select(0, self.kept)
+        return edge_attr if self.kept is None else edge_attr[self.kept]
 
 
 def looped(edge_index: Tensor, counts: tuple[int, int], loops: int, is_reversed: bool) -> Looped:
     ends = _plain(edge_index)
+    if uses_operators():
+        return Looped(_traced(ends, counts, is_reversed, loops), ends[0] != ends[1])
 
     def make() -> Looped:
-        if ends.dim() != 2 or len(ends) != 2:
-            raise ValueError(f"edge_index must have shape [2, edges], not {list(ends.shape)}")
-        kept = (ends[0] != ends[1]).nonzero().squeeze(1)
-        nodes = torch.arange(loops, dtype=ends.dtype, device=ends.device)
-        joined = torch.cat([ends[:, kept], nodes.expand(2, -1)], 1)
+        check_edge_index(ends)
+        joined, kept = with_new_loops(ends, loops)
         return Looped(
             _graph(joined, counts, is_reversed), kept if len(kept) < len(ends[0]) else None
         )

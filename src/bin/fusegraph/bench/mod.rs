@@ -10,7 +10,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use fusegraph::{Error, Tensor};
+use fusegraph::{DType, Error, Tensor};
 use rayon::prelude::*;
 
 use crate::Result;
@@ -25,6 +25,14 @@ enum Mode {
     Fused,
     Materialized,
     Both,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Precision {
+    F32,
+    Tf32,
+    Bf16,
+    F16,
 }
 
 /// Time a layer's forward and backward pass, fused and with per-edge tensors
@@ -48,6 +56,9 @@ pub struct Args {
     /// Features a head [default: 300 for biaffine, and else 32]
     #[arg(long, value_name = "N", value_parser = positive)]
     width: Option<usize>,
+    /// The type of the rows; tf32 is f32 with rougher products on a GPU
+    #[arg(long, value_enum, default_value_t = Precision::F32)]
+    precision: Precision,
     /// Inputs and upstream gradients, as `benches/peers.py --save-inputs` writes them
     #[arg(long, value_name = "FILE.npz")]
     inputs: Option<PathBuf>,
@@ -81,7 +92,14 @@ pub fn run(args: Args) -> Result {
     if sizes[0].checked_mul(sizes[1]).is_none_or(|total| total >= 1 << 30) {
         return Err("--heads times --width must be below 2^30".into());
     }
-    let problem = Problem::new(op, &workload, sizes, args.inputs.as_deref(), args.seed, &device)?;
+    device.set_tf32(args.precision == Precision::Tf32)?;
+    let dtype = match args.precision {
+        Precision::F32 | Precision::Tf32 => DType::F32,
+        Precision::Bf16 => DType::BF16,
+        Precision::F16 => DType::F16,
+    };
+    let file = args.inputs.as_deref();
+    let problem = Problem::new(op, &workload, sizes, file, args.seed, dtype, &device)?;
     let mut out = std::io::stdout();
     if !args.json {
         let (op, relations) =
@@ -108,7 +126,7 @@ pub fn run(args: Args) -> Result {
     for (mode, name) in modes {
         let outcome = match bench.measure(mode, name) {
             Ok((mut figures, step)) => {
-                let tensors = step.outputs.iter().chain(&step.gradients).map(Tensor::to_vec::<f32>);
+                let tensors = step.outputs.iter().chain(&step.gradients).map(numbers);
                 if let Some((_, earlier)) = &fused {
                     figures.difference =
                         Some(difference(earlier, &tensors.collect::<fusegraph::Result<Vec<_>>>()?));
@@ -173,12 +191,19 @@ impl Bench {
     }
 }
 
+/// Widened on the host, where that takes none of the device's budget.
+fn numbers(tensor: &Tensor) -> fusegraph::Result<Vec<f32>> {
+    match tensor.dtype().size() {
+        2 => tensor.to(&fusegraph::Device::cpu())?.cast(DType::F32)?.to_vec(),
+        _ => tensor.to_vec(),
+    }
+}
+
 /// The sum of the tensors' Euclidean norms.
 fn norm(tensors: &[Tensor]) -> Result<f64> {
     let squares = |part: &[f32]| part.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>();
     let norm = |tensor: &Tensor| {
-        Ok(tensor
-            .to_vec::<f32>()?
+        Ok(numbers(tensor)?
             .par_chunks(1 << 16)
             .map(squares)
             .collect::<Vec<_>>()

@@ -96,6 +96,7 @@ impl Problem {
         [heads, width]: [usize; 2],
         file: Option<&Path>,
         seed: u64,
+        dtype: DType,
         device: &Device,
     ) -> Result<Self> {
         let stored = file.map(io::load_tensors).transpose()?;
@@ -103,13 +104,13 @@ impl Problem {
         let mut tensor = |name: &str, shape: &[usize], deviation: f64| -> Result<Tensor> {
             let Some((stored, file)) = stored.as_ref().zip(file) else {
                 let drawn = Tensor::randn(shape, seeds.next().unwrap_or(0), device)?;
-                return Ok(if deviation == 1.0 { drawn } else { drawn.mul(deviation)? });
+                return Ok(if deviation == 1.0 { drawn } else { drawn.mul(deviation)? }.cast(dtype)?);
             };
             let found = stored.get(name).filter(|tensor| tensor.shape() == shape);
             let found = found.ok_or_else(|| {
                 format!("{}: there is no tensor `{name}` of shape {shape:?}", file.display())
             })?;
-            Ok(found.cast(DType::F32)?.to(device)?)
+            Ok(found.cast(dtype)?.to(device)?)
         };
         let inputs = op.inputs(workload.num_nodes, heads, width).into_iter();
         let inputs = inputs
