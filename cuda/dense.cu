@@ -1,35 +1,5 @@
 // Arithmetic on dense tensors. src/backend/calls.rs documents the arguments.
 
-template <class E, int N> INLINE void map_input(const MapInput& input, u64 offset, T (&values)[N]) {
-  const E* data = (const E*)input.data + offset;
-  if (input.data && input.step) {
-    Numbers<E, N> run = *(const Numbers<E, N>*)data;
-    UNROLLED for (int j = 0; j < N; j++) values[j] = run[j];
-  } else {
-    T value = input.data ? T(*data) : T(input.constant);
-    UNROLLED for (int j = 0; j < N; j++) values[j] = value;
-  }
-}
-
-// With `N` above 1, the last axis is a multiple of `N` and is read with a step of 0 or 1.
-template <int N> INLINE void map(const Map& call) {
-  u64 index = thread_index() * N, offsets[3];
-  if (index >= call.walk.len) return;
-  locate(call.walk, index, offsets);
-  T values[3][N];
-  UNROLLED for (int i = 0; i < 3; i++) {
-    if (NARROW && call.inputs[i].narrow) map_input<S>(call.inputs[i], offsets[i], values[i]);
-    else map_input<T>(call.inputs[i], offsets[i], values[i]);
-  }
-  UNROLLED for (int j = 0; j < N; j++) values[0][j] = apply(call.op, values[0][j], values[1][j], values[2][j]);
-  auto result = [&](int j) { return values[0][j]; };
-  if (NARROW && call.narrow) *(Numbers<S, N>*)((S*)call.out + index) = Numbers<S, N>::of(result);
-  else *(Numbers<T, N>*)((T*)call.out + index) = Numbers<T, N>::of(result);
-}
-
-KERNEL map_scalar(Map call) { map<1>(call); }
-KERNEL map_vector(Map call) { map<NARROW ? 8 : 4>(call); }
-
 KERNEL dropout(Dropout call) {
   u64 key = noise_key(call.noise), first = u64(blockIdx.x) * blockDim.x * 4 + threadIdx.x;
   UNROLLED for (int i = 0; i < 4; i++) {
@@ -53,6 +23,22 @@ template <class Load, class Use> INLINE void each_loaded(u32 count, Load load, U
 
 INLINE const u8* mask_row(const Mask& mask, u64 row, u64 width) {
   return mask.bytes ? mask.bytes + row % mask.rows * width : mask.bytes;
+}
+
+// A sum in which a thread has four columns, which share their factor.
+KERNEL sum_columns(Reduction call) {
+  u64 part = divide(4 * thread_index(), call.inner), column = 4 * thread_index() - part * call.inner;
+  u64 row = divide(part, call.pieces), first = (part - row * call.pieces) * call.piece, per_row = call.factors_a_row;
+  if (row >= call.outer) return;
+  const S* input = call.input + (row * call.len + first) * call.inner + column;
+  const T* factors = call.factors + (row * call.len + first) * per_row + divide(column, divide(call.inner, per_row));
+  struct Term { Numbers<S, 4> values; T factor; };
+  Pack<T, 4> sums = {};
+  auto load = [&](u32 i) { return Term{*(const Numbers<S, 4>*)(input + i * call.inner), call.factors ? factors[i * per_row] : T(1)}; };
+  each_loaded(min(call.piece, call.len - first), load, [&](const Term& own) {
+    if (own.factor != 0) UNROLLED for (int j = 0; j < 4; j++) sums.x[j] += own.factor * own.values[j];
+  });
+  ((Pack<T, 4>*)call.out)[thread_index()] = sums;
 }
 
 // `lanes` lanes share one output element.
@@ -99,17 +85,19 @@ KERNEL reduce(Reduction call) {
 // `lanes` lanes share one row.
 KERNEL rows(RowKernel call) {
   u32 lanes = call.lanes, lane = threadIdx.x & (lanes - 1);
-  u64 row = divide(thread_index(), lanes), width = row < call.rows ? call.width : 0;
+  u64 row = thread_index() >> __popc(lanes - 1), width = row < call.rows ? call.width : 0;
   const S *input = call.input + row * width, *other = call.other + (row - divide(row, call.other_rows) * call.other_rows) * width;
   S* out = call.out + row * width;
   T sum = 0;
   if (call.op == RowOp::SoftmaxGrad || call.op == RowOp::Dot) {
     using Wide = Numbers<S, 16 / sizeof(S)>;
     if ((u64(call.input) | u64(call.other) | call.width * sizeof(S)) % 16 == 0) {
-#pragma unroll 4
-      for (u64 i = lane; i < width * sizeof(S) / 16; i += lanes) {
-        Wide a = ((const Wide*)input)[i], b = ((const Wide*)other)[i];
-        UNROLLED for (u32 k = 0; k < 16 / sizeof(S); k++) sum += a[k] * b[k];
+      for (u64 first = lane, packs = width * sizeof(S) / 16; first < packs; first += 4 * lanes) {
+        Wide a[4] = {}, b[4] = {};
+        UNROLLED for (int i = 0; i < 4; i++)
+          if (first + i * lanes < packs) a[i] = ((const Wide*)input)[first + i * lanes], b[i] = ((const Wide*)other)[first + i * lanes];
+        UNROLLED for (int i = 0; i < 4; i++)
+          UNROLLED for (u32 k = 0; k < 16 / sizeof(S); k++) sum += a[i][k] * b[i][k];
       }
     } else {
 #pragma unroll 4
@@ -225,9 +213,12 @@ KERNEL merge(Merge call) {
       Pack<T, 2> own = ((const Pack<T, 2>*)call.partial_extra)[2 * (first + i * call.heads)];
       return Pack<T, 4>{{own.x[0], own.x[1], call.width ? call.partial[part(i)] : T(0), 0}};
     };
-    T shift = -infinity(), sum = 0;
+    Pack<T, 4> earlier = call.earlier ? ((const Pack<T, 4>*)call.earlier)[to] : Pack<T, 4>{};
+    T shift = earlier.x[1] != 0 ? earlier.x[0] : -infinity();
     each_loaded(split.count, load, [&](Pack<T, 4> own) { shift = own.x[1] != 0 ? fmax(shift, own.x[0]) : shift; });
     shift = as_shift(shift);
+    T sum = earlier.x[1] != 0 ? exponential(earlier.x[0] - shift) / earlier.x[1] : T(0);
+    result *= sum;
     each_loaded(split.count, load, [&](Pack<T, 4> own) {
       T mass = own.x[1] != 0 ? exponential(own.x[0] - shift) / own.x[1] : T(0);
       sum += mass, result += mass * own.x[2];

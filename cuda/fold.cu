@@ -79,16 +79,22 @@ template <int N, bool PICKS, class E> INLINE void fold_span(const Share& share, 
 template <int N, bool PICKS> INLINE void fold_carried(const Share& share) {
   typedef Folded<N, PICKS> State;
   const FoldJob& job = share.job;
-  u32 step = share.span_len, first = share.span * step, key = share.key(first);
-  // Only the first span that carries a run goes on. Positions before the strip have no key.
-  if (share.key(first - 1) != key || share.key(first - step - 1) == key) return;
+  // Loads that do not wait for each other settle most runs. Positions outside the strip have no key.
+  u32 step = share.span_len, first = share.span * step, key = share.key(first), before = share.key(first - 1);
+  u32 further = share.key(first - step - 1), next = share.key(first + step), after = share.key(first + 2 * step);
+  // Only the first span that carries a run goes on.
+  if ((before != key) | (further == key)) return;
   State state = State::read(job.out, job.winners, share.at(key));
-  state.include(State::read(job.carried, job.carried_winners, share.at(share.span)), job.largest);
-  constexpr int BATCH = 8;
-  for (u32 span = share.span + 1; share.key(span * step) == key; span += BATCH) {
+  State own = State::read(job.carried, job.carried_winners, share.at(share.span));
+  State second = State::read(job.carried, job.carried_winners, share.at(share.span + (next == key)));
+  state.include(own, job.largest);
+  if (next == key) state.include(second, job.largest);
+  constexpr int BATCH = PICKS ? 2 : 6;
+  for (u32 span = share.span + 2; after == key; span += BATCH) {
     bool belongs[BATCH];
     State parts[BATCH];
     UNROLLED for (int i = 0; i < BATCH; i++) belongs[i] = share.key((span + i) * step) == key;
+    after = share.key((span + BATCH) * step);
     UNROLLED for (int i = 0; i < BATCH; i++)
       parts[i] = State::read(job.carried, job.carried_winners, share.at(belongs[i] ? span + i : span));
     UNROLLED for (int i = 0; i < BATCH; i++)

@@ -110,12 +110,16 @@ template <int WIDTH, bool PACKED, bool GLOBAL = false, class E, class V> INLINE 
   }
 }
 
+// Where a row is in the tile. In 16 bits, two rows that are read together lie four apart, so that
+// they and any eight rows use different banks.
+INLINE u32 tile_row(u32 row) { return NARROW ? (row & ~7u) | row % 2 * 4 | row % 8 / 2 : row; }
+
 struct Lane {
   const Network& call;
   Cell* tile;
   u32 team, member, ids[LISTS][EACH];
 
-  INLINE Cell* line(int row) const { return tile + (team + 32 * row) * PITCH; }
+  INLINE Cell* line(int row) const { return tile + (tile_row(team) + 32 * row) * PITCH; }
   INLINE u32* names(int row) const { return (u32*)(line(row) + COLUMNS); }
   INLINE u32 position(int row) const { return blockIdx.x * ROWS + EACH * team + row; }
   INLINE bool exists(int row) const { return position(row) < u32(call.len); }
@@ -141,12 +145,12 @@ struct Lane {
   template <class E, int LIST, int STRIDE, int OFFSET, int WIDTH> INLINE auto load(int feed, u32 column) const {
     Value<SHARE<WIDTH>> out = {};
     EACH_ROW {
-      const E* from = (const E*)call.feeds[feed] + u64(id(LIST, row)) * STRIDE + OFFSET + column;
+      const E* from = (const E*)call.feeds[feed] + u64(id(LIST, row)) * STRIDE + OFFSET + (WIDTH > 4 ? column : 0);
       if constexpr (ALIGNED && WIDTH > 1 && (STRIDE | OFFSET) % 4 == 0 && !SAME<E, u8> && !SAME<E, u32>) {
         load_four<true>(from, within<WIDTH>(column), out.x[row]);
       } else {
         UNROLLED for (int i = 0; i < SHARE<WIDTH>; i++) {
-          auto element = within<WIDTH>(column + i) ? load_one(from + i) : 0;
+          auto element = within<WIDTH>((WIDTH > 4 ? column : 0) + i) ? load_one(from + i) : 0;
           out.x[row][i] = SAME<E, u32> ? T(u32(element) == id(EDGE_LIST, row)) : T(element);
         }
       }
@@ -191,7 +195,7 @@ struct Lane {
 
   template <int STRIDE, int OFFSET, int WIDTH, class V> INLINE void total(int index, T before, const V& value, u32 column) const {
     T sums[4] = {};
-    EACH_CELL(4) sums[i] += exists(row) ? value(row, i) : 0;
+    EACH_ROW if (exists(row)) UNROLLED for (int i = 0; i < 4; i++) sums[i] += value(row, i);
     bool high = team & 2, odd = team & 1;
     UNROLLED for (int i = 0; i < 2; i++)
       sums[i] = (high ? sums[2 + i] : sums[i]) + __shfl_xor_sync(ALL_LANES, high ? sums[i] : sums[2 + i], 16);

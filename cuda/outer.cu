@@ -5,26 +5,8 @@
 // stand for rows 4g + 2m and 4g + 2m + 1, and column g of fragment j for column 4g + j.
 
 constexpr u32 SIDE = 128, STAGES = 5, STEP = NARROW ? 16 : 8, COPIED = 16 / sizeof(S);
-typedef Pack<float, 4> Four;
 // The padding puts four rows into different banks.
 typedef S Stage[STEP][SIDE + 2 * COPIED];
-
-// Starts to copy 16 bytes into shared memory, or zeros if they do not exist.
-INLINE void start_copy(S* to, const S* from, bool exists) {
-#ifdef CUDA_SIM
-  *(Four*)to = exists ? *(const Four*)from : Four{};
-#else
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-               : : "r"(u32(__cvta_generic_to_shared(to))), "l"(from), "r"(exists ? 16 : 0) : "memory");
-#endif
-}
-
-// Ends a group of copies, and waits until at most PENDING groups are under way.
-template <int PENDING> INLINE void finish_copies() {
-#ifndef CUDA_SIM
-  asm volatile("cp.async.commit_group;\n cp.async.wait_group %0;" : : "n"(PENDING) : "memory");
-#endif
-}
 
 // What a fragment holds of four columns of a row. In 16 bits, a word also has those of row + 8.
 template <class E> INLINE auto operands(const E (&stage)[STEP][SIDE + 2 * COPIED], u32 row, u32 column) {
@@ -89,6 +71,17 @@ KERNEL __launch_bounds__(256, 2) outer(const __grid_constant__ Outers call) {
   }
   finish_copies<0>();
 
+  if (!NARROW && !are_finite(sums)) {
+#pragma unroll 1
+    for (u32 i = 0; i < 64; i++) {
+      u32 row = corner[0] + top + 4 * g + i / 16, column = corner[1] + start + i / 8 % 2 * 32 + 8 * t + i % 8;
+      if (row >= depth || column >= width) continue;
+      float sum = 0;
+      for (u64 k = first; k < first + count && sum == sum; k++) sum += job.left[k * depth + row] * job.right[k * width + column];
+      job.sums[(u64(part) * depth + row) * width + column] += sum;
+    }
+    return;
+  }
   // All loads come before the first store, so that they overlap.
   UNROLLED for (int pass = 0; pass < 2; pass++)
     UNROLLED for (int i = 0; i < 16; i++) {

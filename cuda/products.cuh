@@ -1,14 +1,15 @@
 // An edge network's products with shared weights, on the tile that network.cuh describes.
 //
 // A warp takes 32 columns of 16 M rows, and column g of its fragment j stands for column 4g + j. A
-// step covers DEEP inner indices, of which a lane takes a quarter that lie side by side. The weight
-// is interleaved such that each of a warp's LOADS in a step is one run of memory.
+// step covers DEEP inner indices. The weight is interleaved such that each of a warp's LOADS in a
+// step is one run of memory.
 
 constexpr int DEEP = NARROW ? 32 : 8, LOADS = NARROW ? 4 : 2;
 
-// Adds a step's products, from the lane's `rows` of the factor and its share of the weight. `spent`
-// is called once that share has been read.
+// Adds a step's products, from the warp's `rows` of the factor and the lane's share of the weight.
+// `spent` is called once that share has been read.
 template <int M, class Spent> INLINE void product_step(float (&sums)[M][4][4], const float* rows, const uint4* weight, Spent spent) {
+  rows += threadIdx.x % 32 / 4 * PITCH + threadIdx.x % 4 * 2;
   Split32 right[4][2];
   UNROLLED for (int i = 0; i < 2; i++) {
     u32 words[] = {weight[i].x, weight[i].y, weight[i].z, weight[i].w};
@@ -22,11 +23,25 @@ template <int M, class Spent> INLINE void product_step(float (&sums)[M][4][4], c
   }
 }
 
+// The left fragment of 16 rows and columns. Loaded in any other way, its words would have to be moved
+// into consecutive registers for each product, which takes longer than the product.
+template <bool BRAIN> INLINE void load_fragment(u32 (&words)[4], const Half<BRAIN>* corner) {
+  u32 lane = threadIdx.x % 32;
+#ifdef CUDA_SIM
+  for (int i = 0; i < 4; i++) words[i] = *(const u32*)(corner + (tile_row(lane / 4) + i % 2 * 8) * PITCH + i / 2 * 8 + lane % 4 * 2);
+#else
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(u32(__cvta_generic_to_shared(corner + tile_row(lane % 16) * PITCH + lane / 16 * 8))) : "memory");
+#endif
+}
+
 template <int M, bool BRAIN, class Spent> INLINE void product_step(float (&sums)[M][4][4], const Half<BRAIN>* rows, const uint4* weight, Spent spent) {
   UNROLLED for (int m = 0; m < M; m++) {
-    uint4 upper = *(const uint4*)(rows + 16 * m * PITCH), lower = *(const uint4*)(rows + (16 * m + 8) * PITCH);
-    UNROLLED for (int j = 0; j < 4; j++) mma<Half<BRAIN>>(sums[m][j], {upper.x, lower.x, upper.y, lower.y}, {weight[j].x, weight[j].y});
-    UNROLLED for (int j = 0; j < 4; j++) mma<Half<BRAIN>>(sums[m][j], {upper.z, lower.z, upper.w, lower.w}, {weight[j].z, weight[j].w});
+    u32 near[4], far[4];
+    load_fragment(near, rows + 16 * m * PITCH), load_fragment(far, rows + 16 * m * PITCH + 16);
+    UNROLLED for (int j = 0; j < 4; j++) mma<Half<BRAIN>>(sums[m][j], near, {weight[j].x, weight[j].y});
+    UNROLLED for (int j = 0; j < 4; j++) mma<Half<BRAIN>>(sums[m][j], far, {weight[j].z, weight[j].w});
   }
   spent();
 }
@@ -43,7 +58,7 @@ template <int FACTOR, int DEPTH, int PLACE, int WIDTH> INLINE void product(const
   u32 slab = warp % ACROSS, first = warp / ACROSS * 16 * M;
   bool works = (SLABS == ACROSS || slab < SLABS) && (ROWS * ACROSS >= 128 || first < ROWS);
   const uint4* weight = (const uint4*)lane.call.weights[index] + 32 * slab + threadIdx.x % 32;
-  Cell* rows = lane.tile + (first + g) * PITCH;
+  Cell* rows = lane.tile + first * PITCH;
   // The weight's rows are on their way for some steps before they are used.
   constexpr int AHEAD = M > 2 || NARROW ? 2 : 4;
   uint4 ring[AHEAD][LOADS] = {};
@@ -61,7 +76,7 @@ template <int FACTOR, int DEPTH, int PLACE, int WIDTH> INLINE void product(const
     for (int round = 0; round < STEPS; round += AHEAD) UNROLLED for (int slot = 0; slot < AHEAD; slot++) {
       int step = round + slot;
       if (STEPS % AHEAD && step >= STEPS) break;
-      product_step(sums, rows + FACTOR + DEEP * step + DEEP / 4 * t, ring[slot], [&] { fetch(ring[slot], step + AHEAD); });
+      product_step(sums, rows + FACTOR + DEEP * step, ring[slot], [&] { fetch(ring[slot], step + AHEAD); });
     }
   }
   // The result may take the factor's place.
@@ -69,7 +84,7 @@ template <int FACTOR, int DEPTH, int PLACE, int WIDTH> INLINE void product(const
   if (works) {
     UNROLLED for (int m = 0; m < M; m++)
       UNROLLED for (int half = 0; half < 2; half++)
-        *(Numbers<Cell, 8>*)(rows + (16 * m + 8 * half) * PITCH + PLACE + 32 * slab + 8 * t) =
+        *(Numbers<Cell, 8>*)(rows + (16 * m + 8 * half + tile_row(g)) * PITCH + PLACE + 32 * slab + 8 * t) =
             Numbers<Cell, 8>::of([&](int i) { return sums[m][i % 4][2 * half + i / 4]; });
   }
   __syncthreads();

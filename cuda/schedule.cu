@@ -14,6 +14,11 @@ INLINE Pack<u32, 2> cut(u32 len, u32 limit) {
   return {{step, (len - 1) / step + 1}};
 }
 
+KERNEL block_keys(BlockKeys call) {
+  u64 i = thread_index();
+  if (i < call.len) call.keys[i] = min(call.neighbors[i] * call.scale >> 32, call.last) * call.count + call.rows[i];
+}
+
 // Three runs of `rows` counts, for one scan: items at the front, partial results and splits.
 KERNEL count_pieces(CountPieces call) {
   u64 row = thread_index();

@@ -6,6 +6,7 @@
 //   MODE_*      how the edges of a row combine, and CONTROL(v), the score or the keep flag
 //   OUTPUTS(X)  X(index, width class, target, element type, node) for each output
 //   COMPLETE, EDGE_IDS, HAS_TOTALS
+//   RESUMES     whether a softmax goes on from the result of earlier blocks of neighbours
 //
 // All teams of a warp loop as often as its longest item needs, so shuffles take the full mask. The
 // schedule puts items of like length together to make that cheap.
@@ -26,11 +27,14 @@ template <int W, Target TARGET, class E> struct Sink {
   INLINE void open(const Lane& lane, int index, const Item& item) {
     if (TARGET == Row) sum.fill(0);
 #ifdef MODE_SUM
-    if (TARGET == Row && (lane.call.adding >> index & 1) && item.slot == NONE) {
+    bool adds = lane.call.adding >> index & 1;
+#else
+    bool adds = RESUMES;
+#endif
+    if (TARGET == Row && adds && item.slot == NONE) {
       auto earlier = lane.read<W, true, E>(lane.call.outputs[index], item.row);
       EACH_CHUNK for (int i = 0; i < sum.LEN; i++) sum.x[i] = earlier[i];
     }
-#endif
     winners.fill(NONE);
   }
 
@@ -47,6 +51,16 @@ template <int W, Target TARGET, class E> struct Sink {
     }
   }
 
+  INLINE void total(const Lane& lane, int index, u32 row) {
+    if (TARGET != Total) return;
+    // Only the lane that writes a number reads it.
+    if (lane.call.resumes && (W || !lane.column)) {
+      auto earlier = lane.read<W, true, E>(lane.call.outputs[index], row);
+      EACH_CHUNK for (int i = 0; i < sum.LEN; i++) sum.x[i] += earlier[i];
+    }
+    lane.write<W>((E*)lane.call.outputs[index], row, sum);
+  }
+
   INLINE void close(const Lane& lane, int index, const Item& item) {
     if (TARGET == Row) lane.finish(item, (E*)lane.call.outputs[index], lane.call.partials[index], sum);
 #ifdef MODE_EXTREMUM
@@ -60,8 +74,7 @@ template <int W, Target TARGET, class E> struct Sink {
 #define SCALE(index, width, target, E, node) sink##index.scale(factor);
 #define ADD(index, width, target, E, node) sink##index.add(lane, index, edges[k], weight, batch[k].node);
 #define CLOSE(index, width, target, E, node) sink##index.close(lane, index, item);
-#define TOTAL(index, width, target, E, node) \
-  if (target == Total) lane.write<width>((E*)call.outputs[index], first, sink##index.sum);
+#define TOTAL(index, width, target, E, node) sink##index.total(lane, index, first);
 
 // A pass (`blockIdx.y`) covers some heads and one slab of columns. Passes run one after another,
 // so the part of a tensor that one of them gathers from can stay in the L2 cache.
@@ -89,6 +102,14 @@ KERNEL __launch_bounds__(128) sweep(const Sweep call) {
     row.open_row(lane, item.row);
     OUTPUTS(OPEN)
     T largest = -infinity(), sum = 0, factor;
+#ifdef MODE_SOFTMAX
+    if (RESUMES && item.slot == NONE) {
+      Pack<T, 4> stats = *lane.locate<0, true>((const Pack<T, 4>*)call.earlier, item.row);
+      if (stats.x[1] != 0) largest = stats.x[0], sum = 1 / stats.x[1];
+      factor = sum;
+      OUTPUTS(SCALE)
+    }
+#endif
     u32 next[BATCH];
     UNROLLED for (int k = 0; k < BATCH; k++) next[k] = longest ? neighbor(k) : 0;
 

@@ -24,10 +24,19 @@ pub(crate) struct Capabilities {
     pub chunk_elements: usize,
     /// `None` if it runs no edge networks.
     pub networks: Option<NetworkLimits>,
-    /// How many bytes of gathered rows stay in the cache, if walking in blocks pays at all.
-    pub block_bytes: Option<usize>,
+    pub block_size: BlockSize,
     /// How many warps run at once, if lanes run in step with each other.
     pub warps: Option<usize>,
+}
+
+/// How large a block of neighbours stays in the cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum BlockSize {
+    /// Of gathered rows.
+    Bytes(usize),
+    /// Whatever their width, since passes over a part of each row see to that. All programs then
+    /// share one copy of the edges.
+    Nodes(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,10 +54,12 @@ pub(crate) struct NetworkLimits {
 
 impl NetworkLimits {
     /// The edges in a strip if each takes `width` elements: whole waves, unless they are very wide.
-    pub fn strip_edges(&self, width: usize) -> usize {
-        let Some(edges) = self.elements.checked_div(width) else { return 1 << 30 };
+    /// Rows in 16 bits are done sooner, so their strips are longer, to repay a strip's launches.
+    pub fn strip_edges(&self, width: usize, is_narrow: bool) -> usize {
+        let times = if is_narrow { 3 } else { 1 };
+        let Some(edges) = (times * self.elements).checked_div(width) else { return 1 << 30 };
         (edges / self.wave)
-            .min(self.most_waves)
+            .min(times * self.most_waves)
             .checked_mul(self.wave)
             .filter(|&whole| whole > 0)
             .unwrap_or((2 * edges).clamp(1, self.wave))
@@ -75,13 +86,16 @@ impl Capabilities {
         widths: &[usize],
         dtype: DType,
     ) -> usize {
-        /// A row is read and written once for each block, which fewer edges do not pay for.
-        const EDGES_IN_BLOCK: usize = 4;
-        let Some(block_bytes) = self.block_bytes else { return 1 };
-        let bytes = neighbor_bytes(program, heads, widths, dtype).saturating_mul(sizes.others);
-        // Few distinct counts, so that programs share their lists.
-        let blocks = bytes.div_ceil(block_bytes).next_power_of_two();
-        let pays = blocks > 2 && sizes.edges / blocks >= EDGES_IN_BLOCK * sizes.rows;
+        // A row is read and written once for each block, which too few edges do not pay for.
+        let (blocks, least_edges) = match self.block_size {
+            BlockSize::Bytes(most) => {
+                let each = neighbor_bytes(program, heads, widths, dtype);
+                // Few distinct counts, so that programs share their lists.
+                (each.saturating_mul(sizes.others).div_ceil(most).next_power_of_two(), 4)
+            }
+            BlockSize::Nodes(most) => (sizes.others.div_ceil(most), 64),
+        };
+        let pays = blocks > 2 && sizes.edges / blocks >= least_edges * sizes.rows.max(1);
         // An extremum breaks ties by the order of the edges.
         if pays && !program.mode.has_winners() && !sizes.complete { blocks } else { 1 }
     }

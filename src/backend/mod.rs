@@ -16,6 +16,7 @@ pub(crate) mod foreign;
 mod ids;
 mod limit;
 mod neighbors;
+mod nonzeros;
 mod replay;
 mod shared;
 mod strips;
@@ -36,6 +37,7 @@ pub use device::{CpuBuilder, Device};
 pub(crate) use ids::{HostIds, IdList};
 pub use limit::MemoryLimit;
 pub(crate) use neighbors::Frame;
+pub(crate) use nonzeros::Nonzeros;
 pub use replay::Replay;
 pub(crate) use strips::{Compiled, Fold, NetworkCall, Outer};
 pub(crate) use structure::{
@@ -58,6 +60,10 @@ use crate::{DType, Error, Result};
 trait Backend: Send + Sync {
     fn name(&self) -> String;
     fn capabilities(&self) -> Capabilities;
+    /// For the kernels that only the CPU has.
+    fn as_cpu(&self) -> Option<&cpu::Cpu> {
+        None
+    }
 
     fn allocate(&self, bytes: usize) -> Result<Option<Ptr>>;
     fn free(&self, ptr: Ptr, bytes: usize);

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::buffer::{Address, Buffer, Ptr};
-use super::calls::Noise;
+use super::calls::{Convert, Noise};
 use super::device::Device;
 use super::ids::IdList;
 use super::view::{Check, View};
@@ -12,6 +12,7 @@ use crate::ir::{
     End, MAX_CONSTANTS, MAX_INPUTS, MAX_OUTPUTS, MAX_WIDTHS, Mode, Place, Program, Step, Storage,
     Target,
 };
+use crate::shape::Walk;
 use crate::{DType, Result};
 
 /// One pass over the edges of a relation, grouped by `end`. Tensors are `[rows, heads, width]`.
@@ -91,6 +92,7 @@ impl Sweep<'_> {
         let Sizes { rows, others, edges, complete } = work.sizes;
         check.device.require_same(OP, work.items.device())?;
         self.check_program(check)?;
+        check.that(work.later.is_empty() || !program.mode.has_winners(), "blocks have no winners")?;
         self.noise.check(check)?;
         check.that(complete || self.edges.is_some() || !program.needs_edge_ids(), "no edge ids")?;
         self.edges.iter().try_for_each(|ids| check.ids(ids, edges, edges))?;
@@ -149,7 +151,12 @@ impl Sweep<'_> {
 /// A checked sweep, with room for the partial results of split rows.
 pub(super) struct Launch<'a> {
     pub call: &'a Sweep<'a>,
+    /// The call's work, or a later block of it.
     pub work: &'a Work,
+    /// Whether the outputs and statistics hold the result of earlier blocks.
+    pub resumes: bool,
+    /// Then a copy of the statistics, which several threads read and one of them replaces.
+    pub earlier: Ptr,
     /// A complete relation's edge is `row * steps[0] + neighbor * steps[1]`, wrapping.
     pub edge_steps: [u32; 2],
     pub partials: &'a [Ptr],
@@ -179,8 +186,37 @@ impl Device {
     }
 
     pub(crate) fn sweep(&self, call: &Sweep) -> Result<()> {
-        let Sweep { work, end, program, dtype, heads, .. } = *call;
         call.check(Check { device: self, kernel: OP })?;
+        if call.work.later.is_empty() {
+            return self.sweep_block(call, call.work, false);
+        }
+        // Sums stay in the wide type from block to block.
+        let is_row = |index: usize| call.program.outputs[index].target == Target::Row;
+        let len = |index: usize| call.work.sizes.rows * call.heads * call.output_width(index);
+        let indices = 0..call.outputs.len();
+        let scratch = indices.clone().map(|index| {
+            let room = || Buffer::new(self, OP, &[len(index)], call.dtype.size());
+            (is_row(index) && call.outputs[index].dtype != call.dtype).then(room).transpose()
+        });
+        let scratch = scratch.collect::<Result<Vec<_>>>()?;
+        let wide = |index: usize| Some(scratch[index].as_ref()?.view(0, call.dtype, len(index)));
+        let copy = |index: usize, from, to| {
+            self.convert(&Convert { walk: Walk::new(&[len(index)], [&[1], &[1]]), from, to })
+        };
+        for index in indices.clone().filter(|&index| call.adds_to(index)) {
+            wide(index).into_iter().try_for_each(|to| copy(index, call.outputs[index], to))?;
+        }
+        let outputs = indices.clone().map(|index| wide(index).unwrap_or(call.outputs[index]));
+        let first = Sweep { outputs: &Vec::from_iter(outputs), ..*call };
+        self.sweep_block(&first, call.work, false)?;
+        let later = Sweep { adding: usize::MAX, ..first };
+        call.work.later.iter().try_for_each(|work| self.sweep_block(&later, work, true))?;
+        let round = |index| wide(index).map_or(Ok(()), |from| copy(index, from, call.outputs[index]));
+        indices.into_iter().try_for_each(round)
+    }
+
+    fn sweep_block(&self, call: &Sweep, work: &Work, resumes: bool) -> Result<()> {
+        let Sweep { end, program, dtype, heads, .. } = *call;
         if work.num_items == 0 {
             return Ok(());
         }
@@ -197,12 +233,20 @@ impl Device {
             partials.push(partial(is_row.then(|| (dtype, call.output_width(index))))?);
         }
         let partial_extra = partial(call.extra_form())?;
+        let copied = |stats: View| {
+            let copy = Buffer::new(self, OP, &[stats.len], stats.dtype.size())?;
+            self.join(&[stats], copy.view(0, stats.dtype, stats.len)).map(|()| copy)
+        };
+        let has_statistics = matches!(program.mode, Mode::Softmax { .. });
+        let earlier = call.extra.filter(|_| resumes && has_statistics).map(copied).transpose()?;
 
         let addresses: SmallVec<[Ptr; MAX_OUTPUTS]> = partials.iter().map(Address::ptr).collect();
         let Sizes { rows, others, .. } = work.sizes;
         let launch = &Launch {
             call,
             work,
+            resumes,
+            earlier: earlier.ptr(),
             edge_steps: if end == End::Dst { [others as u32, 1] } else { [1, rows as u32] },
             partials: &addresses,
             partial_extra: partial_extra.ptr(),

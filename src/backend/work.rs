@@ -83,6 +83,8 @@ pub(crate) struct Work {
     pub(super) block_tasks: Vec<usize>,
     /// `None` for a complete relation, where a position is the neighbour itself.
     pub(super) neighbors: Option<IdList>,
+    /// On a GPU, this work is the first block of neighbours, and these are the others.
+    pub(super) later: Vec<Work>,
 }
 
 impl Work {
@@ -102,7 +104,7 @@ impl Work {
         let slots = splits.iter().map(end).max().unwrap_or(0);
         let positions = if sizes.complete { sizes.others } else { sizes.edges };
         // Only the CPU reads the flags in an item's length.
-        let has_flags = device.capabilities().block_bytes.is_some();
+        let has_flags = device.capabilities().host_memory;
         let fits = |item: &Item| {
             let len = if has_flags { item.edges() } else { item.len as usize };
             (item.row as usize) < sizes.rows
@@ -129,6 +131,7 @@ impl Work {
             tasks,
             block_tasks,
             neighbors,
+            later: Vec::new(),
         })
     }
 }

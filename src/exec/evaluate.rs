@@ -39,6 +39,9 @@ impl<'a> Context<'a> {
     }
 }
 
+/// Vectors up to this width, such as scores and positions, take little room and are not rounded.
+const FEW: usize = 4;
+
 /// Computes `[rows, ...shape]` values, with one row for what all edges share.
 pub(super) struct Evaluator<'a> {
     context: Context<'a>,
@@ -156,8 +159,8 @@ impl<'a> Evaluator<'a> {
                     _ => self.ranked(arg, rank).map(Argument::Tensor),
                 });
                 let mut args: SmallVec<[Argument; 3]> = args.collect::<Result<_>>()?;
-                // Single numbers, such as scores, take little room, and stay wide.
-                let into = (term.width() == 1 && dtype != wide).then_some(wide);
+                
+                let into = (term.width() <= FEW && dtype != wide).then_some(wide);
                 if let (Op::Add, [Argument::Tensor(_), Argument::Tensor(_)], None) =
                     (op, &args[..], into)
                     && let (Some(Argument::Tensor(right)), Some(Argument::Tensor(left))) =
@@ -185,6 +188,7 @@ impl<'a> Evaluator<'a> {
             }
             Form::Matmul => {
                 let weight = self.value(term.args[1])?.reshape(&terms[term.args[1]].shape)?;
+                let dtype = if weight.shape()[0] <= FEW { wide } else { dtype };
                 self.ranked(term.args[0], rank)?
                     .cast(dtype)?
                     .matmul_gated(&weight.cast(dtype)?, gate)

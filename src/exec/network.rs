@@ -35,7 +35,10 @@ fn as_kernel_reads(weight: &Tensor, interleaves: bool) -> Result<Tensor> {
     match (interleaves, weight.dtype().is_half()) {
         (false, _) => weight,
         (true, false) => weight.reshape(&[depth / 8, 4, width / 2, 4])?.transpose(1, 2)?,
-        (true, true) => weight.reshape(&[depth / 32, 32, width / 4, 4])?.transpose(1, 3)?,
+        (true, true) => {
+            let parts = weight.reshape(&[depth / 32, 4, 4, 2, width / 4, 4])?;
+            parts.transpose(1, 5)?.transpose(2, 4)?.transpose(3, 4)?.transpose(4, 5)?
+        }
     }
     .contiguous()
 }

@@ -102,7 +102,8 @@ impl Conv for SageConv {
                 })?;
                 let counts =
                     relation.degrees_on(End::Dst, sums.dtype(), sums.device())?.add(1.0)?;
-                sums.add_reusing(&ends.dst.matmul(&weight)?)?.div(&counts.with_row_rank(1)?)?
+                let sums = sums.add_reusing(&ends.dst.matmul(&weight)?)?;
+                sums.div(&counts.with_row_rank(1)?)?.cast(sums.dtype())?
             }
         };
         match &self.own {

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::goal::{Goal, Task};
 use crate::Result;
 use crate::ir::{End, Form, Op, Side, TermId, Terms};
+use crate::shape::elements;
 
 /// The deepest product that is written out. Each column costs up to three operands.
 const MAX_WRITTEN_OUT: usize = 4;
@@ -91,6 +92,15 @@ impl<'a> Rewriter<'a> {
         }
     }
 
+    /// Whether a value is element-wise in operands that each have its size or one element.
+    fn is_in_step(&self, id: TermId) -> bool {
+        let sizes = [1, elements(&self.terms[id].shape)];
+        self.terms.on_edges(&[id]).iter().map(|&own| &self.terms[own]).all(|own| {
+            let is_leaf = own.is_operand() || own.number().is_some();
+            (is_leaf || matches!(own.form, Form::Map(_))) && sizes.contains(&elements(&own.shape))
+        })
+    }
+
     fn step(&mut self, id: TermId) -> Result<Option<TermId>> {
         let term = self.terms[id].clone();
         let Some(inner) = term.args.first().map(|&arg| self.terms[arg].clone()) else {
@@ -108,6 +118,16 @@ impl<'a> Rewriter<'a> {
             {
                 let weight = self.terms.columns(weight, start, term.width())?;
                 self.terms.matmul(value, weight).map(Some)
+            }
+            // A kernel cannot change a shape, but its operands can have theirs changed for nothing.
+            (Form::Reshape, Form::Map(op), args) if is_mixed && self.is_in_step(term.args[0]) => {
+                let reshaped = |&arg: &TermId| match elements(&self.terms[arg].shape) {
+                    _ if self.terms[arg].number().is_some() => Ok(arg),
+                    1 => self.terms.reshape(arg, &vec![1; term.shape.len()]),
+                    _ => self.terms.reshape(arg, &term.shape),
+                };
+                let args = args.iter().map(reshaped).collect::<Result<Vec<_>>>()?;
+                self.terms.map(op, &args).map(Some)
             }
             // [a, b] W = a W1 + b W2
             (Form::Matmul, Form::Concat, parts) => {

@@ -74,7 +74,7 @@ impl StripPass {
                 });
                 let products = wiring.network.feeds[wiring.feeds.len()..].iter();
                 let width = width.chain(products.map(|feed| feed.width)).sum();
-                (limits.strip_edges(width), width)
+                (limits.strip_edges(width, dtype.is_half() && capabilities.narrow_rows), width)
             }
             _ => {
                 let width = most_alive(&visit);

@@ -110,12 +110,15 @@ impl Tensor {
         let ((leading, k), n) = (split_last(&self.shape), split_last(&other.shape).1);
         let (batches, m) = split_last(leading);
         let (a, b) = (self.as_matrix()?, other.as_matrix()?);
-        if k > 0 && !out.is_empty() {
+        let cells = a.nonzeros().filter(|_| !accumulate && !out.is_empty());
+        if let Some((cells, transposed)) = cells {
+            cells.multiply(transposed, b.contiguous()?.view(), n, out.view())?;
+        } else if k > 0 && !out.is_empty() {
             let (batch, left, right, out) = (elements(batches), a.matrix(), b.matrix(), out.view());
             self.device().matmul(&Matmul { batch, m, n, k, left, right, accumulate, out })?;
         }
         // A transposed weight gets a transposed gradient, which is then dense in its own layout.
-        let transposed = n > 1 && b.matrix().column_stride != 1;
+        let transposed = n > 1 && b.matrix().column_stride != 1 && cells.is_none();
         let (a, b) = (other.is_tracked().then_some(a), self.is_tracked().then_some(b));
         Ok(move |grad: &Self, wanted: &[bool]| {
             let d_left = b.as_ref().filter(|_| wanted[0]).map(|b| grad.product(&b.t()?));

@@ -13,6 +13,7 @@ mod noise;
 mod operators;
 mod record;
 mod reduce;
+mod sparse;
 mod tape;
 mod top_k;
 mod vectors;
@@ -33,7 +34,7 @@ pub(crate) use tape::record_substitute;
 pub use tape::{Gradients, Tape};
 pub use top_k::Metric;
 
-use crate::backend::{Buffer, Ends, View, reach};
+use crate::backend::{Buffer, Ends, Nonzeros, View, reach};
 use crate::shape::{self, MAX_RANK, Shape};
 use crate::{DType, Device, Error, Result};
 
@@ -77,6 +78,8 @@ pub struct Tensor {
     shape: Shape,
     strides: Shape,
     track: Option<record::Track>,
+    /// Of the matrix that this is a view of.
+    nonzeros: Option<Arc<Nonzeros>>,
 }
 
 impl Tensor {
@@ -100,7 +103,7 @@ impl Tensor {
     ) -> Result<Self> {
         check_shape(op, shape)?;
         let (buffer, strides) = (buffer.into(), shape::row_major(shape));
-        Ok(Self { buffer, offset, dtype, shape: shape.into(), strides, track: None })
+        Ok(Self { buffer, offset, dtype, shape: shape.into(), strides, track: None, nonzeros: None })
     }
 
     /// Like [`empty`](Self::empty), with this tensor's type and device.
@@ -180,7 +183,8 @@ impl Tensor {
 
     /// Whether a kernel may overwrite the elements, because nothing else can see them.
     pub(crate) fn is_exclusive(&self) -> bool {
-        Arc::strong_count(&self.buffer) == 1 && self.buffer.is_writable() && self.is_contiguous()
+        let is_alone = Arc::strong_count(&self.buffer) == 1 && self.nonzeros.is_none();
+        is_alone && self.buffer.is_writable() && self.is_contiguous()
     }
 
     /// Whether both are the same view with the same history.

@@ -39,8 +39,11 @@ impl Dropout {
     pub fn apply(&self, input: &Tensor, row_ids: Option<&Ids>) -> Result<Tensor> {
         input.dtype.require_arithmetic("dropout")?;
         let (device, dense) = (input.device(), input.contiguous()?);
-        let (noise, out) = (self.noise(device)?, input.empty_like("dropout", &input.shape)?);
-        if !out.is_empty() {
+        let (noise, mut out) = (self.noise(device)?, input.empty_like("dropout", &input.shape)?);
+        if let (Some((cells, false)), None) = (input.nonzeros(), row_ids) {
+            let left = cells.dropout(noise, out.view())?;
+            out = out.with_nonzeros(left);
+        } else if !out.is_empty() {
             let rows = input.shape.first().copied().unwrap_or(1);
             device.dropout(&calls::Dropout {
                 noise,

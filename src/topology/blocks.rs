@@ -14,8 +14,11 @@ pub(crate) struct Blocks<'a> {
 impl<'a> Blocks<'a> {
     /// `None` if the adjacency's own order is the walk.
     pub fn new(neighbors: &'a [u32], others: usize, count: usize) -> Option<Self> {
-        let scale = ((count as u64) << 32) / others.max(1) as u64;
-        (count > 1).then_some(Self { neighbors, count, scale })
+        (count > 1).then_some(Self { neighbors, count, scale: Self::scale(others, count) })
+    }
+
+    pub fn scale(others: usize, count: usize) -> u64 {
+        ((count as u64) << 32) / others.max(1) as u64
     }
 
     fn of(&self, neighbor: u32) -> usize {
@@ -38,6 +41,18 @@ impl<'a> Blocks<'a> {
             *position += 1;
         }
         reordered
+    }
+
+    /// From the adjacency's `offsets`, where each row starts in each block, and the end.
+    pub fn offsets(&self, offsets: &[u32]) -> Vec<u32> {
+        let rows = offsets.len() - 1;
+        let mut starts = vec![0; self.count * rows + 1];
+        for (row, span) in offsets.windows(2).enumerate() {
+            let neighbors = &self.neighbors[span[0] as usize..span[1] as usize];
+            neighbors.iter().for_each(|&neighbor| starts[self.of(neighbor) * rows + row + 1] += 1);
+        }
+        (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
+        starts
     }
 
     /// Each block's pieces of `items`, which are in row order. An empty item goes to the first.

@@ -37,6 +37,10 @@ impl Topology {
         }
         self.cache.get(&[device.id(), end as u64, blocks as u64], || {
             let (sizes, capabilities) = (self.sizes(end), device.capabilities());
+            if blocks > 1 && capabilities.builds_structure {
+                let most = self.degree_facts(end)?.most;
+                return device.schedule_blocks(sizes, &self.in_blocks(device, end, blocks)?, most);
+            }
             if self.is_built_on(device) {
                 let most = self.degree_facts(end)?.most;
                 return device.schedule(sizes, &*self.sorted(device, end)?, most);
@@ -70,7 +74,7 @@ impl Topology {
                     let [neighbors, _] = self.ends_on(device)?;
                     Ok(Sorted { offsets: offsets.clone(), neighbors })
                 }
-                None => Ok(self.sort_on(device, end)?.0.clone()),
+                None => Ok(self.sort_on(device, end, 1)?.0.clone()),
             },
         };
         match &self.source {
@@ -84,6 +88,7 @@ impl Topology {
         let edges = self.stored_edges(OP)?;
         let build = || match &self.source {
             _ if !self.is_built_on(device) => self.upload(device, end, blocks, |own| &own.edges),
+            _ if blocks > 1 => Ok(self.sort_on(device, end, blocks)?.1.clone()),
             Source::Batch(members) => {
                 let list = |own| Ok(&Topology::adjacency(own, end)?.edges[..]);
                 let part = |member: &Member| (member.edges, member.edges);
@@ -94,7 +99,7 @@ impl Topology {
                 positions.count_up(edges);
                 positions.finish(edges)
             }
-            _ => Ok(self.sort_on(device, end)?.1.clone()),
+            _ => Ok(self.sort_on(device, end, 1)?.1.clone()),
         };
         match &self.source {
             Source::Reversed(from) => from.edge_order(device, end.other(), blocks),
@@ -138,11 +143,27 @@ impl Topology {
         resident.offsets.as_ref().filter(|_| end == End::Dst)
     }
 
-    fn sort_on(&self, device: &Device, end: End) -> Result<Arc<(Sorted, IdList)>> {
-        self.cache.get(&[device.id(), end as u64], || {
-            let [keys, others] = [end, end.other()].map(|end| self.end_on(device, end));
-            device.sort_edges(self.count(end), &keys?, &others?)
+    fn sort_on(&self, device: &Device, end: End, blocks: usize) -> Result<Arc<(Sorted, IdList)>> {
+        self.cache.get(&[device.id(), end as u64, blocks as u64], || {
+            let (mut keys, others) = (self.end_on(device, end)?, self.end_on(device, end.other())?);
+            if blocks > 1 {
+                let scale = Blocks::scale(self.count(end.other()), blocks);
+                keys = device.block_keys([&keys, &others], self.count(end), blocks, scale)?;
+            }
+            device.sort_edges(self.count(end) * blocks, &keys, &others)
         })
+    }
+
+    /// The edges grouped by their block of neighbours and then by `end`, on a GPU.
+    fn in_blocks(&self, device: &Device, end: End, blocks: usize) -> Result<Sorted> {
+        if self.is_built_on(device) {
+            return Ok(self.sort_on(device, end, blocks)?.0.clone());
+        }
+        let Adjacency { offsets, neighbors, .. } = &**self.adjacency(end)?;
+        let cut = Blocks::new(neighbors, self.count(end.other()), blocks);
+        let offsets = cut.map_or_else(|| offsets.clone(), |cut| cut.offsets(offsets));
+        let neighbors = self.uploaded_neighbors(device, end, blocks)?;
+        Ok(Sorted { offsets: HostIds::new(offsets).on(device, OP)?, neighbors })
     }
 
     /// Kept, so that the forms which have the neighbours share one copy.

@@ -104,6 +104,45 @@ fn neighbours_in_blocks_at_either_end() {
     }
 }
 
+/// A GPU with 50 MB of cache walks 140,000 neighbours in three blocks, whether it or the host has the edges.
+#[test]
+fn a_gpu_resumes_each_row_from_block_to_block() -> fusegraph::Result<()> {
+    let (many, few, mut rng) = (140_000, 4, Rng::new(3));
+    let (far, near): (Vec<_>, Vec<_>) = (0..1100)
+        .map(|edge| match edge % 50 {
+            0 => (many - 1 - rng.below(10), 0),
+            1..4 => (rng.below(many), 1),
+            _ => (rng.below(many), 2),
+        })
+        .unzip();
+    for is_reversed in [false, true] {
+        let on_host = Relation::new(many, few, &far, &near)?;
+        let (src, dst) = on_host.to_tensors(&device())?;
+        let resident = Relation::from_tensors(many, few, &src, &dst)?;
+        let relation = if is_reversed { on_host.reverse() } else { resident };
+        // Only the rows of `few` are walked, since the others would take the simulator long.
+        let far_rows = randn(&[many, 2, 4], 5);
+        let tensors = inputs(&[&[few, 2, 4], &[2, 4], &[far.len(), 2, 1]]);
+        let layer: Layer = &|relations, x| {
+            let forward = if is_reversed { relations[0].reverse() } else { relations[0].clone() };
+            let rows = u(&far_rows.to(x[0].device())?.cast(DType::BF16)?.cast(x[0].dtype())?);
+            let score = (rows.clone() + v(&x[0])).tanh().dot(shared(&x[1])) + e(&x[2]);
+            Ok(vec![
+                forward.attend(score.clone(), rows.clone() + v(&x[0]))?,
+                forward.edge_softmax(score, End::Dst)?,
+                forward.update_all(rows * e(&x[2]) * v(&x[0]), Reduce::Sum)?,
+            ])
+        };
+        let plan = on_host.explain(None, u(&far_rows))?.to_string();
+        assert!(!on_cuda() || plan.contains("blocks of neighbours") || !small_sizes(), "{plan}");
+        compare("resumed", std::slice::from_ref(&relation), &tensors, layer);
+        if !is_reversed {
+            crate::reference::compare_in_halves("resumed", &[relation], &tensors, layer);
+        }
+    }
+    Ok(())
+}
+
 /// Later passes add to the gradients of earlier ones, but not to a tensor that something else holds.
 #[test]
 fn gradients_add_up_in_place_over_relations_and_ends() {

@@ -108,3 +108,14 @@ fn a_plan_says_whether_tiles_run_and_why() {
     assert_says(plan(&dense, &narrow), &["fused gather", "width of 16"]);
     assert_says(plan(&[random_relation(60, 60, 90, 0)], &x), &["under half of the edges"]);
 }
+
+#[test]
+fn a_reshape_of_element_wise_steps_moves_to_their_operands() -> Result<()> {
+    let (relation, x, y) = (random_relation(9, 9, 30, 0), randn(&[9, 6], 0), randn(&[9], 1));
+    let value = ((u(&x) + v(&x)) * v(&y)).leaky_relu(0.2).reshape(&[2, 3]);
+    let plan = text(relation.explain(None, value.clone()));
+    assert!(plan.contains("fused gather") && !plan.contains("strips"), "{plan}");
+    let want = relation.materialized().update_all(value.clone(), Reduce::Sum)?;
+    assert_close(&relation.update_all(value, Reduce::Sum)?, &want, 1e-6, "reshaped");
+    Ok(())
+}

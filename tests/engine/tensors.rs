@@ -153,3 +153,63 @@ fn misuse_of_a_tape_is_an_error() {
     assert_fails(first.backward(&b), "not computed from");
     assert_fails(second.backward(&b).unwrap().get(&x), "watch");
 }
+
+#[test]
+fn products_with_a_long_axis_keep_their_accuracy_and_their_infinities() -> Result<()> {
+    let sizes = [[8200, 36, 40], [20_001, 300, 132], [9000, 1024, 64]];
+    for [rows, depth, width] in sizes.into_iter().take(if small_sizes() { 1 } else { 3 }) {
+        let tensors = inputs(&[&[rows, depth], &[width, depth]]);
+        let layer: Layer = &|_, x| Ok(vec![x[0].matmul(&x[1].t()?)?]);
+        let run = |dtype, device: &Device| step(layer, &[], &tensors, dtype, device);
+        for (got, want) in run(DType::F32, &device())?.iter().zip(&run(DType::F64, &Device::cpu())?) {
+            assert_close(got, want, 1e-5, &format!("{rows} by {depth} by {width}"));
+        }
+    }
+    let mut cells = vec![1.0; 8192 * 32];
+    cells[33] = f32::INFINITY;
+    let (rows, ones) = (tensor(&cells, &[8192, 32]), tensor(&[1.0; 32 * 32], &[32, 32]));
+    let second_is_infinite = |other: f64| [[other; 32], [f64::INFINITY; 32], [other; 32]].concat();
+    assert_eq!(values(&rows.matmul(&ones)?)[..96], second_is_infinite(32.0));
+    let ones = Tensor::full(&[8192, 32], 1.0, DType::F32, &device())?;
+    assert_eq!(values(&rows.t()?.matmul(&ones)?)[..96], second_is_infinite(8192.0));
+    Ok(())
+}
+
+#[test]
+fn large_element_wise_operations_equal_small_ones() -> Result<()> {
+    let (rows, factors) = (randn(&[1 << 13, 4, 64], 0), randn(&[1 << 13, 4, 1], 1));
+    for dtype in [DType::F32, DType::BF16] {
+        let compute = |count: usize| {
+            let (rows, factors) = (rows.narrow(0, 0, count)?, factors.narrow(0, 0, count)?);
+            rows.cast(dtype)?.mul(&factors)?.add(0.5)?.narrow(0, 0, 100)
+        };
+        assert_eq!(values(&compute(1 << 13)?), values(&compute(100)?));
+    }
+    Ok(())
+}
+
+#[test]
+fn skipping_zeros_changes_no_result() -> Result<()> {
+    let mut rng = fusegraph::Rng::new(0);
+    let mut cell = |_| if rng.below(10) == 0 { rng.uniform() as f32 - 0.5 } else { 0.0 };
+    let sizes = [[1, 40, 3], [50, 50, 85], [3000, 70, 64]];
+    for [rows, width, outputs] in sizes.into_iter().take(if small_sizes() { 2 } else { 3 }) {
+        let dense = tensor(&Vec::from_iter((0..rows * width).map(&mut cell)), &[rows, width]);
+        let results = |x: &Tensor| -> Result<Vec<Tensor>> {
+            let mut params = fusegraph::nn::Params::new(&device(), 0)?;
+            let pass = params.train()?;
+            let (weight, dropped) = (pass.watch(&randn(&[outputs, width], 1)), pass.dropout(x, 0.6)?);
+            let out = dropped.matmul(&weight.t()?)?;
+            let part = x.narrow(0, rows / 2, rows - rows / 2)?.matmul(&weight.t()?)?;
+            let gradient = pass.backward(&out.tanh()?.sum_all()?)?.get(&weight)?.clone();
+            Ok(vec![dropped, x.t()?.matmul(&out)?, out, part, gradient])
+        };
+        let (got, want) = (results(&dense.skipping_zeros()?)?, results(&dense)?);
+        assert_eq!(values(&got[0]), values(&want[0]));
+        got.iter().zip(&want).for_each(|(got, want)| assert_close(got, want, 1e-5, "skipped"));
+    }
+    let one = tensor(&[0.0, 0.0, 0.0, 0.0, 0.0, 2.0], &[2, 3]).skipping_zeros()?;
+    let product = values(&one.matmul(&tensor(&[f32::INFINITY, 1.0, 3.0], &[3, 1]))?);
+    assert!(on_cuda() || product == [0.0, 6.0], "{product:?}");
+    Ok(())
+}

@@ -19,6 +19,10 @@ Heads = tuple[int, int]
 
 
 def gat(slope: float, keys: Tensor, queries: Tensor, left: Tensor, right: Tensor) -> Expr:
+    if uses_operators():
+        # The compiler reads the rows once for both sums, and once for all of their gradients.
+        sums = [(rows * own).sum(-1, True) for rows, own in ((keys, left), (queries, right))]
+        return (u(sums[0]) + v(sums[1])).leaky_relu(slope)
     return (u(keys).dot(shared(left)) + v(queries).dot(shared(right))).leaky_relu(slope)
 
 

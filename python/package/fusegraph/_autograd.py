@@ -158,7 +158,7 @@ def run(call: "_native._Call", tensors: list[Tensor]) -> Sequence[Tensor]:
     if isinstance(call[0], str):
         return _by_operator(call, tensors)
     if is_compiling():
-        return _one_graph_needs_pytorch_2_8(call, tensors)
+        return _run_outside_compiler(call, tensors)
     device, tracked = tensors[0].device, False
     for tensor in tensors:
         tracked |= tensor.requires_grad
@@ -173,7 +173,5 @@ def run(call: "_native._Call", tensors: list[Tensor]) -> Sequence[Tensor]:
         return _native.run(place, call, tensors, [False] * len(tensors), mode)[0]
 
 
-@torch._disable_dynamo
-def _one_graph_needs_pytorch_2_8(call: "_native._Call", tensors: list[Tensor]) -> Sequence[Tensor]:
-    """The compiler breaks its graph here. Unlike the public decorator, this does not import it."""
-    return run(call, tensors)
+# `torch.compile` breaks its graph here. Unlike the public decorator, this does not import it.
+_run_outside_compiler = torch._disable_dynamo(run)

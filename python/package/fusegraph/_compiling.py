@@ -10,7 +10,17 @@ is_compiling: Callable[[], bool] = (
 HAS_OPERATORS = bool(torch.__version__ >= "2.8")
 
 
+def _one_graph_needs_pytorch_2_8() -> None:
+    """With `fullgraph=True`, an older compiler names this function in its error."""
+
+
+# Makes the compiler break its graph there, and does not import it.
+_one_graph_needs_pytorch_2_8._torchdynamo_disable = True  # type: ignore[attr-defined]
+
+
 def _never() -> bool:
+    if is_compiling():
+        _one_graph_needs_pytorch_2_8()
     return False
 
 

@@ -1,7 +1,7 @@
 """The custom operators that stand for our calls under `torch.compile`. Eager calls bypass them.
 
-An operator takes only tensors, numbers and text. So an expression becomes a line of text for each
-step, with its sizes and numbers beside it, and a graph becomes its `Source`.
+An operator takes only tensors, numbers and text. So an expression becomes text, with no line break,
+which Inductor would copy into its code. Its sizes and numbers stand beside it, and a graph becomes its `Source`.
 """
 
 from collections.abc import Sequence
@@ -76,7 +76,7 @@ def write(task: str, graph: Graph, relations: Sequence[int], roots: Sequence[Exp
     tensors = writer.tensors
     if not tensors:
         raise ValueError("the expression reads no tensor, so it has no type and no device")
-    program = "\n".join([f"{task} {ends}", *writer.lines])
+    program = ";".join([f"{task} {ends}", *writer.lines])
     # Each relation's number, destinations and edges.
     sizes = [size for number in relations for size in graph._sizes(number)]
     return (program, writer.others, sizes, writer.sizes, writer.numbers, recipe, counts), tensors
@@ -90,7 +90,7 @@ def _read(
     program: str, sizes: Sequence[int], numbers: Sequence[float], tensors: Any, others: Any
 ) -> tuple[str, list[Expr]]:
     """The task and its expressions. `others` are the seeds and the types."""
-    head, *lines = program.split("\n")
+    head, *lines = program.split(";")
     next_size, next_number, steps = iter(sizes[1:]), iter(numbers[1:]), []
     others = iter(others)
     for line in lines:

@@ -17,6 +17,7 @@ mod network;
 mod products;
 mod real;
 mod reduce;
+mod sparse;
 mod sweep;
 mod threads;
 mod tiles;
@@ -27,7 +28,7 @@ pub use lanes::Simd;
 use threads::Threads;
 
 use super::calls::RowOp;
-use super::capabilities::NetworkLimits;
+use super::capabilities::{BlockSize, NetworkLimits};
 use super::neighbors::{Search, SearchStep};
 use super::sweep::{Launch, Merge};
 use super::{
@@ -82,6 +83,10 @@ impl Backend for Cpu {
         format!("cpu ({threads} thread{}, {})", if threads == 1 { "" } else { "s" }, self.simd)
     }
 
+    fn as_cpu(&self) -> Option<&Self> {
+        Some(self)
+    }
+
     fn capabilities(&self) -> Capabilities {
         Capabilities {
             host_memory: true,
@@ -98,7 +103,7 @@ impl Backend for Cpu {
                 most_waves: 256,
                 interleaves_weights: false,
             }),
-            block_bytes: Some(6 << 20),
+            block_size: BlockSize::Bytes(6 << 20),
             warps: None,
         }
     }

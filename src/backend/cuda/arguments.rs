@@ -56,7 +56,7 @@ arguments! {
     struct Mask { bytes: In<u8>, rows: usize }
 
     /// `narrow` tells `Stored` elements from `Real` ones.
-    struct MapInput { data: In<()>, narrow: usize, constant: f64, step: usize }
+    struct MapInput { data: In<()>, narrow: usize, constant: f64, step: usize, is_tensor: usize }
     struct Map { walk: Walk, inputs: [MapInput; 3], op: Code<Op>, out: Out<()>, narrow: usize }
     struct Dropout {
         noise: Noise, rows: usize, width: usize, row_ids: In<u32>, input: In<Stored>,
@@ -101,7 +101,7 @@ arguments! {
     struct Sweep {
         items: In<Item>, neighbors: In<u32>, edges: In<u32>, num_items: usize,
         items_per_round: usize, heads: usize, heads_per_pass: usize, slab_width: usize,
-        adding: usize, edge_steps: [usize; 2],
+        adding: usize, resumes: usize, earlier: In<()>, edge_steps: [usize; 2],
         /// Whether the rows are sources.
         by_source: usize,
         widths: [usize; MAX_WIDTHS], noise: Noise, extra: Out<()>, partial_extra: Out<()>,
@@ -110,7 +110,8 @@ arguments! {
     }
     struct Merge {
         softmax: usize, by: Code<Reduce>, num_splits: usize, heads: usize, width: usize,
-        adding: usize, splits: In<Split>, partial: In<Real>, partial_extra: In<()>, out: Out<Stored>,
+        adding: usize, earlier: In<()>, splits: In<Split>, partial: In<Real>,
+        partial_extra: In<()>, out: Out<Stored>,
         extra: Out<()>,
     }
 
@@ -141,6 +142,10 @@ arguments! {
     struct OuterJob {
         rows: usize, depth: usize, width: usize, parts: usize, left: In<Stored>, right: In<Stored>,
         sums: Out<f32>,
+    }
+    struct Tall {
+        rows: usize, depth: usize, width: usize, accumulate: usize, left: In<f32>, right: In<f32>,
+        out: Out<f32>,
     }
     struct Outers { jobs: [OuterJob; JOBS] }
 

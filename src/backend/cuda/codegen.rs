@@ -12,6 +12,7 @@ pub(super) struct Layout {
     pub chunks: [usize; MAX_WIDTHS],
     pub exact: [bool; MAX_WIDTHS],
     pub complete: bool,
+    pub resumes: bool,
     /// A bit for each input, and each output, whose elements are in 16 bits.
     pub narrow: [u32; 2],
     pub stored: DType,
@@ -39,7 +40,7 @@ pub(super) fn source(program: &Program, layout: &Layout) -> String {
 }
 
 fn definitions(program: &Program, layout: &Layout) -> String {
-    let Layout { team, pack, batch, chunks, exact, complete, .. } = layout;
+    let Layout { team, pack, batch, chunks, exact, complete, resumes, .. } = layout;
     let table = |entries: [String; MAX_WIDTHS]| {
         format!("W == 1 ? {} : W == 2 ? {} : {}", entries[1], entries[2], entries[3])
     };
@@ -70,6 +71,7 @@ fn definitions(program: &Program, layout: &Layout) -> String {
     format!(
         "constexpr int TEAM = {team}, PACK = {pack}, BATCH = {batch};\n\
          constexpr bool COMPLETE = {complete}, EDGE_IDS = {edge_ids}, HAS_TOTALS = {totals};\n\
+         constexpr bool RESUMES = {resumes};\n\
          __device__ constexpr int chunks(int W) {{ return {chunk_table}; }}\n\
          __device__ constexpr bool exact(int W) {{ return {exact_table}; }}\n\
          #define EACH_CHUNK _Pragma(\"{unroll}\")\n\

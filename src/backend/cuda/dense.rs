@@ -1,12 +1,15 @@
 //! Launches the kernels of `cuda/dense.cu` and `cuda/moves.cu`.
 
 use super::arguments::{self as args, JOINED};
-use super::files::File;
+use super::files::{File, Settled};
 use super::{Cuda, common_alignment};
 use crate::backend::calls::{self, RowOp, Source};
 use crate::backend::shared::{code, padded, pointer};
 use crate::backend::{Address, Ptr};
-use crate::{DType, Result};
+use crate::{DType, Reduce, Result};
+
+/// From this many elements on, an operation is worth a kernel of its own.
+const SETTLED_LEN: usize = 1 << 21;
 
 /// How many lanes share a row of `len` elements.
 fn lanes_for(len: usize) -> usize {
@@ -25,14 +28,20 @@ pub(super) fn map(cuda: &Cuda, call: &calls::Map, narrowest: DType) -> Result<()
             && walk.strides[i][..last].iter().all(|stride| stride % pack == 0);
         packs &= step == 0 || (step == 1 && aligned);
         let narrow = view.is_some_and(|view| view.dtype.is_half()).into();
-        args::MapInput { data: pointer(view), narrow, constant, step }
+        args::MapInput { data: pointer(view), narrow, constant, step, is_tensor: view.is_some().into() }
     });
     packs &= walk.shape[last].is_multiple_of(pack) && call.out.ptr.0.is_multiple_of(16);
     let (name, threads) =
         if packs { (c"map_vector", walk.len() / pack) } else { (c"map_scalar", walk.len()) };
     let (out, narrow) = (pointer(call.out), call.out.dtype.is_half().into());
     let map = args::Map { walk: walk.into(), inputs, op: code(call.op), out, narrow };
-    cuda.launch(File::Dense(narrowest), name, threads, &map)
+    let settled = (walk.len() >= SETTLED_LEN).then(|| Settled {
+        op: call.op,
+        rank: walk.shape.len(),
+        inputs: map.inputs.each_ref().map(|own| [own.is_tensor, own.step, own.narrow].map(|is| is != 0)),
+        narrow: narrow != 0,
+    });
+    cuda.launch(File::Map(narrowest, settled), name, threads, &map)
 }
 
 pub(super) fn convert(cuda: &Cuda, call: &calls::Convert) -> Result<()> {
@@ -93,7 +102,12 @@ pub(super) fn reduce(cuda: &Cuda, call: &calls::Reduction) -> Result<()> {
         out: pointer(out),
         winners: pointer(winners),
     };
-    cuda.launch(File::Dense(input.dtype), c"reduce", outer * pieces * inner * lanes, &reduction)
+    let (file, cells) = (File::Dense(input.dtype), outer * pieces * inner);
+    let packs = (inner / reduction.factors_a_row).is_multiple_of(4) && (input.ptr.0 | out.ptr.0) % 16 == 0;
+    match by == Reduce::Sum && packs {
+        true => cuda.launch(file, c"sum_columns", cells / 4, &reduction),
+        false => cuda.launch(file, c"reduce", cells * lanes, &reduction),
+    }
 }
 
 pub(super) fn rows(cuda: &Cuda, call: &calls::RowKernel) -> Result<()> {
@@ -124,7 +138,11 @@ pub(super) fn rows(cuda: &Cuda, call: &calls::RowKernel) -> Result<()> {
             args::RowKernel { labels, sums, ..plain(args::RowOp::CrossEntropy) }
         }
         RowOp::Dot { other, rows: other_rows, stride } => {
-            args::RowKernel { other: pointer(other), other_rows, stride, ..plain(args::RowOp::Dot) }
+            // Each lane has four loads of 16 bytes from memory under way, or else of one element.
+            let (other, bytes) = (pointer(other), width * input.dtype.size());
+            let loads = bytes / 16 * if other_rows == rows { 2 } else { 1 };
+            let lanes = lanes_for(if bytes % 16 == 0 { loads.max(8) } else { width });
+            args::RowKernel { other, other_rows, stride, lanes, ..plain(args::RowOp::Dot) }
         }
     };
     cuda.launch(File::Dense(input.dtype), c"rows", rows * kernel.lanes, &kernel)

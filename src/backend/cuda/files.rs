@@ -5,11 +5,35 @@ use std::ffi::CStr;
 use super::Cuda;
 use crate::backend::neighbors::{Frame, Point, Search};
 use crate::backend::shared::Shared;
+use crate::ir::Op;
 use crate::{DType, Result};
+
+const RING: &str = include_str!("../../../cuda/ring.cuh");
 
 /// `cuda/tensor_cores.cuh`, with products in TF32 if they may be `rough`.
 pub(super) fn tensor_cores(rough: bool) -> String {
     format!("constexpr bool ROUGH = {rough};\n{}", include_str!("../../../cuda/tensor_cores.cuh"))
+}
+
+/// The fields of a call of `cuda/map.cu` that a kernel is compiled for.
+#[derive(Clone, Copy, Hash)]
+pub(super) struct Settled {
+    pub op: Op,
+    pub rank: usize,
+    /// Whether each is a tensor, steps along the last axis, and is in 16 bits.
+    pub inputs: [[bool; 3]; 3],
+    pub narrow: bool,
+}
+
+impl Settled {
+    fn statements(self) -> String {
+        let Self { op, rank, inputs, narrow } = self;
+        let inputs = inputs.iter().enumerate().map(|(i, [is_tensor, steps, narrow])| {
+            format!("call.inputs[{i}] = {{call.inputs[{i}].data, {narrow}, call.inputs[{i}].constant, {steps}, {is_tensor}}};")
+        });
+        let inputs = String::from_iter(inputs);
+        format!("call.op = Op::{op:?}, call.walk.rank = {rank}, call.narrow = {narrow}; {inputs}")
+    }
 }
 
 /// A file with the type of the rows that it is compiled for.
@@ -17,9 +41,11 @@ pub(super) fn tensor_cores(rough: bool) -> String {
 pub(super) enum File {
     Dense(DType),
     Fold(DType),
+    Map(DType, Option<Settled>),
     Moves,
     Neighbors,
     Outer { stored: DType, rough: bool },
+    Tall,
     Tiles { stored: DType, rough: bool, aligned: bool },
 }
 
@@ -28,9 +54,15 @@ impl File {
         match self {
             Self::Dense(_) => include_str!("../../../cuda/dense.cu").into(),
             Self::Fold(_) => include_str!("../../../cuda/fold.cu").into(),
-            Self::Outer { rough, .. } => {
-                tensor_cores(rough) + include_str!("../../../cuda/outer.cu")
+            Self::Map(_, settled) => {
+                let body = settled.map(Settled::statements).unwrap_or_default();
+                format!("INLINE void settle(Map& call) {{ {body} }}\n")
+                    + include_str!("../../../cuda/map.cu")
             }
+            Self::Outer { rough, .. } => {
+                tensor_cores(rough) + RING + include_str!("../../../cuda/outer.cu")
+            }
+            Self::Tall => tensor_cores(false) + RING + include_str!("../../../cuda/tall.cu"),
             Self::Moves => include_str!("../../../cuda/moves.cu").into(),
             Self::Neighbors => {
                 [Frame::definition(), Point::definition(), Search::definition()].concat()
@@ -45,9 +77,9 @@ impl File {
 
     fn stored(self) -> DType {
         match self {
-            Self::Dense(stored) | Self::Fold(stored) => stored,
+            Self::Dense(stored) | Self::Fold(stored) | Self::Map(stored, _) => stored,
             Self::Outer { stored, .. } | Self::Tiles { stored, .. } => stored,
-            Self::Moves | Self::Neighbors => DType::F32,
+            Self::Moves | Self::Neighbors | Self::Tall => DType::F32,
         }
     }
 }

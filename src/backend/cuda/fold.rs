@@ -80,8 +80,8 @@ pub(super) fn launch(
     })
 }
 
-/// The blocks that share one part of an outer product.
-fn blocks([depth, width]: [usize; 2]) -> usize {
+/// The blocks that share a product's result, or one part of an outer product.
+pub(super) fn blocks([depth, width]: [usize; 2]) -> usize {
     depth.div_ceil(OUTER_SIDE) * width.div_ceil(OUTER_SIDE)
 }
 

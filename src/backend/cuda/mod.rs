@@ -14,6 +14,7 @@ mod network_source;
 mod pinned;
 mod staging;
 mod sweep;
+mod tall;
 #[cfg(test)]
 mod tests;
 mod tiles;
@@ -21,6 +22,7 @@ mod tiles;
 use std::any::Any;
 use std::ffi::CStr;
 
+use super::capabilities::BlockSize;
 use super::neighbors::{Search, SearchStep};
 use super::structure::Module;
 use super::sweep::{Launch, Merge};
@@ -69,10 +71,13 @@ impl Backend for Cuda {
             narrow_rows: true,
             modern_products: self.context.compute_capability >= 80,
             tiles: self.context.compute_capability >= 80,
+            // Scattered stores of a few bytes take longer than the gather that they would spare.
             stores_score_gradients: false,
             chunk_elements: 1 << 24,
             networks: network::limits(&self.context),
-            block_bytes: None,
+            // Two lines of each node take a third of the cache.
+            block_size: BlockSize::Nodes((self.context.l2_bytes / (6 * 128)).max(1 << 15)
+),
             warps: Some(self.context.multiprocessors * 64),
         }
     }
@@ -155,7 +160,10 @@ impl Backend for Cuda {
         dense::join(self, parts, out)
     }
 
-    fn matmul(&self, _: &Device, call: &calls::Matmul) -> Result<()> {
+    fn matmul(&self, device: &Device, call: &calls::Matmul) -> Result<()> {
+        if let Some(done) = tall::multiply(self, device, call) {
+            return done;
+        }
         let mut queue = self.context.queue()?;
         let stream = queue.stream;
         match &mut queue.blas {

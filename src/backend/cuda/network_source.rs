@@ -23,7 +23,7 @@ pub(super) struct Layout {
 /// The cells in a row of the tile: its columns, and then eight ids. The padding puts the rows that
 /// are read together into different banks.
 pub(super) fn pitch(columns: usize, cell: DType) -> usize {
-    if cell.is_half() { columns.next_multiple_of(64) + 32 } else { columns + 8 }
+    if cell.is_half() { columns.next_multiple_of(64) + 24 } else { columns + 8 }
 }
 
 /// Whether the kernel is written with a single copy of each step. NVRTC's time grows faster than the

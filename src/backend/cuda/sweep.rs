@@ -8,7 +8,7 @@ use super::files::File;
 use crate::Result;
 use crate::backend::shared::{code, padded, pointer};
 use crate::backend::sweep::{Launch, Merge};
-use crate::backend::{Sweep, View, Work};
+use crate::backend::{Address, Sweep, View, Work};
 use crate::ir::{End, MAX_WIDTHS, Mode, Place, Reduce, Step, Target};
 
 const BLOCK: usize = 128;
@@ -47,13 +47,19 @@ fn passes(context: &Context, launch: &Launch, widest: usize) -> Passes {
     let independent = program.nodes.iter().all(|node| !matches!(node.step, Step::Sum(_)))
         && program.outputs.iter().all(|output| output.width != 0);
     let gathered = vectors(call).filter(|own| own.2 == Place::Neighbor);
-    let others = call.work.sizes.others;
+    let blocks = 1 + call.work.later.len();
+    let others = call.work.sizes.others / blocks;
     let column_bytes = gathered.map(|own| own.0.dtype.size().max(size)).sum::<usize>() * others;
     // Narrow passes pay when the gathered rows exceed the cache, and a line of each nearly fits.
     let blocked = column_bytes * call.heads * widest > context.l2_bytes
         && column_bytes * (LINE / size) < 2 * context.l2_bytes
         && call.work.sizes.edges > 6 * others;
-    let columns = if blocked { LINE / size } else { usize::MAX };
+    let third = context.l2_bytes / 3;
+    let columns = match blocks {
+        1 if blocked => LINE / size,
+        1 => usize::MAX,
+        _ => (third / column_bytes.max(1) / (LINE / size)).max(1) * (LINE / size),
+    };
     let slab_width = match columns.min(1024 / call.dtype.size()) {
         most if independent && widest > most + most / 2 => {
             most.max(widest.div_ceil(1 << 15).next_multiple_of(most))
@@ -87,6 +93,7 @@ fn layout(launch: &Launch, slab_width: usize) -> Layout {
         chunks: [1; MAX_WIDTHS],
         exact: [false; MAX_WIDTHS],
         complete: call.work.sizes.complete,
+        resumes: !launch.earlier.is_null(),
         narrow: [bits(call.inputs), bits(call.outputs)],
         stored: types.find(|dtype| dtype.is_half()).unwrap_or(call.dtype),
     };
@@ -111,7 +118,7 @@ pub(super) fn run(context: &Context, launch: &Launch) -> Result<()> {
     let passes = passes(context, launch, call.widths.iter().copied().max().unwrap_or(1));
     let layout = layout(launch, passes.slab_width);
     let has_totals = call.program.outputs.iter().any(|output| output.target == Target::Total);
-    let per_round = if has_totals { total_rows(context, work) } else { work.num_items };
+    let per_round = if has_totals { total_rows(context, call.work) } else { work.num_items };
     let sweep = args::Sweep {
         items: pointer(&work.items),
         neighbors: pointer(&work.neighbors),
@@ -122,6 +129,8 @@ pub(super) fn run(context: &Context, launch: &Launch) -> Result<()> {
         heads_per_pass: passes.heads,
         slab_width: passes.slab_width,
         adding: call.adding,
+        resumes: launch.resumes.into(),
+        earlier: pointer(launch.earlier),
         edge_steps: launch.edge_steps.map(|step| step as usize),
         by_source: (call.end == End::Src).into(),
         widths: padded(call.widths.iter().copied()),
@@ -156,6 +165,7 @@ pub(super) fn merge(cuda: &Cuda, merge: &Merge) -> Result<()> {
         heads: call.heads,
         width,
         adding: adding.into(),
+        earlier: pointer(launch.earlier),
         splits: pointer(&work.splits),
         partial: pointer(partial),
         partial_extra: pointer(launch.partial_extra),
