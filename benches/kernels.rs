@@ -115,9 +115,24 @@ fn top_k(criterion: &mut Criterion) {
         .bench_function("dot", |bencher| bencher.iter(|| step().unwrap()));
 }
 
+/// Neighbour lists of about 30 edges a point, in a periodic box.
+fn neighbors(criterion: &mut Criterion) {
+    let (device, mut group) = (Device::auto().unwrap(), criterion.benchmark_group("neighbors"));
+    for count in [100_000, 1_000_000] {
+        let (side, mut rng) = ((count as f32).cbrt(), Rng::new(0));
+        let points = Vec::from_iter((0..3 * count).map(|_| side * rng.uniform() as f32));
+        let cell = Vec::from_iter((0..9).map(|at| if at % 4 == 0 { side } else { 0.0 }));
+        let points = Tensor::from_vec(points, &[count, 3], &device).unwrap();
+        let cell = Tensor::from_vec(cell, &[3, 3], &device).unwrap();
+        let search = || fusegraph::geometry::radius_graph(&points, 1.93).cells(&cell).build();
+        let step = || search().and_then(|_| device.synchronize());
+        group.bench_function(count.to_string(), |bencher| bencher.iter(|| step().unwrap()));
+    }
+}
+
 criterion_group! {
     name = benches;
     config = Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(2));
-    targets = scores, biaffine, relations, top_k
+    targets = scores, biaffine, relations, top_k, neighbors
 }
 criterion_main!(benches);

@@ -105,6 +105,10 @@ mod docs {
     struct Messages;
     #[doc = include_str!("../docs/layers.md")]
     struct Layers;
+    #[doc = include_str!("../docs/forces.md")]
+    struct Forces;
+    #[doc = include_str!("../docs/precision.md")]
+    struct Precision;
     #[doc = include_str!("../docs/memory.md")]
     struct Memory;
     #[doc = include_str!("../docs/commands.md")]

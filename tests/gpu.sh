@@ -44,7 +44,7 @@ sanitize() {
 }
 
 stage_sanitize() {
-  local groups=(kernels:: networks:: odd_shapes:: tensors:: edge_cases:: absent:: structure:: sampling:: optimizers_ dropout_) jobs=() status=0
+  local groups=(kernels:: networks:: precision:: curvature:: geometry:: odd_shapes:: tensors:: edge_cases:: absent:: structure:: sampling:: optimizers_ dropout_) jobs=() status=0
   for tool in memcheck initcheck; do
     sanitize $tool "${groups[*]}" &
     jobs+=($!)
@@ -72,8 +72,9 @@ stage_python() {
 }
 
 stage_jobs() {
-  python3 -m jobs stream short long thin molecules sage egnn schnet mesh --device cuda \
-    --loops $bundle/loops --json $bundle/jobs.jsonl
+  python3 -m jobs stream short long thin molecules sage full-gat pyg-gat egnn schnet mesh forces \
+    --device cuda --loops $bundle/loops --json $bundle/jobs.jsonl
+  python3 -m jobs stream full-gat egnn schnet mesh --device cuda --precisions tf32,bf16
 }
 
 stage_bench() {

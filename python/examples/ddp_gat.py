@@ -8,6 +8,8 @@ batches and so with the same gradients.
 
 import argparse
 import os
+from importlib import import_module
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -42,10 +44,24 @@ def draw_graph(label: int) -> fusegraph.Graph:
     return graph
 
 
+def sharded(model: nn.Module, device: torch.device) -> nn.Module:
+    fsdp, meshes = (import_module(f"torch.distributed.{own}") for own in ("fsdp", "device_mesh"))
+    mesh = meshes.init_device_mesh(device.type, (dist.get_world_size(),))
+    for part in [*model.children(), model]:
+        fsdp.fully_shard(part, mesh=mesh)
+    return model
+
+
+def whole(tensor: Any) -> Tensor:
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--fsdp", action="store_true", help="shard the weights; needs PyTorch 2.8")
+    parser.add_argument("--compile", metavar="BACKEND", nargs="?", const="inductor")
     parser.add_argument("--save", metavar="FILE", help="write each step's loss and gradients")
     args = parser.parse_args()
     rank, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
@@ -58,10 +74,12 @@ def main() -> None:
     torch.manual_seed(0)
     labels = torch.randint(2, (10 * BATCH,))
     graphs = [draw_graph(label) for label in labels.tolist()]
-    model: nn.Module = Gat().to(device)
+    model: Any = Gat().to(device)
     if ranks > 1:
         dist.init_process_group("gloo")
-        model = DistributedDataParallel(model)
+        model = sharded(model, device) if args.fsdp else DistributedDataParallel(model)
+    if args.compile:
+        model = torch.compile(model, backend=args.compile)
     optimizer, history = torch.optim.SGD(model.parameters(), lr=0.2, momentum=0.9), []
 
     for step in range(args.steps):
@@ -70,7 +88,7 @@ def main() -> None:
         loss = F.cross_entropy(model(batch), labels[share].to(device))
         optimizer.zero_grad()
         loss.backward()
-        gradients = [p.grad.flatten() for p in model.parameters() if p.grad is not None]
+        gradients = [whole(p.grad).flatten() for p in model.parameters() if p.grad is not None]
         history.append((loss.item(), torch.cat(gradients).cpu()))
         optimizer.step()
         if rank == 0 and step % 10 == 9:

@@ -33,6 +33,7 @@ pub(crate) use buffer::Buffer;
 use buffer::{Address, Ptr};
 pub(crate) use capabilities::Capabilities;
 pub use cpu::Simd;
+pub(crate) use cpu::prefetch;
 pub use device::{CpuBuilder, Device};
 pub(crate) use ids::{HostIds, IdList};
 pub use limit::MemoryLimit;

@@ -1,5 +1,7 @@
 //! The cells of a matrix that are not zero, and the way to the kernels that visit only those.
 
+use std::sync::Once;
+
 use super::calls::Noise;
 use super::cpu::Cpu;
 use super::view::Check;
@@ -23,11 +25,17 @@ pub(crate) struct Nonzeros {
     /// The first and the end of each row's cells, as two `u32`.
     pub(super) spans: Buffer,
     pub(super) cells: Buffer,
+    /// Done once the whole matrix is in the memory that stands for it.
+    written: Once,
 }
 
 impl Nonzeros {
     /// `None` if more than `most` of the `values` are not zero, or if the device has no such kernels.
-    pub fn of(values: View, shape @ [rows, width]: [usize; 2], most: usize) -> Result<Option<Self>> {
+    pub fn of(
+        values: View,
+        shape @ [rows, width]: [usize; 2],
+        most: usize,
+    ) -> Result<Option<Self>> {
         let device = values.device;
         if device.backend().as_cpu().is_none() || values.dtype != DType::F32 || rows * width == 0 {
             return Ok(None);
@@ -51,12 +59,14 @@ impl Nonzeros {
             // SAFETY: there is a span for each row.
             unsafe { found.spans.host::<[u32; 2]>().add(row).write([first as u32, end as u32]) };
         }
+        found.written.call_once(|| ());
         Ok(Some(found))
     }
 
     fn room(device: &Device, shape: [usize; 2], len: usize) -> Result<Self> {
-        let [spans, cells] = [shape[0], len.max(1)].map(|count| Buffer::new(device, OP, &[count], 8));
-        Ok(Self { shape, len, spans: spans?, cells: cells? })
+        let [spans, cells] =
+            [shape[0], len.max(1)].map(|count| Buffer::new(device, OP, &[count], 8));
+        Ok(Self { shape, len, spans: spans?, cells: cells?, written: Once::new() })
     }
 
     pub fn shape(&self) -> [usize; 2] {
@@ -69,14 +79,26 @@ impl Nonzeros {
         Ok((cpu, Check { device, kernel }))
     }
 
-    /// Writes to `out` what dropout makes of the whole matrix, and returns the cells that are left.
-    pub fn dropout(&self, noise: Noise, out: View) -> Result<Self> {
+    /// The cells that dropout leaves.
+    pub fn dropout(&self, noise: Noise) -> Result<Self> {
         let (cpu, check) = self.kernels("dropout")?;
         noise.check(check)?;
-        check.writes(out, DType::F32, &self.shape)?;
         let left = Self::room(check.device, self.shape, self.len)?;
-        cpu.drop_cells(self, noise, out, &left);
+        cpu.drop_cells(self, noise, &left);
         Ok(left)
+    }
+
+    /// Writes the whole matrix to the start of `room`, unless it was taken from there or has been
+    /// written.
+    pub fn complete(&self, room: &Buffer) {
+        self.written.call_once(|| {
+            let out = room.view(0, DType::F32, usize::MAX);
+            if let Ok((cpu, check)) = self.kernels(OP)
+                && check.writes(out, DType::F32, &self.shape).is_ok()
+            {
+                cpu.place_cells(self, out);
+            }
+        });
     }
 
     /// Writes the product of the matrix, or of its transpose, with the `n` columns of `right`.

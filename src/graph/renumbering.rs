@@ -1,6 +1,7 @@
 //! New numbers for some of a graph's nodes.
 
 use super::HeteroGraph;
+use crate::backend::prefetch;
 use crate::{Error, Ids, Result, pages};
 
 /// Numbers the nodes of one type in order of first appearance.
@@ -48,24 +49,27 @@ impl Renumbering {
 
     /// Numbers those of `nodes` that are new, and replaces each by its number.
     pub fn add(&mut self, nodes: &mut [u32]) {
-        const BLOCK: usize = 256;
-        let (table, base) = (&mut self.new[..], self.base);
-        for nodes in nodes.chunks_mut(BLOCK) {
-            // A loop of nothing but reads has the most cache misses in flight.
-            std::hint::black_box(nodes.iter().fold(0, |any, &node| any | table[node as usize]));
-            let mut count = self.old.len();
-            self.old.resize(count + nodes.len(), 0);
+        // Each piece takes room as if all its nodes were new.
+        nodes.chunks_mut(4096).for_each(|piece| self.add_piece(piece));
+    }
+
+    fn add_piece(&mut self, nodes: &mut [u32]) {
+        const AHEAD: usize = 32;
+        let (table, base, mut count) = (&mut self.new[..], self.base, self.old.len());
+        self.old.resize(count + nodes.len(), 0);
+        let old = &mut self.old[..];
+        for at in 0..nodes.len() {
+            let (node, later) = (nodes[at], nodes[(at + AHEAD).min(nodes.len() - 1)]);
+            prefetch(table.as_ptr().wrapping_add(later as usize).cast());
             // Whether a node is new cannot be predicted, so nothing branches on it.
-            for node in nodes {
-                let entry = &mut table[*node as usize];
-                let fresh = *entry <= base;
-                self.old[count] = *node;
-                count += usize::from(fresh);
-                *entry = std::hint::select_unpredictable(fresh, base + count as u32, *entry);
-                *node = *entry - base - 1;
-            }
-            self.old.truncate(count);
+            let entry = &mut table[node as usize];
+            let fresh = *entry <= base;
+            old[count] = node;
+            count += usize::from(fresh);
+            *entry = std::hint::select_unpredictable(fresh, base + count as u32, *entry);
+            nodes[at] = *entry - base - 1;
         }
+        self.old.truncate(count);
     }
 }
 

@@ -121,6 +121,12 @@ macro_rules! define {
 operations!(define, (),);
 
 impl Op {
+    /// Whether a factor of the first argument may be taken out.
+    pub fn is_linear_in_first(self) -> bool {
+        use Op::{EluGrad, GeluGrad, LeakyReluGrad, Neg, SigmoidGrad, SiluGrad, TanhGrad};
+        [Neg, EluGrad, SigmoidGrad, TanhGrad, SiluGrad, GeluGrad, LeakyReluGrad].contains(&self)
+    }
+
     /// Whether the first argument only decides between values.
     pub fn has_condition(self) -> bool {
         [Self::Select, Self::Screen, Self::MulWhere].contains(&self)

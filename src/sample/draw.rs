@@ -8,6 +8,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::weights::HostSums;
+use crate::backend::prefetch;
 use crate::graph::{BlockEdges, Renumbering};
 use crate::rng::{Rng, derive};
 use crate::topology::Adjacency;
@@ -64,13 +65,17 @@ impl Draw<'_> {
     }
 
     /// The edges into the destinations from `first` on, with the graph's numbers for sources.
-    /// Rows, positions and lookups each have a loop of their own, so that cache misses overlap.
+    /// The neighbours are on their way from memory while later nodes draw.
     fn part(&self, nodes: &[u32], first: usize) -> BlockEdges {
         let rows: Vec<_> = nodes.iter().map(|&node| self.adjacency.row(node as usize)).collect();
         let most = rows.iter().map(|row| row.len().min(self.rule.fanout)).sum();
         let (mut positions, mut dst) = (Vec::with_capacity(most), Vec::with_capacity(most));
+        let list = self.adjacency.neighbors.as_ptr();
         for ((rank, &node), row) in (first..).zip(nodes).zip(rows) {
             self.choose(node, row, &mut positions);
+            positions[dst.len()..]
+                .iter()
+                .for_each(|&at| prefetch(list.wrapping_add(at as usize).cast()));
             dst.resize(positions.len(), rank as u32);
         }
         let neighbors = &self.adjacency.neighbors[..];

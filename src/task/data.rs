@@ -300,7 +300,10 @@ impl Data {
     }
 
     pub fn features_on(&self, device: &Device) -> Result<ByType> {
-        self.features.iter().map(|(name, rows)| Ok((name.clone(), rows.to(device)?))).collect()
+        self.features
+            .iter()
+            .map(|(name, rows)| Ok((name.clone(), rows.to(device)?.skipping_zeros()?)))
+            .collect()
     }
 }
 

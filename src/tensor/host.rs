@@ -112,7 +112,7 @@ impl Tensor {
         if len == 0 {
             return Ok(Cow::Borrowed(&[]));
         }
-        if let Some(bytes) = self.buffer.host_bytes().filter(|_| self.is_contiguous()) {
+        if let Some(bytes) = self.memory().host_bytes().filter(|_| self.is_contiguous()) {
             return Ok(Cow::Borrowed(&bytes[self.offset..][..len]));
         }
         let (dense, mut bytes) = (self.detach().contiguous()?, vec![0; len]);
@@ -162,7 +162,7 @@ impl Tensor {
         let out = if !(shares(self.device()) && shares(device)) {
             Self::from_bytes(&self.to_bytes()?, &self.shape, self.dtype, device)?
         } else {
-            Self { buffer: self.buffer.alias(device)?.into(), ..self.detach() }
+            Self { buffer: self.memory().alias(device)?.into(), nonzeros: None, ..self.detach() }
         };
         let home = self.device().clone();
         record_one(self, out, move |grad| grad.to(&home))

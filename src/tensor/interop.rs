@@ -60,7 +60,7 @@ pub struct Exported {
 pub fn export(tensor: &Tensor) -> Result<Exported> {
     let in_place = tensor.buffer.foreign_owner().is_some() && tensor.is_contiguous();
     let dense = if in_place { tensor.detach() } else { tensor.copy()? };
-    let owner = dense.buffer.foreign_owner().cloned();
+    let owner = dense.memory().foreign_owner().cloned();
     let owner =
         owner.ok_or_else(|| Error::invalid("export", "the device has its own allocator"))?;
     Ok(Exported { owner, offset: dense.offset / dense.dtype.size() })

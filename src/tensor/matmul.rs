@@ -118,7 +118,7 @@ impl Tensor {
             self.device().matmul(&Matmul { batch, m, n, k, left, right, accumulate, out })?;
         }
         // A transposed weight gets a transposed gradient, which is then dense in its own layout.
-        let transposed = n > 1 && b.matrix().column_stride != 1 && cells.is_none();
+        let transposed = n > 1 && cells.is_none() && b.matrix().column_stride != 1;
         let (a, b) = (other.is_tracked().then_some(a), self.is_tracked().then_some(b));
         Ok(move |grad: &Self, wanted: &[bool]| {
             let d_left = b.as_ref().filter(|_| wanted[0]).map(|b| grad.product(&b.t()?));

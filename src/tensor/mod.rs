@@ -103,7 +103,15 @@ impl Tensor {
     ) -> Result<Self> {
         check_shape(op, shape)?;
         let (buffer, strides) = (buffer.into(), shape::row_major(shape));
-        Ok(Self { buffer, offset, dtype, shape: shape.into(), strides, track: None, nonzeros: None })
+        Ok(Self {
+            buffer,
+            offset,
+            dtype,
+            shape: shape.into(),
+            strides,
+            track: None,
+            nonzeros: None,
+        })
     }
 
     /// Like [`empty`](Self::empty), with this tensor's type and device.
@@ -159,7 +167,7 @@ impl Tensor {
 
     /// The memory from the first element to the last, for a kernel.
     pub(crate) fn view(&self) -> View<'_> {
-        self.buffer.view(self.offset, self.dtype, reach(&self.shape, &self.strides))
+        self.memory().view(self.offset, self.dtype, reach(&self.shape, &self.strides))
     }
 
     /// A vector, as one end of some edges.

@@ -41,7 +41,7 @@ impl Dropout {
         let (device, dense) = (input.device(), input.contiguous()?);
         let (noise, mut out) = (self.noise(device)?, input.empty_like("dropout", &input.shape)?);
         if let (Some((cells, false)), None) = (input.nonzeros(), row_ids) {
-            let left = cells.dropout(noise, out.view())?;
+            let left = cells.dropout(noise)?;
             out = out.with_nonzeros(left);
         } else if !out.is_empty() {
             let rows = input.shape.first().copied().unwrap_or(1);

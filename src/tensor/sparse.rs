@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Tensor;
 use crate::Result;
-use crate::backend::Nonzeros;
+use crate::backend::{Buffer, Nonzeros};
 
 impl Tensor {
     /// The same matrix, on which dropout and products skip the zeros, as in bag-of-words features.
@@ -22,6 +22,12 @@ impl Tensor {
 
     pub(super) fn with_nonzeros(self, nonzeros: Nonzeros) -> Self {
         Self { nonzeros: Some(Arc::new(nonzeros)), ..self }
+    }
+
+    /// The memory, for reading. A matrix that dropout has made is written there only now.
+    pub(super) fn memory(&self) -> &Arc<Buffer> {
+        self.nonzeros.iter().for_each(|known| known.complete(&self.buffer));
+        &self.buffer
     }
 
     /// The cells if this view is the whole of such a matrix, and whether it is transposed.

@@ -25,6 +25,7 @@ mod top_k;
 
 use halves::Wide;
 pub use lanes::Simd;
+pub(crate) use lanes::prefetch;
 use threads::Threads;
 
 use super::calls::RowOp;

@@ -1,7 +1,9 @@
 //! Reductions along an axis, and kernels that work on whole rows.
 
+use std::ops::Range;
+
 use super::elementwise::PIECE;
-use super::lanes::vectorized;
+use super::lanes::{LaneJob, Lanes, vectorized};
 use super::real::Real;
 use super::{Cpu, slice, slice_mut};
 use crate::Reduce;
@@ -130,8 +132,51 @@ pub(super) fn reduced<T: Real>(values: &[T], neutral: T, fold: impl Fn(T, T) -> 
     rest.iter().fold(chains[0], |total, &value| fold(total, value))
 }
 
+/// The widest rows that [`ShortDots`] takes. Longer ones need several chains of additions.
+const SHORT: usize = 64;
+
+/// The dot products of some short rows, whose lanes are added up four rows at a time.
+struct ShortDots<'a>(&'a RowKernel<'a>, Range<usize>);
+
+impl<T: Real> LaneJob<T> for ShortDots<'_> {
+    #[inline(always)]
+    fn run<L: Lanes<T>>(self, lanes: L) {
+        let Self(&RowKernel { op, width, input, out, .. }, range) = self;
+        let RowOp::Dot { other, rows, stride } = op else { return };
+        let (whole, zero) = ((width - 1) / L::LEN * L::LEN, lanes.splat(T::ZERO));
+        let (last, mut own) = (lanes.first(width - whole), range.start % rows);
+        for first in range.clone().step_by(4) {
+            let mut sums = [zero; 4];
+            for (i, sum) in sums.iter_mut().enumerate() {
+                // SAFETY: the input has the range's rows and `other` has `rows`, and `last` keeps the
+                // final vector within the width.
+                unsafe {
+                    let a = input.host::<T>().add((first + i).min(range.end - 1) * width);
+                    let (b, mut at) = (other.host::<T>().add(own * width), 0);
+                    while at < whole {
+                        *sum = lanes.mul_add(lanes.load(a.add(at)), lanes.load(b.add(at)), *sum);
+                        at += L::LEN;
+                    }
+                    let tails =
+                        [lanes.load_part(a.add(at), last), lanes.load_part(b.add(at), last)];
+                    *sum = lanes.mul_add(tails[0], tails[1], *sum);
+                }
+                own = if own + 1 == rows { 0 } else { own + 1 };
+            }
+            for (row, sum) in (first..range.end).zip(lanes.sums(sums)) {
+                // SAFETY: the output has an element every `stride`, and tasks take disjoint rows.
+                unsafe { *out.host::<T>().add(row * stride) = sum };
+            }
+        }
+    }
+}
+
 pub(super) fn rows<T: Real>(cpu: &Cpu, call: &RowKernel) {
     let width = call.width;
+    if matches!(call.op, RowOp::Dot { .. }) && width <= SHORT {
+        let work = |range| T::vectorize(cpu.simd, ShortDots(call, range));
+        return cpu.threads.ranges(call.rows, PIECE / width, work);
+    }
     // A list finds its address through the allocator, which is too slow for each row.
     let labels =
         if let RowOp::CrossEntropy { labels, .. } = call.op { Some(labels.ptr()) } else { None };

@@ -39,39 +39,52 @@ macro_rules! in_blocks {
 }
 
 impl Cpu {
-    pub(in crate::backend) fn drop_cells(
-        &self,
-        matrix: &Nonzeros,
-        noise: Noise,
-        out: View,
-        left: &Nonzeros,
-    ) {
-        let ([rows, width], key, scale) = (matrix.shape, noise_key(&noise), noise.scale as f32);
+    pub(in crate::backend) fn drop_cells(&self, matrix: &Nonzeros, noise: Noise, left: &Nonzeros) {
+        let (rows, key, scale) = (matrix.shape[0], noise_key(&noise), noise.scale as f32);
+        let threshold = noise.threshold;
+        self.threads.ranges(rows, TASK_WORK / (8 + 8 * matrix.len / rows), |rows| {
+            vectorized!(f32, self.simd, {
+                for row in rows {
+                    let ((first, cells), mut count) = (row_of(matrix, row), 0);
+                    // SAFETY: `left` has the room of `matrix`, and a row is one task's.
+                    let (kept, span) = unsafe {
+                        let span = slice_mut::<[u32; 2]>(&left.spans, row, 1);
+                        (slice_mut::<Cell>(&left.cells, first, cells.len()), span)
+                    };
+                    for &Cell { column, value } in cells {
+                        let stays = rng::cell_bits(key, row as u32, column) >= threshold;
+                        kept[count] =
+                            Cell { column, value: value * [0.0, scale][usize::from(stays)] };
+                        count += usize::from(stays | !value.is_finite());
+                    }
+                    span[0] = [first as u32, (first + count) as u32];
+                }
+            });
+        });
+    }
+
+    pub(in crate::backend) fn place_cells(&self, matrix: &Nonzeros, out: View) {
+        let [rows, width] = matrix.shape;
         self.threads.ranges(rows, TASK_WORK / width, |rows| {
             for row in rows {
-                let ((first, cells), mut count) = (row_of(matrix, row), 0);
-                // SAFETY: `left` has the room of `matrix`, `out` has its shape, and a row is one task's.
-                let (kept, span, out) = unsafe {
-                    (
-                        slice_mut::<Cell>(&left.cells, first, cells.len()),
-                        slice_mut::<[u32; 2]>(&left.spans, row, 1),
-                        slice_mut::<f32>(out, row * width, width),
-                    )
-                };
-                for &Cell { column, value } in cells {
-                    let stays = rng::cell_bits(key, row as u32, column) >= noise.threshold;
-                    let value = value * std::hint::select_unpredictable(stays, scale, 0.0);
-                    kept[count] = Cell { column, value };
-                    count += usize::from(value != 0.0);
-                }
-                span[0] = [first as u32, (first + count) as u32];
+                // SAFETY: `out` has the matrix's shape, and a row is one task's.
+                let out = unsafe { slice_mut::<f32>(out, row * width, width) };
                 out.fill(0.0);
-                kept[..count].iter().for_each(|cell| out[cell.column as usize] = cell.value);
+                row_of(matrix, row)
+                    .1
+                    .iter()
+                    .for_each(|cell| out[cell.column as usize] = cell.value);
             }
         });
     }
 
-    pub(in crate::backend) fn gather_cells(&self, matrix: &Nonzeros, right: View, n: usize, out: View) {
+    pub(in crate::backend) fn gather_cells(
+        &self,
+        matrix: &Nonzeros,
+        right: View,
+        n: usize,
+        out: View,
+    ) {
         let rows = matrix.shape[0];
         self.threads.ranges(rows, TASK_WORK / (n * (1 + matrix.len / rows)), |rows| {
             vectorized!(f32, self.simd, {
@@ -81,7 +94,8 @@ impl Cpu {
                         let mut sums = [0f32; LEN];
                         for cell in cells {
                             // SAFETY: `right` has `n` numbers for each column of the matrix.
-                            let line = unsafe { slice::<f32>(right, cell.column as usize * n + at, LEN) };
+                            let line =
+                                unsafe { slice::<f32>(right, cell.column as usize * n + at, LEN) };
                             (0..LEN).for_each(|i| sums[i] += cell.value * line[i]);
                         }
                         // SAFETY: `out` has `n` for each row, and a row is one task's.
@@ -125,8 +139,18 @@ impl Cpu {
             });
         });
         let (by, mask, factors, winners) = (Reduce::Sum, None, None, None);
-        let sum =
-            Reduction { by, outer: 1, len: parts, inner, piece: parts, input, mask, factors, out, winners };
+        let sum = Reduction {
+            by,
+            outer: 1,
+            len: parts,
+            inner,
+            piece: parts,
+            input,
+            mask,
+            factors,
+            out,
+            winners,
+        };
         super::reduce::reduce::<f32>(self, &sum);
         Ok(())
     }

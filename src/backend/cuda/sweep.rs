@@ -110,6 +110,8 @@ fn layout(launch: &Launch, slab_width: usize) -> Layout {
     let bytes: usize =
         loaded.map(|(view, class, _)| layout.chunks[usize::from(class)] * pack * size(view)).sum();
     layout.batch = (128 / bytes.max(1)).clamp(1, 4);
+    if let Ok(r) = std::env::var("FG_BATCH") {
+        layout.batch = r.parse().unwrap();
     layout
 }
 

@@ -284,11 +284,7 @@ impl Compiler<'_> {
                 }
                 self.fetch(input, width)
             }
-            Step::Map(op, args) if self.width(node) > 1 => {
-                let mut locations = [self.vector(args[0], width); 3];
-                (1..op.arity()).for_each(|i| locations[i] = self.vector(args[i], width));
-                self.emit(width, |to| Instruction::Vectors { op, args: locations, width, to })
-            }
+            Step::Map(op, args) if self.width(node) > 1 => self.map(op, args, width),
             _ => {
                 let from = self.scalar(node);
                 self.emit(width, |to| Instruction::Spread { from, width, to })
@@ -297,6 +293,12 @@ impl Compiler<'_> {
         let location = self.scratch(slot, width);
         self.vectors.push((node, width, location));
         location
+    }
+
+    fn map(&mut self, op: Op, args: [u16; 3], width: usize) -> Slot {
+        let mut locations = [self.vector(args[0], width); 3];
+        (1..op.arity()).for_each(|i| locations[i] = self.vector(args[i], width));
+        self.emit(width, |to| Instruction::Vectors { op, args: locations, width, to })
     }
 
     fn terms(&mut self, node: u16, width: usize, terms: &mut Vec<Term>) {
@@ -309,6 +311,17 @@ impl Compiler<'_> {
             }
             Step::Map(Op::Mul, [a, b, _]) if is_vector && self.width(a) == 1 => {
                 terms.push(Term { scale: Some(self.scalar(a)), value: self.vector(b, width) });
+            }
+            // The sum takes the number, which so needs no loops to spread it and to multiply by it.
+            Step::Map(op, args)
+                if is_vector
+                    && op.is_linear_in_first()
+                    && let Step::Map(Op::Mul, [scale, value, _]) = self.step(args[0])
+                    && self.width(scale) == 1 =>
+            {
+                let scale = Some(self.scalar(scale));
+                let slot = self.map(op, [value, args[1], args[2]], width);
+                terms.push(Term { scale, value: self.scratch(slot, width) });
             }
             _ => terms.push(Term { scale: None, value: self.vector(node, width) }),
         }
