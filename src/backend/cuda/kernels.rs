@@ -88,10 +88,6 @@ impl Kernels {
     }
 
     fn load(&mut self, source: &str) -> Result<sys::CUmodule> {
-        for p in std::env::var("FG_PATCH").unwrap_or_default().split("@@") {
-            if let Some((a, b)) = p.split_once("=>") {
-                source = source.replace(a, b);
-            }
         let load = |image: &[u8]| {
             let mut module = std::ptr::null_mut();
             // SAFETY: the image is NVRTC's whole output, which a checksum protects on disk.

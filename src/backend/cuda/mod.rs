@@ -76,14 +76,7 @@ impl Backend for Cuda {
             chunk_elements: 1 << 24,
             networks: network::limits(&self.context),
             // Two lines of each node take a third of the cache.
-            block_size: BlockSize::Nodes(
-                (self.context.l2_bytes / (6 * 128)).max(1 << 15)
-                    * *{
-                        static S: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
-                        &S
-                    }
-                    .get_or_init(|| std::env::var("FG_BLOCK").map_or(8, |s| s.parse().unwrap()))
-            ),
+            block_size: BlockSize::Nodes((self.context.l2_bytes / (6 * 128)).max(1 << 15)),
             warps: Some(self.context.multiprocessors * 64),
         }
     }

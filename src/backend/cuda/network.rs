@@ -19,10 +19,7 @@ pub(super) fn limits(context: &Context) -> Option<NetworkLimits> {
     (context.compute_capability >= 80).then(|| NetworkLimits {
         columns: context.shared_bytes / (4 * ROWS[2]) - pitch(0, DType::F32),
         wave: 2 * ROWS[0] * context.multiprocessors,
-        elements: 300
-            * 1024
-            * context.multiprocessors
-            * std::env::var("FG_STRIP").map_or(8, |s| s.parse().unwrap())
+        elements: 300 * 1024 * context.multiprocessors,
         most_waves: 8,
         interleaves_weights: true,
     })
@@ -37,8 +34,6 @@ fn shared_bytes(compiled: &Compiled, rows: usize, cell: DType) -> usize {
 /// edges fill the registers.
 fn rows(context: &Context, compiled: &Compiled, cell: DType) -> usize {
     let widest = compiled.network.weights.iter().map(|weight| weight[1]).max().unwrap_or(0);
-    if let Ok(r) = std::env::var("FG_ROWS") {
-        return r.parse().unwrap();
     let fits = |&rows: &usize| {
         rows * compiled.precision.dtype().size() <= 4 * ROWS[0]
             && rows * widest.next_power_of_two() <= 64 * 32 * WARPS

@@ -54,11 +54,11 @@ fn passes(context: &Context, launch: &Launch, widest: usize) -> Passes {
     let blocked = column_bytes * call.heads * widest > context.l2_bytes
         && column_bytes * (LINE / size) < 2 * context.l2_bytes
         && call.work.sizes.edges > 6 * others;
-    let third = context.l2_bytes / 3;
+    let room = context.l2_bytes / 3 * 2;
     let columns = match blocks {
         1 if blocked => LINE / size,
         1 => usize::MAX,
-        _ => (third / column_bytes.max(1) / (LINE / size)).max(1) * (LINE / size),
+        _ => (room / column_bytes.max(1) / (LINE / size)).max(1) * (LINE / size),
     };
     let slab_width = match columns.min(1024 / call.dtype.size()) {
         most if independent && widest > most + most / 2 => {
@@ -110,8 +110,6 @@ fn layout(launch: &Launch, slab_width: usize) -> Layout {
     let bytes: usize =
         loaded.map(|(view, class, _)| layout.chunks[usize::from(class)] * pack * size(view)).sum();
     layout.batch = (128 / bytes.max(1)).clamp(1, 4);
-    if let Ok(r) = std::env::var("FG_BATCH") {
-        layout.batch = r.parse().unwrap();
     layout
 }
 

@@ -24,8 +24,6 @@ pub(super) fn multiply(cuda: &Cuda, device: &Device, call: &Matmul) -> Option<Re
     // On other GPUs, TF32 products are not much faster than plain ones.
     let pays = [80, 90, 100].contains(&cuda.context.compute_capability) && !device.tf32();
     let is_short = |len: usize| SHORT.contains(&len) && len.is_multiple_of(4);
-    if std::env::var("FG_BLAS").is_ok() {
-        return None;
     if !(pays && batch == 1 && left.view.dtype == DType::F32 && is_short(n)) || out.ptr.0 % 16 != 0
     {
         None
