@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use fusegraph::nn::{GatConv, HeteroGraphConv, Params};
 use fusegraph::sample::{NeighborSampler, shuffled_batches};
-use fusegraph::{Cross, Device, HeteroGraph, Ids, Result, Tensor, io};
+use fusegraph::{Cross, Device, HeteroGraph, Ids, Result, Tape, Tensor, io, u, v};
 
 fn median_ms<T>(items: impl Iterator<Item = T>, work: impl Fn(T) -> Result<()>) -> Result<f64> {
     let timed = |item| {
@@ -60,10 +60,36 @@ fn sampling(path: &str) -> Result<f64> {
     })
 }
 
+/// Prints the milliseconds of renumbering, and of a GAT step of 4 heads of 32 before and after it.
+fn renumbering(path: &str) -> Result<()> {
+    let (graph, device) = (io::load(path)?.graphs.remove(0), Device::auto()?);
+    let step_ms = |graph: &HeteroGraph| {
+        let rows = |width| Tensor::randn(&[graph.num_nodes(), 4, width], 0, &device);
+        let (inputs, upstream) = ([rows(32)?, rows(1)?, rows(1)?], rows(32)?);
+        median_ms(0..15, |_| {
+            let tape = Tape::new();
+            let [x, left, right] = inputs.each_ref().map(|input| tape.watch(input));
+            let score = (u(&left) + v(&right)).leaky_relu(0.2);
+            tape.backward_from(&[(&graph.sole_relation()?.attend(score, u(&x))?, &upstream)])?;
+            device.synchronize()
+        })
+    };
+    let (before, start) = (step_ms(&graph)?, Instant::now());
+    let order = graph.sole_relation()?.community_order()?;
+    let ordered = graph.node_subgraph(&[(&graph.node_types()[0], &order)])?;
+    let once = start.elapsed().as_secs_f64() * 1e3;
+    println!(
+        "renumbering {once:.0} ms; a step {before:.3} ms before, {:.3} after",
+        step_ms(&ordered)?
+    );
+    Ok(())
+}
+
 fn main() -> Result<()> {
     match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {
         [work, path, ..] if work == "treebank" => println!("{}", treebank(path)?),
         [work, path, ..] if work == "sampling" => println!("{}", sampling(path)?),
+        [work, path, ..] if work == "renumbering" => renumbering(path)?,
         _ => eprintln!("benches/workflows.py runs this"),
     }
     Ok(())

@@ -3,6 +3,7 @@
 mod batch;
 mod block;
 mod builder;
+mod communities;
 mod degrees;
 mod features;
 mod petgraph;

@@ -94,3 +94,18 @@ fn knn_graph_links_each_point_from_its_nearest() {
         [(0, 0), (2, 0), (1, 1), (3, 1), (2, 2), (0, 2), (3, 3), (1, 3)]
     );
 }
+
+#[test]
+fn the_community_order_puts_each_clique_together() -> fusegraph::Result<()> {
+    // Node `i` is in clique `i % 5`, and node 60 has no edge.
+    let pairs =
+        (0..60usize).flat_map(|a| (0..60).map(move |b| (a, b))).filter(|(a, b)| a % 5 == b % 5);
+    let (src, dst): (Vec<_>, Vec<_>) = pairs.chain([(0, 1), (2, 3)]).unzip();
+    let order = fusegraph::Relation::new(61, 61, &src, &dst)?.community_order()?;
+    let mut nodes = Vec::from_iter(order.iter());
+    assert_eq!(nodes[..60].chunk_by(|a, b| a % 5 == b % 5).count(), 5);
+    nodes.sort_unstable();
+    assert_eq!(nodes, Vec::from_iter(0..61));
+    assert_fails(random_relation(3, 4, 5, 0).community_order(), "two sets of nodes");
+    Ok(())
+}

@@ -3,6 +3,7 @@
 //! Work is cut into tasks by its size alone, and each output element is written by one task, so
 //! results do not depend on the number of threads.
 
+mod board;
 mod elementwise;
 mod fold;
 mod functions;

@@ -1,11 +1,15 @@
 //! Spreads numbered tasks over a device's threads.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::board::Board;
 
 /// The calling thread works too, so a short job starts without waiting for a thread to wake.
 pub(super) struct Threads {
     helpers: Option<rayon::ThreadPool>,
+    board: Arc<Board>,
 }
 
 /// Hands out each task number once.
@@ -26,7 +30,7 @@ impl Threads {
     pub fn new(count: usize) -> Self {
         let builder = rayon::ThreadPoolBuilder::new().num_threads(count - 1);
         let builder = builder.thread_name(|index| format!("fusegraph-{index}"));
-        Self { helpers: (count > 1).then(|| builder.build().ok()).flatten() }
+        Self { helpers: (count > 1).then(|| builder.build().ok()).flatten(), board: Arc::default() }
     }
 
     pub fn count(&self) -> usize {
@@ -37,10 +41,10 @@ impl Threads {
     pub fn share(&self, count: usize, worker: &(dyn Fn(&Tasks) + Sync)) {
         let tasks = Tasks { next: AtomicUsize::new(0), count };
         match &self.helpers {
-            Some(pool) if count > 2 => pool.in_place_scope(|scope| {
-                (1..self.count().min(count - 1)).for_each(|_| scope.spawn(|_| worker(&tasks)));
-                worker(&tasks);
-            }),
+            Some(pool) if count > 2 => {
+                let helpers = self.count().min(count - 1) - 1;
+                self.board.run(pool, helpers, &|| worker(&tasks));
+            }
             _ => worker(&tasks),
         }
     }
