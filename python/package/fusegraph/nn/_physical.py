@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from .._convert import GraphLike, as_graph
 from ..ops import concat, e, u, update_all, update_many, v
@@ -54,9 +53,15 @@ class EGNNConv(nn.Module):
         return self.node_mlp(torch.cat([h_dst, total], -1)), x_dst + shift
 
 
-class _ShiftedSoftplus(nn.Module):
-    def forward(self, input: Tensor) -> Tensor:
-        return F.softplus(input) - math.log(2)
+class ShiftedSoftplus(nn.Module):
+    """`softplus(x) - log(shift)`."""
+
+    def __init__(self, beta: float = 1, shift: float = 2, threshold: float = 20) -> None:
+        super().__init__()
+        self.shift, self.softplus = shift, nn.Softplus(beta, threshold)  # type: ignore[arg-type, unused-ignore]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.softplus(inputs) - math.log(self.shift)
 
 
 class CFConv(nn.Module):
@@ -66,9 +71,9 @@ class CFConv(nn.Module):
         self, node_in_feats: int, edge_in_feats: int, hidden_feats: int, out_feats: int
     ) -> None:
         super().__init__()
-        self.project_edge = _mlp(_ShiftedSoftplus, edge_in_feats, hidden_feats, hidden_feats)
+        self.project_edge = _mlp(ShiftedSoftplus, edge_in_feats, hidden_feats, hidden_feats)
         self.project_node = nn.Linear(node_in_feats, hidden_feats)
-        self.project_out = _mlp(_ShiftedSoftplus, hidden_feats, out_feats)
+        self.project_out = _mlp(ShiftedSoftplus, hidden_feats, out_feats)
 
     def forward(self, g: GraphLike, node_feats: Features, edge_feats: Tensor) -> Tensor:
         g = as_graph(g)

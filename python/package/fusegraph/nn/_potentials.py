@@ -9,7 +9,7 @@ from .._expr import Expr, u
 from .._graph import Graph
 from ..geometry import bessel_basis, cosine_cutoff, edge_vectors, gaussian_basis
 from ..ops import update_all, update_many
-from ._physical import _ShiftedSoftplus
+from ._physical import ShiftedSoftplus
 
 _SPECIES = 119
 
@@ -28,7 +28,7 @@ class SchNet(nn.Module):
         layers: int = 3,
         basis: int = 50,
         species: int = _SPECIES,
-        activation: Callable[[], nn.Module] = _ShiftedSoftplus,
+        activation: Callable[[], nn.Module] = ShiftedSoftplus,
     ) -> None:
         super().__init__()
         self.cutoff, self.basis = cutoff, basis

@@ -1,0 +1,15 @@
+"""DGL's interface over fusegraph, so that programs written for DGL 2.1 run unchanged.
+
+    python -m fusegraph.dgl train.py
+
+or call `install()` before the first `import dgl`. Message and reduce functions are traced into
+expressions and fused; `report()` tells which were not, and why.
+"""
+
+from . import data, dataloading, function, nn, ops, sampling, sparse, utils  # noqa: F401
+from ._api import *
+from ._errors import UnfusedError, UnsupportedError
+from ._install import install
+from ._report import report
+
+__all__ = ["UnfusedError", "UnsupportedError", "install", "report"]

@@ -1,0 +1,23 @@
+"""What packages import from DGL's inner modules, such as `dgl.base` and `dgl.frame`."""
+
+from ._errors import DGLWarning, dgl_warning, is_all
+from ._frame import Frame, Scheme, combine_frames, zero_initializer
+from ._graph import DGLBlock
+from .ops import edge_softmax
+from .random import choice
+from .udf import EdgeBatch, NodeBatch
+
+__all__ = [
+    "DGLBlock",
+    "DGLWarning",
+    "EdgeBatch",
+    "Frame",
+    "NodeBatch",
+    "Scheme",
+    "choice",
+    "combine_frames",
+    "dgl_warning",
+    "edge_softmax",
+    "is_all",
+    "zero_initializer",
+]
