@@ -52,22 +52,25 @@ class Changes(Queries):
         return kept
 
     def remove_edges(self, eids: Any, etype: Any = None, store_ids: bool = False) -> None:
-        self._keep(None, self._without(True, self.get_etype_id(etype), eids), store_ids)
+        kept = self._without(True, self.get_etype_id(etype), eids)
+        self._keep(None, [mask.nonzero().squeeze(1) for mask in kept], store_ids)
 
     def remove_nodes(self, nids: Any, ntype: str | None = None, store_ids: bool = False) -> None:
+        """As in DGL, the edges that stay are then in the order of their sources."""
         topology, nodes = self._topology, self._without(False, self.get_ntype_id(ntype), nids)
-        pairs = zip(topology.schema.relations, topology.all_ends())
-        self._keep(
-            nodes, [nodes[s][src] & nodes[d][dst] for (s, _, d), (src, dst) in pairs], store_ids
-        )
+        edges = []
+        for number, (first, _, second) in enumerate(topology.schema.relations):
+            (src, dst), order = topology.ends(number), topology.adjacency(number, 0)[1]
+            edges.append(order[(nodes[first][src] & nodes[second][dst])[order]])
+        self._keep(nodes, edges, store_ids)
 
     def _keep(self, nodes: list[Tensor] | None, edges: list[Tensor], store_ids: bool) -> None:
-        """Keeps what the masks choose, each node and edge in its member of a batch."""
+        """Keeps the nodes of these masks and the edges of these ids, each in its member."""
         old, members = self._topology, self._members
         ends = [(src[kept], dst[kept]) for (src, dst), kept in zip(old.all_ends(), edges)]
 
-        def follow(frames: Any, masks: list[Tensor], field: str) -> Any:
-            ids = [mask.nonzero().squeeze(1).to(self.idtype) for mask in masks]
+        def follow(frames: Any, chosen: list[Tensor], field: str) -> Any:
+            ids = [own.to(self.idtype) for own in chosen]
             return [f.subframe(own, field if store_ids else None) for f, own in zip(frames, ids)]
 
         def recount(of_edges: bool, masks: list[Tensor]) -> list[list[int]]:
@@ -76,7 +79,8 @@ class Changes(Queries):
 
         frames = self._node_frames
         if nodes is not None:
-            frames, places = follow(frames, nodes, NID), [mask.cumsum(0) - 1 for mask in nodes]
+            frames = follow(frames, [mask.nonzero().squeeze(1) for mask in nodes], NID)
+            places = [mask.cumsum(0) - 1 for mask in nodes]
             pairs = zip(old.schema.relations, ends)
             ends = [(places[s][src], places[d][dst]) for (s, _, d), (src, dst) in pairs]
         if members is not None:

@@ -167,8 +167,8 @@ def to_homogeneous(
     pairs = zip(old.schema.relations, old.all_ends())
     src, dst = zip(*[(src + first[s], dst + first[d]) for (s, _, d), (src, dst) in pairs])
     topology = old.rebuilt([(torch.cat(src), torch.cat(dst))], first[-1:], HOMOGENEOUS)
-    nodes = stacked(G._node_frames, range(len(old.counts)), ndata or [], old)
-    edges = stacked(G._edge_frames, range(len(old.sizes)), edata or [], old)
+    nodes = stacked(G._node_frames, range(len(old.counts)), ndata or [], G.device, G.idtype)
+    edges = stacked(G._edge_frames, range(len(old.sizes)), edata or [], G.device, G.idtype)
     if not store_type:
         del nodes[NTYPE], edges[ETYPE]
     new = make(topology, [nodes], [edges])

@@ -70,9 +70,9 @@ class DGLGraph(Passing):
             if self.is_block
             else named_schema(names, [name])
         )
-        nodes = [stacked(self._node_frames, own, None, old) for own in sides]
+        nodes = [stacked(self._node_frames, own, None, self.device) for own in sides]
         topology = old.rebuilt([(src, dst)], [frame.num_rows for frame in nodes], new)
-        return make(topology, nodes, [stacked(self._edge_frames, numbers, None, old)])
+        return make(topology, nodes, [stacked(self._edge_frames, numbers, None, self.device)])
 
     def __repr__(self) -> str:
         if self.is_homogeneous:
@@ -124,10 +124,10 @@ def require_graph(g: Any) -> DGLGraph:
     return g
 
 
-def stacked(frames: Sequence[Frame], kinds: Sequence[int], names: Any, like: Topology) -> Frame:
+def stacked(frames: Sequence[Frame], kinds: Sequence[int], names: Any, device: torch.device, idtype: torch.dtype = torch.int64) -> Frame:
     """The frames `kinds` as one, with each item's former type and id."""
     frame = combine_frames(frames, kinds, names)
     counts: list[int] = [frames[kind].num_rows for kind in kinds]
-    types: list[Tensor] = [like.arange(n).fill_(kind) for kind, n in zip(kinds, counts)]
-    frame[ETYPE], frame[EID] = torch.cat(types), torch.cat([like.arange(n) for n in counts])
+    types: list[Tensor] = [torch.full((n,), kind, device=device) for kind, n in zip(kinds, counts)]
+    frame[ETYPE], frame[EID] = torch.cat(types), torch.cat([torch.arange(n, dtype=idtype, device=device) for n in counts])
     return frame

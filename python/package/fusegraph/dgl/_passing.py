@@ -221,7 +221,7 @@ class Passing(Changes):
             ids = self._ids(False, number, nodes, "nodes").to(self.idtype)
             frame = frame.subframe(ids)
         batch = NodeBatch(self.ntypes[number], ids.__len__, lambda: ids, frame)
-        return _where(ids, predicate(batch), is_all(nodes))
+        return _where(ids, predicate(batch))
 
     def filter_edges(self, predicate: Any, edges: Any = ALL, etype: Any = None) -> Tensor:
         number = self.get_etype_id(etype)
@@ -237,15 +237,13 @@ class Passing(Changes):
             lambda: self._in_form(number, ids.long(), "all"),
             *(frames[side].subframe(own) for side, own in zip("uev", (src[ids], ids, dst[ids]))),
         )
-        return _where(ids.to(self.idtype), predicate(batch), is_all(edges))
+        return _where(ids.long() if is_all(edges) else ids.to(self.idtype), predicate(batch))
 
 
-def _where(ids: Tensor, mask: Tensor, is_whole: bool) -> Tensor:
-    """DGL gives `int64` if all items were tested."""
+def _where(ids: Tensor, mask: Tensor) -> Tensor:
     if mask.numel() != len(ids):
         raise DGLError(f"A predicate gave shape {list(mask.shape)} for {len(ids)} items.")
-    found = ids[real(mask).reshape(-1).bool()]
-    return found.long() if is_whole else found
+    return ids[real(mask).reshape(-1).bool()]
 
 
 def _may_change_tensors(function: Any) -> bool:

@@ -121,7 +121,7 @@ def add_reverse_edges(
         more = ids[:0] if first != second else ids[src != dst] if exclude_self else ids
         ends.append((torch.cat([src, dst[more]]), torch.cat([dst, src[more]])))
         former.append(torch.cat([ids, more]))
-    edges = followed(g, g._edge_frames, former, EID) if copy_edata else None
+    edges = [f.subframe(ids, EID) for f, ids in zip(g._edge_frames, former)] if copy_edata else None
     return make(old.rebuilt(ends), _copies(g._node_frames, copy_ndata), edges)
 
 
@@ -226,7 +226,7 @@ def reorder_graph(
         edges = old.incident(0, 0, nodes)[0]
     src, dst = (renumbered(own, nodes, count) for own in old.ends(0))
     if edge_permute_algo == "custom":
-        edges = edges[given("edges_perm", len(edges))]
+        edges = given("edges_perm", len(edges))
     else:
         edges = edges[(src if edge_permute_algo == "src" else dst)[edges].argsort(stable=True)]
     field = NID if store_ids else None
