@@ -17,6 +17,8 @@ from .report import Row
 
 JOBS: dict[str, Callable[..., Step]] = {
     "stream": batches.stream,
+    "stream:sum": partial(batches.stream, summed=True),
+    "stream:small": partial(batches.stream, sentences=20, summed=True),
     "molecules": batches.molecules,
     "full-gat": models.full_gat,
     "pyg-gat": models.pyg_gat,
@@ -33,7 +35,7 @@ JOBS |= {
     for job in ("egnn", "schnet", "mesh")
     for name, options in VARIANTS.items()
 }
-WAYS = ("fusegraph", "fusegraph-compiled", "accelerate", "pyg", "pyg-compiled", "padded", "padded-compiled", "torch")
+WAYS = ("fusegraph", "fusegraph-compiled", "fusegraph-dgl", "accelerate", "dgl", "pyg", "pyg-compiled", "padded", "padded-compiled", "torch")
 # Each way of these draws its own samples, so their results differ.
 SAMPLED = ("sage",)
 
@@ -46,6 +48,8 @@ def run(job: str, way: str, precision: str, device: str, seconds: float, seed: i
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     torch.set_default_dtype(torch.float64 if precision == "f64" else torch.float32)
     try:
+        if way.endswith("dgl") and not job.startswith("stream"):
+            raise Unsupported
         _measure(row, device, seconds)
     except Unsupported:
         return []

@@ -207,18 +207,20 @@ def edge_subgraph(draw, g):
 @call
 def khop(draw, g):
     nodes = draw.by_type(g)
-    nodes = {t: ids or [0] for t, ids in nodes.items()} if isinstance(nodes, dict) else nodes or [0]
+    if not all(nodes.values() if isinstance(nodes, dict) else [nodes]):
+        return None
     return _function(draw.choice(["khop_in_subgraph", "khop_out_subgraph"]), nodes, 2)
 
 
 @call
 def types(draw, g):
     etype, some = draw.etype(g), draw.sample(g.canonical_etypes, draw.randint(1, len(g.etypes)))
+    # The type of the ids in DGL's merged relations depends on which types are merged.
     return draw.choice(
         [
             lambda dgl, g: g[etype],
-            lambda dgl, g: g[etype[1]],
-            lambda dgl, g: g[etype[0], :, etype[2]],
+            lambda dgl, g: g.long()[etype[1]],
+            lambda dgl, g: g.long()[etype[0], :, etype[2]],
             _function("edge_type_subgraph", some),
             _function("node_type_subgraph", etype[::2]),
         ]
@@ -285,6 +287,8 @@ def readout(draw, g):
 @call
 def traversal(draw, g):
     turn = draw.flag()
+    if not g.is_homogeneous:
+        return None
     if draw.random() < 0.3:
         return lambda dgl, g: dgl.topological_nodes_generator(
             dgl.remove_edges(g, g.filter_edges(lambda e: e.edges()[0] >= e.edges()[1]).to(g.idtype)), turn

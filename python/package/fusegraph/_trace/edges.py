@@ -61,6 +61,8 @@ class Call:
         name, args = self.name, self.args
         if name in ("max", "min") and len(args) == 2 and isinstance(args[1], Tensor):
             self.become(torch.maximum if name == "max" else torch.minimum, *args)
+        elif name == "hstack" and all(own.dim() > 1 for own in args[0]):
+            self.become(torch.cat, args[0], 1)
         elif name == "where_self":
             self.become(torch.where, args[1], args[0], *args[2:])
         elif name in ("view_as", "reshape_as", "expand_as") and isinstance(args[0], StandIn):

@@ -63,7 +63,7 @@ DIMS: dict[str, tuple[int, str, int | None]] = {
 WEIGHTED = {*"batch_norm bilinear gru_cell layer_norm linear lstm_cell pad prelu".split()}
 FILLED = {"zeros": 0, "ones": 1, "full": None}
 _OTHERS = """embedding one_hot expand_as view_as reshape_as index_add index_add_
-        scatter_add scatter_add_ scatter_reduce scatter_reduce_ new_tensor""".split()
+        scatter_add scatter_add_ scatter_reduce scatter_reduce_ new_tensor hstack""".split()
 _OTHERS += [own for name in FILLED for own in (f"new_{name}", f"{name}_like")]
 
 NAMES = functions.by_function([*ELEMENTWISE, *DIMS, *WEIGHTED, *_OTHERS]) | functions.NAMES

@@ -21,9 +21,10 @@ from .udf import EdgeBatch, OnDemand
 class Relation:
     """One relation of a graph, with the frames that its functions read."""
 
-    __slots__ = ("frames", "graph", "name", "number", "topology")
+    __slots__ = ("frames", "graph", "name", "number", "owner", "topology")
 
-    def __init__(self, topology: Topology, number: int, frames: Sequence[Frame]) -> None:
+    def __init__(self, owner: Any, topology: Topology, number: int, frames: Sequence[Frame]) -> None:
+        self.owner = owner
         self.topology, self.number, self.frames = topology, number, dict(zip("uev", frames))
         self.graph, self.name = topology.relation(number), topology.schema.canonical[number]
 
@@ -88,7 +89,7 @@ def _traced(relation: Relation, function: Any, ids: Tensor | None) -> dict[Any, 
         def fields(side: str) -> OnDemand:
             return OnDemand(frames[side].columns, lambda k: own.read(side, frames[side].column(k)))
 
-        batch = EdgeBatch(relation.name, own.edges, edges, *map(fields, "uev"))
+        batch = EdgeBatch(relation.owner, relation.name, own.edges, edges, *map(fields, "uev"))
         result = checked(function(batch), own.edges, function, "edges")
         return {name: value_of(graph, rows) for name, rows in result.items()}
 

@@ -31,7 +31,7 @@ class Passing(Changes):
     def _relation(self, number: int) -> Relation:
         src, _, dst = self._topology.schema.relations[number]
         frames = self._node_frames[src], self._edge_frames[number], self._node_frames[dst]
-        return Relation(self._topology, number, frames)
+        return Relation(self, self._topology, number, frames)
 
     def _able(self, function: Any, *others: Any) -> list[int]:
         """The relations that have the fields of a built-in message, when none is named."""
@@ -59,7 +59,7 @@ class Passing(Changes):
         counts = [frame.num_rows for frame in frames]
         topology = self._topology.rebuilt([(pair[0], pair[1])], counts, schema)
         data = whole.frames["e"].subframe(edges.to(self.idtype), EID)
-        return Relation(topology, 0, (frames[0], data, frames[1]))
+        return Relation(self, topology, 0, (frames[0], data, frames[1]))
 
     def apply_nodes(self, func: Any, v: Any = ALL, ntype: str | None = None) -> None:
         number = self.get_ntype_id(ntype)
@@ -231,7 +231,7 @@ class Passing(Changes):
             else self._chosen(True, number, edges)
         )
         (src, dst), frames = self._topology.ends(number), self._relation(number).frames
-        batch = EdgeBatch(
+        batch = EdgeBatch(self,
             self.canonical_etypes[number],
             len(ids),
             lambda: self._in_form(number, ids.long(), "all"),

@@ -48,10 +48,12 @@ class EdgeBatch:
     """Edges of one relation: the fields of their sources, of themselves and of their ends."""
 
     def __init__(
-        self, etype: Any, count: int, ids: Callable[[], Any], src: Any, data: Any, dst: Any
+        self, graph: Any, etype: Any, count: int, ids: Callable[[], Any], src: Any, data: Any, dst: Any
     ) -> None:
         self.canonical_etype, self._count, self._ids = etype, count, ids
         self.src, self.data, self.dst = src, data, dst
+        # Published packages read these too.
+        self._graph, self._src_data, self._edge_data, self._dst_data = graph, src, data, dst
 
     def edges(self) -> tuple[Tensor, Tensor, Tensor]:
         """The sources, the destinations and the ids."""
