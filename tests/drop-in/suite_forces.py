@@ -3,13 +3,20 @@
     pip install --no-deps matgl==1.1.3 alignn==2024.5.27
 """
 
+# ruff: noqa: E402
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import dgl
-import matgl.models
+
 import torch
+
+# MatGL compiles some functions with TorchScript, which the newest PyTorch no longer has.
+vars(torch.jit).setdefault("script", lambda function: function)
+
+import matgl.models
 from alignn.graphs import compute_bond_cosines
 from alignn.models.alignn import ALIGNN, ALIGNNConfig
 from alignn.models.alignn_atomwise import ALIGNNAtomWise, ALIGNNAtomWiseConfig
