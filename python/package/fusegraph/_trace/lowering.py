@@ -5,7 +5,6 @@ a summed message is that softmax times something else, the sum is one `attend`. 
 weights are computed first, and read as a tensor.
 """
 
-import copy
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -20,8 +19,12 @@ from .._expr import Expr, e, shared
 from .._graph import Graph
 from .._printing import steps_of
 from .._shapes import Shape, shape_of
+from .forms import Form, Recipe, form_of
 
 SOFTMAX = "edge_softmax"
+_ACTIVATIONS = {"elu", "gelu", "leaky_relu", "relu", "sigmoid", "silu", "softplus", "tanh"}
+# Up to so many elements, an edge's vector is copied for each head. Past that, memory matters more.
+_SMALL_COPY = 1 << 22
 
 
 def softmax(score: Expr, norm_by: str = "dst") -> Expr:
@@ -172,6 +175,25 @@ def _weighted(node: Expr) -> _Weighted | None:
     return None
 
 
+def _for_kernel(step: Expr) -> Expr:
+    """Spellings that let attention run as one kernel, which is about twice as quick as strips."""
+    name, children, shape = step._name, step._children, shape_of(step)
+    if name == "linear" and shape[-1] == 1 and children[0]._name in _ACTIVATIONS:
+        if shape_of(children[0]) and not has_product(children[0]):
+            return children[0].dot(reshaped(shared(step._tensors[0]), shape_of(children[0])[-1:]))
+    elif name in ("add", "sub", "mul") and len(shape) == 2 and min(shape) > 1:
+
+        def for_each_head(own: Expr) -> Expr:
+            if own._name != "e" or shape_of(own) != (1, shape[1]):
+                return own
+            rows = own._tensors[0].expand(-1, *shape)
+            return e(rows) if rows.numel() <= _SMALL_COPY else own
+
+        spread = list(map(for_each_head, children))
+        return step if all(a is b for a, b in zip(spread, children)) else Expr(name, spread)
+    return step
+
+
 def _attention(graph: Graph, root: Expr) -> tuple[Expr, Expr] | None:
     """The score and the message of a root that is weighted by a softmax."""
     found, whole = _weighted(root), shape_of(root)
@@ -195,7 +217,7 @@ def _attention(graph: Graph, root: Expr) -> tuple[Expr, Expr] | None:
         score, message = reshaped(score, (*shape[:-1], 1)), reshaped(message, shape)
         for setting in found.dropouts:
             message = Expr("dropout", (message,), setting=setting)
-    return _as_score(plain(graph, score)), message
+    return rebuilt(_as_score(plain(graph, score)), _for_kernel), rebuilt(message, _for_kernel)
 
 
 def _attended(graph: Graph, root: Expr) -> Tensor | None:
@@ -222,6 +244,10 @@ def _attended(graph: Graph, root: Expr) -> Tensor | None:
     return after[name](*(reduce(graph, child, "sum") for child in children))
 
 
+def with_rows_of(result: Tensor, shape: Sequence[int]) -> Tensor:
+    return result if result.shape[1:] == shape else result.reshape(len(result), *shape)
+
+
 def _own(result: Tensor) -> Tensor:
     """Backward reads what `attend` gave, but its caller may change a result in place."""
     return result.clone() if result.requires_grad else result
@@ -230,12 +256,17 @@ def _own(result: Tensor) -> Tensor:
 class Job:
     """A reduction that waits, so that it can share a visit to the edges with others."""
 
-    __slots__ = ("graph", "how", "is_saved", "result", "root")
+    __slots__ = ("form", "graph", "how", "is_saved", "result", "root", "shape")
 
-    def __init__(self, graph: Graph, root: Expr, how: str) -> None:
-        self.graph, self.root, self.how = graph, root, how
+    def __init__(self, graph: Graph, root: Expr, how: str, form: Form | None = None) -> None:
+        self.graph, self.root, self.how, self.form = graph, root, how, form
         self.result: Tensor | None = None
         self.is_saved = False
+        # The shape that the caller will give the rows, which spares a reshape and its derivative.
+        self.shape: Shape | None = None
+
+    def names(self) -> set[str]:
+        return self.form.template.names if self.form else {s._name for s in steps_of(self.root)}
 
     def take(self, may_change: bool = True) -> Tensor:
         """The result, as a tensor that may be changed in place unless the caller will not."""
@@ -249,15 +280,35 @@ def reduce(graph: Graph, root: Expr, how: str) -> Tensor:
     return Job(graph, root, how).take(may_change=False)
 
 
+def _origin(tensor: Tensor) -> Hashable:
+    """Equal for the copies of one parameter."""
+    return vars(tensor).get("_origin", id(tensor))
+
+
 def _form(roots: Sequence[Expr]) -> Hashable:
     """Equal for expressions that have the same value."""
     numbers: dict[int, int] = {}
     forms: dict[Hashable, int] = {}
     for step in steps_of(*roots):
-        reads = tuple(vars(own).get("_origin", id(own)) for own in step._tensors)
+        reads = tuple(map(_origin, step._tensors))
         form = (step._name, tuple(numbers[id(own)] for own in step._children), reads, step._setting)
         numbers[id(step)] = forms.setdefault(form, len(forms))
     return tuple(forms), tuple(numbers[id(root)] for root in roots)
+
+
+def _portable_attention(job: Job) -> tuple[Expr, Expr] | None:
+    """The score and the message, if they would serve any relation between the same nodes."""
+    form = job.form
+    if form and (known := form.template.derived.get("attention")):
+        return known[0].build(form.tensors).expr, known[1].build(form.tensors).expr
+    names = [step._name for step in steps_of(job.root)]
+    # An edge's own data, or weights within the score, belong to one relation.
+    if "e" in names or "lookup" in names or names.count(SOFTMAX) != 1:
+        return None
+    pair = _attention(job.graph, job.root)
+    if form and pair and all(recipes := [Recipe.of(form_of(own), form.tensors) for own in pair]):
+        form.template.derived["attention"] = recipes
+    return pair
 
 
 def _attend_together(jobs: Sequence[Job]) -> None:
@@ -265,27 +316,23 @@ def _attend_together(jobs: Sequence[Job]) -> None:
     groups: dict[Hashable, list[Job]] = {}
     for job in jobs:
         ((src, _, dst),) = job.graph._relations
-        key = (id(job.graph._structure), src, dst, _form([job.root]))
-        groups.setdefault(key, []).append(job)
+        form = job.form
+        same = (form.template, *map(_origin, form.tensors)) if form else _form([job.root])
+        groups.setdefault((id(job.graph._structure), src, dst, same), []).append(job)
     for group in groups.values():
         first = group[0]
         relations = {name: own for job in group for name, own in job.graph._relations.items()}
-        roots = steps_of(first.root)
-        # An edge's own data, or weights within the score, belong to one relation.
-        is_portable = not any(step._name in ("e", "lookup") for step in roots)
-        if len(relations) == len(group) > 1 and is_portable:
-            if sum(step._name == SOFTMAX for step in roots) == 1:
-                if pair := _attention(first.graph, first.root):
-                    union = copy.copy(first.graph)
-                    union._relations = relations
-                    for job, result in zip(group, ops.attend_each(union, *pair)):
-                        job.result = result.reshape(len(result), *shape_of(job.root))
+        if len(relations) == len(group) > 1 and (pair := _portable_attention(first)):
+            union = first.graph.__copy__()
+            union._relations = relations
+            for job, result in zip(group, ops.attend_each(union, *pair)):
+                job.result = with_rows_of(result, shape_of(job.root) if job.shape is None else job.shape)
 
 
 def run(jobs: Sequence[Job]) -> None:
     """Gives each job its result."""
     waiting = [job for job in jobs if job.result is None]
-    weighted = [job for job in waiting if job.how == "sum" and _has_softmax(job.root)]
+    weighted = [job for job in waiting if job.how == "sum" and SOFTMAX in job.names()]
     if len(weighted) > 1:
         _attend_together(weighted)
     for job in weighted:

@@ -108,7 +108,7 @@ class Nodes:
         if self.job is not None:
             lowering.run(self.reducer.jobs)
             found = self.job.take(may_change)
-            return found.reshape(len(found), *self.shape)
+            return lowering.with_rows_of(found, self.shape)
         return self.reducer.spread(self.rows()) if self._everywhere is None else self._everywhere
 
     def with_zeros(self, may_change: bool) -> Tensor:

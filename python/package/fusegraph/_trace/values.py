@@ -18,6 +18,7 @@ from .._graph import Graph
 from .._printing import steps_of
 from .._shapes import Shape, shape_of
 from . import lowering
+from .forms import Form, form_of
 
 plainly = torch._C.DisableTorchFunction
 """Within it, PyTorch hands no operation to a trace."""
@@ -37,6 +38,14 @@ def _state(tensor: Tensor) -> tuple[int, int]:
     return tensor._version, tensor.data_ptr()
 
 
+def _copied(tensor: Tensor) -> Tensor:
+    """With a history and a version, whatever the modes are."""
+    if torch.is_grad_enabled() and not torch.is_inference_mode_enabled():
+        return tensor.clone()
+    with torch.inference_mode(False), torch.enable_grad():
+        return tensor.clone()
+
+
 def _keep(tensor: Tensor) -> Kept:
     """An optimizer may change a parameter through `data`, which no version shows, so its copy is
     read from the start. So is that of a tensor without a version."""
@@ -45,16 +54,15 @@ def _keep(tensor: Tensor) -> Kept:
             copy = tensor.clone()
         return Kept(copy, _state(copy), copy)
     state = _state(tensor)
-    with torch.inference_mode(False), torch.enable_grad():
-        if isinstance(tensor if tensor._base is None else tensor._base, nn.Parameter):
-            copy = tensor.clone()
-            vars(copy)["_origin"] = (*state, tensor.shape, tensor.stride())
-            return Kept(copy, _state(copy), copy)
-        key = (id(tensor), *state, tensor.requires_grad)
-        known = _copies.get(key)
-        if known is None or vars(known)["_of"]() is not tensor:
-            known = _copies[key] = tensor.clone()
-            vars(known)["_of"] = weakref.ref(tensor)
+    if isinstance(tensor if tensor._base is None else tensor._base, nn.Parameter):
+        copy = _copied(tensor)
+        vars(copy)["_origin"] = (*state, tensor.shape, tensor.stride())
+        return Kept(copy, _state(copy), copy)
+    key = (id(tensor), *state, tensor.requires_grad)
+    known = _copies.get(key)
+    if known is None or vars(known)["_of"]() is not tensor:
+        known = _copies[key] = _copied(tensor)
+        vars(known)["_of"] = weakref.ref(tensor)
     return Kept(tensor, state, known)
 
 
@@ -64,6 +72,7 @@ class Value:
     __slots__ = (
         "__weakref__",
         "_expr",
+        "_form",
         "_rows",
         "at",
         "base",
@@ -85,9 +94,10 @@ class Value:
     def __init__(
         self, graph: Graph, expr: Expr, dtype: torch.dtype, device: torch.device, tracked: bool
     ) -> None:
-        self.graph, self._expr, self.shape = graph, expr, shape_of(expr)
+        self.graph, self._expr, self.shape = graph, expr, getattr(expr, "_shape", None) or shape_of(expr)
         self.dtype, self.device, self.tracked = dtype, device, tracked
         self._rows: Tensor | None = None
+        self._form: Form | None = None
         self.at = 0
         # "u" or "v" if these are the ids of the edges' sources or destinations.
         self.end: str | None = None
@@ -106,7 +116,9 @@ class Value:
         tracked = tensor.requires_grad
         if tracked and side != "e" and not torch.is_grad_enabled():
             tensor, tracked = tensor.detach(), False
-        value = Value(graph, Expr(side, (), (tensor,)), tensor.dtype, tensor.device, tracked)
+        expr = Expr(side, (), (tensor,))
+        expr._shape = tuple(tensor.shape)[1:]
+        value = Value(graph, expr, tensor.dtype, tensor.device, tracked)
         if side == "e":
             value._rows = tensor
         return value
@@ -125,6 +137,12 @@ class Value:
             copies = (own.copy for own in kept.values())
             self.kept = {id(copy): Kept(copy, _state(copy), copy) for copy in copies}
         return self._expr
+
+    def form(self) -> Form | None:
+        expr = self.expr
+        if self._form is None or self._form.expr is not expr:
+            self._form = form_of(expr)
+        return self._form
 
     def leaf_tensor(self) -> tuple[str, Tensor] | None:
         expr = self.expr
@@ -165,6 +183,7 @@ class Value:
                 base = self.base
                 rows = self.compute(self.expr) if base is None else base[1](base[0].rows())
             self._rows, self._expr, self.kept, self.sources = rows, e(rows), None, ()
+            self._form = None
         return self._rows
 
     def use(self) -> "Value":
@@ -196,17 +215,24 @@ class Value:
             return
         known = {key: own for source in self.sources for key, own in (source.kept or {}).items()}
         known = {key: own for key, own in known.items() if _state(own.tensor) == own.state}
-        steps = steps_of(self._expr)
-        new = [s._tensors[0] for s in steps if s._name == "e" and id(s._tensors[0]) not in known]
+        form = self._form if self._form and self._form.expr is self._expr else None
+        if form is None:
+            steps = [(step._name, step._tensors) for step in steps_of(self._expr)]
+        else:
+            steps = [(s[0], s[2] and [form.tensors[i] for i in s[2]]) for s in form.template.steps]
+        new = [own[0] for name, own in steps if name == "e" and id(own[0]) not in known]
         widest = max((math.prod(tensor.shape[1:]) for tensor in new), default=0)
         # Force fields differentiate with respect to their edges' vectors.
         is_vector = self.shape == (3,) and self.tracked
         if is_vector or len(steps) > _MOST_STEPS or widest > max(NARROW, math.prod(self.shape) - 1):
             self.rows()
             return
-        reads = {id(tensor): tensor for step in steps for tensor in step._tensors}
+        reads = {id(tensor): tensor for _, own in steps for tensor in own}
         kept = {key: known.get(key) or _keep(tensor) for key, tensor in reads.items()}
-        if any(own.tensor is not reads[key] for key, own in kept.items()):
+        if form is not None:
+            self._form = form.template.build([kept[id(own)].tensor for own in form.tensors])
+            self._expr = self._form.expr
+        elif any(own.tensor is not reads[key] for key, own in kept.items()):
             self._expr = lowering.substituted(self._expr, lambda tensor: kept[id(tensor)].tensor)
         self.kept = {id(own.tensor): own for own in kept.values()}
         if self.base is not None:

@@ -1,6 +1,6 @@
 """Message functions, built-in or the user's, as values of a relation's edges."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from .._trace.standin import Trace, real, trace, value_of
 from .._trace.values import Value
 from ._errors import EID, DGLError
 from ._frame import Frame
+from ._replay import Replay
 from ._report import entry_of
 from ._topology import Topology
 from .function import MessageFunction, ReduceFunction
@@ -27,6 +28,12 @@ class Relation:
         self.owner = owner
         self.topology, self.number, self.frames = topology, number, dict(zip("uev", frames))
         self.graph, self.name = topology.relation(number), topology.schema.canonical[number]
+
+    def fields(self) -> Hashable:
+        return self.topology.device, *[tuple(frame.columns) for frame in self.frames.values()]
+
+    def read(self, side: str, name: Any) -> Value:
+        return operand(self.graph, side, self.frames[side].column(name))
 
 
 def checked(result: Any, count: int, function: Any, items: str) -> Mapping[Any, Tensor]:
@@ -75,8 +82,35 @@ def combined(operation: str, values: Sequence[Value]) -> Value:
     return Value(left.graph, expr, dtype, left.device, tracked).inherit(values)
 
 
+def _described(replay: Replay, value: Value) -> Any:
+    """The number of a value that was only passed on, or how to make it."""
+    for index, own in enumerate(replay.values):
+        if own is value:
+            return index
+    if value.base is not None:
+        raise LookupError("a view shares the changes of what it views")
+    return replay.recipe(value.form()), value.dtype, value.device, value.tracked
+
+
+def _again(replay: Replay, graph: Graph, described: Any) -> Value:
+    if isinstance(described, int):
+        return replay.values[described]
+    form = described[0].build(replay.tensors)
+    if form.expr._name == "e":
+        return Value.leaf(graph, "e", form.tensors[0])
+    value = Value(graph, form.expr, *described[1:]).inherit(replay.values)
+    value._form = form
+    return value
+
+
 def _traced(relation: Relation, function: Any, ids: Tensor | None) -> dict[Any, Value]:
     graph, topology, frames = relation.graph, relation.topology, relation.frames
+    entry = entry_of(function)
+
+    replay = Replay(function, relation.fields(), relation.read)
+    if topology.sizes[relation.number] and (known := replay.known()) is not None:
+        entry.calls += 1
+        return {name: _again(replay, graph, own) for name, own in known.items()}
 
     def call(own: Trace) -> dict[Any, Value]:
         def edges() -> tuple[Tensor, ...]:
@@ -89,19 +123,21 @@ def _traced(relation: Relation, function: Any, ids: Tensor | None) -> dict[Any, 
         def fields(side: str) -> OnDemand:
             return OnDemand(frames[side].columns, lambda k: own.read(side, frames[side].column(k)))
 
-        batch = EdgeBatch(relation.owner, relation.name, own.edges, edges, *map(fields, "uev"))
-        result = checked(function(batch), own.edges, function, "edges")
-        return {name: value_of(graph, rows) for name, rows in result.items()}
+        given = {side: fields(side) for side in "uev"}
+        batch = EdgeBatch(relation.owner, relation.name, own.edges, edges, *given.values())
+        result = checked((function if own.is_real else replay.call)(batch), own.edges, function, "edges")
+        values = {name: value_of(graph, rows) for name, rows in result.items()}
+        if not own.is_real:
+            replay.keep(given, lambda: {k: _described(replay, x) for k, x in values.items()})
+        return values
 
-    return trace(entry_of(function), graph, call)
+    return trace(entry, graph, call)
 
 
 def messages(relation: Relation, function: Any, names_ids: bool = True) -> dict[Any, Value]:
     """As in DGL, a function takes the field `EID` for its edges' ids, if `names_ids`."""
     if isinstance(function, MessageFunction):
-        graph, frames = relation.graph, relation.frames
-        read = zip(function.sides, function.fields)
-        values = [operand(graph, side, frames[side].column(name)) for side, name in read]
+        values = list(map(relation.read, function.sides, function.fields))
         return {function.out_field: combined(function.operation, values)}
     if not callable(function):
         kind = "a reducer" if isinstance(function, ReduceFunction) else type(function).__name__

@@ -11,8 +11,9 @@ from .._trace.effects import side_effect
 from .._trace.standin import real
 from ._changes import Changes
 from ._errors import ALL, EID, NID, DGLError, is_all, translated
-from ._messages import Relation, messages
+from ._messages import Relation, checked, messages
 from ._reducers import Columns, Pending, across, applied, finished, reduced
+from ._report import entry_of
 from ._topology import block_schema
 from .function import BuiltinFunction, MessageFunction, ReduceFunction
 from .udf import EdgeBatch, NodeBatch
@@ -79,11 +80,27 @@ class Passing(Changes):
         for number in self._able(func) if several else [self.get_etype_id(etype)]:
             frame = self._edge_frames[number]
             if is_all(edges):
-                frame.update(messages(self._relation(number), func, names_ids=False))  # type: ignore[arg-type]
+                for name, value in messages(self._relation(number), func, names_ids=False).items():
+                    frame[name] = value
                 continue
             ids = self._chosen(True, number, edges)
-            values = messages(self._part(number, ids), func)
-            frame.update_rows(ids, {name: value.rows() for name, value in values.items()})
+            if callable(func) and len(ids) <= max(self._shape(number)):
+                # A row for each of so few edges takes less than a row for each node.
+                entry_of(func).calls += 1
+                found = checked(func(self._batch_of(number, ids)), len(ids), func, "edges")
+            else:
+                found = {k: x.rows() for k, x in messages(self._part(number, ids), func).items()}
+            frame.update_rows(ids, found)
+
+    def _batch_of(self, number: int, ids: Tensor) -> EdgeBatch:
+        (src, dst), frames = self._topology.ends(number), self._relation(number).frames
+        return EdgeBatch(
+            self,
+            self.canonical_etypes[number],
+            len(ids),
+            lambda: self._in_form(number, ids, "all"),
+            *(frames[side].subframe(own) for side, own in zip("uev", (src[ids], ids, dst[ids]))),
+        )
 
     def update_all(
         self, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: Any = None
@@ -108,14 +125,17 @@ class Passing(Changes):
         if not callable(cross_reducer) and cross_reducer not in _CROSS:
             raise DGLError(f"Invalid cross type reducer {cross_reducer!r}; use one of {_CROSS}.")
         passes: list[tuple[int, Pending, bool]] = []
+        harmless = None
         for etype, given in etype_dict.items():
             if not isinstance(given, tuple | list) or len(given) not in (2, 3):
                 raise DGLError(
                     f'Expect (message, reduce) or (message, reduce, apply) for "{etype}".'
                 )
             number = self.get_etype_id(etype)
-            if passes and any(_may_change_tensors(own) for own in given):
+            if passes and given != harmless and any(map(_may_change_tensors, given)):
                 _run(passes)
+            elif passes:
+                harmless = given
             skips = isinstance(given[1], ReduceFunction) and given[1].name == cross_reducer
             passes.append((number, _passed(self._relation(number), *given), skips))
         _run(passes)
@@ -225,19 +245,11 @@ class Passing(Changes):
 
     def filter_edges(self, predicate: Any, edges: Any = ALL, etype: Any = None) -> Tensor:
         number = self.get_etype_id(etype)
-        ids = (
-            self.all_edges("eid", etype=etype)
-            if is_all(edges)
-            else self._chosen(True, number, edges)
-        )
-        (src, dst), frames = self._topology.ends(number), self._relation(number).frames
-        batch = EdgeBatch(self,
-            self.canonical_etypes[number],
-            len(ids),
-            lambda: self._in_form(number, ids.long(), "all"),
-            *(frames[side].subframe(own) for side, own in zip("uev", (src[ids], ids, dst[ids]))),
-        )
-        return _where(ids.long() if is_all(edges) else ids.to(self.idtype), predicate(batch))
+        if is_all(edges):
+            ids = self.all_edges("eid", etype=etype).long()
+            return _where(ids, predicate(self._batch_of(number, ids)))
+        ids = self._chosen(True, number, edges)
+        return _where(ids.to(self.idtype), predicate(self._batch_of(number, ids)))
 
 
 def _where(ids: Tensor, mask: Tensor) -> Tensor:

@@ -5,19 +5,23 @@ once for each degree.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from .._graph import Graph
 from .._trace import lowering
 from .._trace.effects import side_effect
+from .._trace.forms import form_of
 from .._trace.mailbox import Box, Nodes, Reducer
 from .._trace.standin import Abort, job_of, real
 from .._trace.values import Value
 from ._errors import NID, DGLError, translated
 from ._frame import Frame
 from ._messages import Relation, checked
+from ._replay import Replay
 from ._report import FunctionEntry, entry_of
 from .function import ReduceFunction
 from .udf import NodeBatch, OnDemand
@@ -54,7 +58,35 @@ def _node_ids(relation: Relation) -> Tensor:
     return frame.tensor(NID) if NID in frame else relation.topology.arange(frame.num_rows)
 
 
-def _traced(relation: Relation, function: Any, mail: Mapping[Any, Value]) -> Pending:
+def _described(replay: Replay, results: Mapping[Any, Nodes]) -> Any:
+    """How to make the results again, if each is a reduction that has yet to run."""
+    found = {}
+    for name, nodes in results.items():
+        if (job := nodes.job) is None or job.result is not None:
+            raise LookupError("it has computed on the nodes")
+        job.form = form_of(job.root)
+        found[name] = replay.recipe(job.form), job.how, nodes.shape
+    return found
+
+
+def _again(replay: Replay, graph: Graph, described: Mapping[Any, Any]) -> Pending:
+    jobs = []
+    for recipe, how, shape in described.values():
+        form = recipe.build(replay.tensors)
+        jobs.append(lowering.Job(graph, form.expr, how, form))
+        jobs[-1].shape = shape
+    for value in replay.values:
+        value.spend()
+    return Pending(jobs, {name: partial(_taken, jobs, job) for name, job in zip(described, jobs)})
+
+
+def _taken(jobs: Sequence[lowering.Job], job: Any, may_change: bool) -> Tensor:
+    if job.result is None:
+        lowering.run(jobs)
+    return lowering.with_rows_of(job.take(may_change), job.shape)
+
+
+def _traced(relation: Relation, replay: Replay, mail: Mapping[Any, Value]) -> Pending:
     reducer, frame = Reducer(relation.graph, relation.topology.device), relation.frames["v"]
     batch = NodeBatch(
         relation.name[2],
@@ -63,21 +95,22 @@ def _traced(relation: Relation, function: Any, mail: Mapping[Any, Value]) -> Pen
         OnDemand(frame.columns, lambda name: reducer.field(frame.tensor(name))),
         OnDemand(mail, lambda name: reducer.mailbox(mail[name])),
     )
-    takers: dict[Any, Callable[[bool], Tensor]] = {}
-    for name, rows in function(batch).items():
+    results = {}
+    for name, rows in replay.call(batch).items():
         value = rows._value if isinstance(rows, Box) else real(rows)
         if isinstance(value, Value):
             raise Abort("a result with an axis for the neighbours")
         if not isinstance(value, Nodes):
-            checked({name: value}, reducer.count, function, "nodes")
+            checked({name: value}, reducer.count, replay.function, "nodes")
             value = Nodes(reducer, value.shape[1:], value, compact=value)
-        takers[name] = value.with_zeros
-    return Pending(reducer.jobs, takers)
+        results[name] = value
+    replay.keep({"v": batch.data, "m": batch.mailbox}, lambda: _described(replay, results))
+    return Pending(reducer.jobs, {name: own.with_zeros for name, own in results.items()})
 
 
 def _by_degree(relation: Relation, function: Any, mail: Mapping[Any, Value]) -> Columns:
     topology, frame = relation.topology, relation.frames["v"]
-    (starts, order), ids = topology.adjacency(relation.number, 1), _node_ids(relation)
+    starts, ids = topology.adjacency(relation.number, 1)[0], _node_ids(relation)
     degrees, nodes = (starts[1:] - starts[:-1]).sort(stable=True)
     distinct, counts = (own.tolist() for own in degrees.unique_consecutive(return_counts=True))
     buckets = [(degree, own) for degree, own in zip(distinct, nodes.split(counts)) if degree]
@@ -151,12 +184,19 @@ def reduced(
         raise DGLError(f"Expect a reduce function, but got {type(function).__name__}.")
     if not relation.topology.sizes[relation.number]:
         return Pending.done(_without_edges(relation, function, mail) if is_whole else {})
-    entry, reason = entry_of(function), _obstacle(relation, function)
+
+    def read(side: str, name: Any) -> Value:
+        return mail[name] if side == "m" else relation.read(side, name)
+
+    entry, frame = entry_of(function), relation.frames["v"]
     entry.calls += 1
-    is_certain = True
+    replay = Replay(function, (relation.topology.device, tuple(mail), tuple(frame.columns)), read)
+    if frame.initializers is None and (known := replay.known()) is not None:
+        return _again(replay, relation.graph, known)
+    reason, is_certain = _obstacle(relation, function), True
     if reason is None:
         try:
-            return _traced(relation, function, mail)
+            return _traced(relation, replay, mail)
         except Abort as abort:
             reason = str(abort)
         except torch.cuda.OutOfMemoryError:

@@ -11,17 +11,19 @@ __all__ = ["EdgeBatch", "NodeBatch"]
 class OnDemand(MutableMapping[Any, Tensor]):
     """Fields that are made when they are first read."""
 
-    __slots__ = ("_made", "_names", "_read")
+    __slots__ = ("_made", "_names", "_read", "taken")
 
     def __init__(self, names: Collection[Any], read: Callable[[Any], Tensor]) -> None:
         self._names, self._read = names, read
         self._made: dict[Any, Tensor] = {}
+        self.taken: list[Any] = []
 
     def __getitem__(self, name: Any) -> Tensor:
         if name not in self._made:
             if name not in self._names:
                 raise KeyError(name)
             self._made[name] = self._read(name)
+            self.taken.append(name)
         return self._made[name]
 
     def __setitem__(self, name: Any, rows: Tensor) -> None:
