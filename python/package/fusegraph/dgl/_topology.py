@@ -161,7 +161,8 @@ class Topology:
 
     def __reduce__(self) -> tuple[Any, ...]:
         edges = [self.relation(r).edges() for r in range(len(self.sizes))]
-        return Topology.build, (self.schema, self.counts, edges, self.idtype, self.device)
+        # A tensor says where the graph is, so that it follows `torch.load`'s `map_location`.
+        return _unpickled, (self.schema, self.counts, edges, self.arange(0))
 
     def __deepcopy__(self, memo: Any) -> "Topology":
         return self
@@ -248,6 +249,10 @@ class Topology:
 
     def arange(self, count: int) -> Tensor:
         return torch.arange(count, dtype=self.idtype, device=self.device)
+
+
+def _unpickled(schema: Schema, counts: list[int], edges: list[Pair], like: Tensor) -> Topology:
+    return Topology.build(schema, counts, edges, like.dtype, like.device)
 
 
 def first_seen(ids: Tensor) -> Tensor:
