@@ -326,6 +326,40 @@ def test_a_graph_with_an_expression_is_copied_and_handed_to_layers(device):
         assert_close((own.edges(), own.edata["m"]), (g.edges(), wanted))
 
 
+def test_a_function_may_set_a_field_of_its_edges(device):
+    def message(edges):
+        edges.data["kept"] = edges.src["h"] * 2
+        return {"m": edges.data["kept"]}
+
+    for _ in range(2):
+        g = drawn(device)
+        assert_close(passed(g, message, total).sum(0), g.edata["kept"].sum(0), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
+def test_a_function_may_call_torchscript(device):
+    g, unit = drawn(device), torch.jit.CompilationUnit("def f(x, y):\n  return (x * y).sin()\n")
+    message = lambda edges: {"m": unit.f(edges.src["h"], edges.dst["h"])}  # noqa: E731
+    with pytest.warns(fusegraph.UnfusedWarning, match="compiled code"):
+        assert_close(passed(g, message, total), node_by_node(g, message, total))
+
+
+def test_a_compiled_model_breaks_its_graph_at_our_calls():
+    layer = dgl.nn.GraphConv(WIDTH, WIDTH, allow_zero_in_degree=True)
+
+    def model(g):
+        with g.local_scope():
+            g.ndata["h"] = layer(g, g.ndata["h"].sin())
+            g.apply_edges(fn.u_dot_v("h", "h", "w"))
+            g.edata["w"] = dgl.ops.edge_softmax(g, g.edata["w"].tanh())
+            g.update_all(send, total)
+            return dgl.sum_nodes(g, "out")
+
+    compiled = torch.compile(model, backend="eager")
+    for g in (drawn("cpu", 20), drawn("cpu", 25)):
+        assert_close(compiled(g), model(g))
+
+
 def test_shapes_and_types_are_dgls(device):
     g = drawn(device)
     g.ndata.update(x=torch.randn(NODES, device=device), id=g.nodes())

@@ -40,7 +40,8 @@ def layer(name: str, settings: Any, takes: str = "h", on_block: bool = False, **
             seeds = g.nodes()[::3].contiguous()
             g = dgl.to_block(dgl.in_subgraph(g, seeds), seeds)
             args = [args[0][g.srcdata[dgl.NID]]]
-        return net(g, *args)
+        # DGL's `GroupRevRes` frees its input's memory.
+        return net(g, *([args[0] * 1] if name == "GroupRevRes" else args))
 
     made = [own() if isinstance(own, partial) else own for own in settings]
     inputs = {key: given[key] for key in takes.split() if key != "none"}
@@ -157,6 +158,9 @@ _LAYERS: list[Any] = [
     ("WeightAndSum", (IN,), "h"),
     ("GlobalAttentionPooling", (_linear(IN, 1),), "h"),
     ("Set2Set", (IN, 2, 1), "h"),
+    ("SetTransformerEncoder", (IN, 2, 4, 5, 1, "isab", 3), "h"),
+    ("SetTransformerDecoder", (IN, 2, 4, 5, 1, 2), "h"),
+    ("GroupRevRes", (partial(layers.GraphConv, IN // 2, IN // 2),), "h"),
     ("LabelPropagation", (2, 0.5, "row"), "h"),
 ]
 MODELS: dict[str, Callable[[], Case]] = {

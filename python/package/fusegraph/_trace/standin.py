@@ -69,7 +69,10 @@ class StandIn(Tensor):
         def rows(own: StandIn) -> Tensor:
             value = own._value
             if active.trace is not None or type(own) is not StandIn:
-                raise Abort(f"{func} in compiled code")
+                reason = f"{func} in compiled code"
+                if active.trace is not None:
+                    active.trace.aborted = reason
+                raise Abort(reason)
             return (value.rows() if value.is_computed else value.compute(value.expr)).detach()
 
         args, kwargs = kinds.mapped((tuple(args), dict(kwargs or {})), rows, StandIn)
@@ -268,6 +271,7 @@ class Trace(TorchFunctionMode):
         self.handles: list[weakref.ref[StandIn]] = []
         self.tracks = torch.is_grad_enabled()
         self.edges = graph.num_edges()
+        self.aborted: str | None = None
 
     def give(self, value: Value) -> Tensor:
         """The argument that the function gets for a value."""
@@ -353,8 +357,11 @@ def trace(entry: Entry, graph: Graph, function: Callable[[Trace], Result]) -> Re
     own = Trace(entry, graph, is_real=graph.num_edges() == 0)
     try:
         result = own.call(function)
-    except Abort as abort:
-        entry._refuse(str(abort))
+    except (Abort, RuntimeError) as error:
+        # TorchScript turns any exception into a `RuntimeError`.
+        if not isinstance(error, Abort) and own.aborted is None:
+            raise
+        entry._refuse(own.aborted or str(error))
         return Trace(entry, graph, is_real=True).call(function)
     own.close()
     return result

@@ -1,6 +1,7 @@
 """Graphs from sums and products of adjacency matrices, and from distances between points."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -98,6 +99,18 @@ def laplacian_lambda_max(g: DGLGraph) -> list[float]:
             values = torch.linalg.eigvals(torch.as_tensor(laplacian.toarray()))
         found.append(float(values[values.abs().argmax()].real))
     return found
+
+
+def random_walk_pe(g: DGLGraph, k: int, eweight_name: str | None = None) -> Tensor:
+    """For each node, the chance that a walk is back at it after 1 to `k` steps."""
+    edges = g.adj(eweight_name=eweight_name)
+    weights = edges.val.flatten().float()
+    totals = sparse.val_like(edges, weights).sum(1) + 1e-30
+    step = sparse.val_like(edges, weights / totals[edges.row]).coalesce()
+    found = []
+    for power in accumulate([step] * k, sparse.spspmm):
+        found.append(sparse.val_like(power, power.val * (power.row == power.col)).sum(1))
+    return torch.stack(found, 1)
 
 
 def _nearest(points: Tensor, k: int, dist: str, exclude_self: bool) -> DGLGraph:

@@ -15,6 +15,7 @@ from ._algebra import (
     laplacian_lambda_max,
     metapath_reachable_graph,
     radius_graph,
+    random_walk_pe,
     segmented_knn_graph,
 )
 from ._batch import batch, merge, slice_batch, unbatch
@@ -28,6 +29,7 @@ from ._convert import (
     to_heterogeneous,
     to_homogeneous,
 )
+from ._eager import eager_functions, eager_methods
 from ._errors import ALL, EID, ETYPE, NID, NTYPE, DGLError
 from ._graph import DGLGraph
 from ._libraries import (
@@ -98,6 +100,7 @@ from ._traversal import (
     prop_nodes_topo,
     topological_nodes_generator,
 )
+from ._views import Data
 from .backend import backend_name
 from .random import seed
 from .transforms import *
@@ -141,8 +144,14 @@ for _name, _method in {
 }.items():
     setattr(DGLGraph, _name, _method)
 
+_HELPERS = (Any, Data, ModuleType, NoReturn, eager_functions, eager_methods)
 __all__ = [
     name
     for name, own in list(globals().items())
-    if name[0] != "_" and not isinstance(own, ModuleType) and own not in (Any, ModuleType, NoReturn)
+    if name[0] != "_" and not isinstance(own, ModuleType) and own not in _HELPERS
 ]
+eager_functions(globals())
+eager_methods(Data, "__getitem__", "__setitem__")
+for _layer in DGLGraph.__mro__[:-2]:
+    eager_methods(_layer)
+eager_methods(DGLGraph, "__getitem__", "to", "batch_num_nodes", "batch_num_edges")

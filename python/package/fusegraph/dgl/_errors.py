@@ -1,7 +1,6 @@
 """DGL's constants, errors and warnings."""
 
 import warnings
-from typing import Any
 
 ALL = "__ALL__"
 NID = EID = "_ID"
@@ -42,7 +41,7 @@ class _Translated:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if kind in (ValueError, TypeError, OverflowError):
             raise DGLError(str(error)) from None
 

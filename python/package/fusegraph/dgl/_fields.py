@@ -1,5 +1,7 @@
 """The first layer of `DGLGraph`: its types, sizes, fields, batch sizes and device."""
 
+# ruff: noqa: PYI019
+
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -186,7 +188,8 @@ class Fields:
         """Edges may also be named by their ends."""
         if of_edges and isinstance(ids, tuple):
             graph: Any = self
-            return graph.edge_ids(*ids, etype=self.canonical_etypes[number]).long().reshape(-1)
+            found = graph.edge_ids(*ids, etype=self.canonical_etypes[number])
+            return torch.as_tensor(found, device=self.device).long().reshape(-1)
         return self._ids(of_edges, number, ids, "edges" if of_edges else "nodes")
 
     def _write(self, of_edges: bool, number: int, ids: Any, fields: Mapping[Any, Any]) -> None:

@@ -83,7 +83,8 @@ class DGLGraph(Passing):
             )
         edges = dict(zip(self.canonical_etypes, self._topology.sizes))
         meta = [(src, dst, name) for src, name, dst in edges]
-        meta.sort(key=lambda own: [o[:2] for o in meta].index(own[:2]))
+        pairs = [own[:2] for own in meta]
+        meta.sort(key=lambda own: pairs.index(own[:2]))
         rest = f"      num_edges={edges},\n      metagraph={meta})"
         if not self.is_block:
             return f"Graph(num_nodes={dict(zip(self.ntypes, self._topology.counts))},\n{rest}"

@@ -133,7 +133,7 @@ def install(strict: bool | None = None) -> None:
     later call can change that.
     """
     if not isinstance(sys.modules.get("dgl", View("dgl")), View):
-        raise RuntimeError("DGL is imported already; call fusegraph.dgl.install() before that")
+        raise RuntimeError("DGL is imported already; call fusegraph.dgl.install() before that")  # noqa: TRY004
     if strict is not None:
         FunctionEntry.is_strict = strict
     if not any(isinstance(own, _Finder) for own in sys.meta_path):

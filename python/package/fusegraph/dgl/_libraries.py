@@ -109,7 +109,7 @@ def to_networkx(
     )
     tables = attributes(g._edge_frames, flat.edata, edge_attrs, etype_attr, g.canonical_etypes)
     src, dst = (own.tolist() for own in flat.edges())
-    for first, second, number, own in zip(src, dst, flat.edata[EID].tolist(), tables):
+    for number, (first, second, own) in enumerate(zip(src, dst, tables)):
         found.add_edge(first, second, **{eid_attr: number}, **own)
     return found
 

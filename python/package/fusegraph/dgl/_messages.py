@@ -127,6 +127,13 @@ def _traced(relation: Relation, function: Any, ids: Tensor | None) -> dict[Any, 
         batch = EdgeBatch(relation.owner, relation.name, own.edges, edges, *given.values())
         result = checked((function if own.is_real else replay.call)(batch), own.edges, function, "edges")
         values = {name: value_of(graph, rows) for name, rows in result.items()}
+        # As in DGL, what a function does to `edges.data` it does to the graph.
+        for name in dict.fromkeys(given["e"].changed):
+            if name in given["e"]:
+                kept = checked({name: given["e"][name]}, own.edges, function, "edges")
+                frames["e"][name] = value_of(graph, kept[name])
+            else:
+                frames["e"].columns.pop(name, None)
         if not own.is_real:
             replay.keep(given, lambda: {k: _described(replay, x) for k, x in values.items()})
         return values

@@ -201,7 +201,7 @@ def reduced(
             reason = str(abort)
         except torch.cuda.OutOfMemoryError:
             raise
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             # Either the function is wrong, and fails again below, or it needs real sizes.
             reason, is_certain = f"{type(error).__name__} on a traced mailbox: {error}", False
     if is_certain and FunctionEntry.is_strict:

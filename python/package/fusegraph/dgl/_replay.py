@@ -98,6 +98,8 @@ class Replay:
         """After `call`. `fields` has the mappings that it read, and `describe` uses `recipe`."""
         if self._key is None:
             return
+        if any(own.changed for own in fields.values()):
+            return self._store(None)
         reads = [(side, name) for side, own in fields.items() for name in own.taken]
         if (signature := self._signature(reads)) is None:
             return

@@ -135,7 +135,7 @@ def to_bidirected(g: DGLGraph, copy_ndata: bool = False, readonly: Any = None) -
 def _merged(frame: Frame, places: Tensor, count: int, how: str) -> Frame:
     if how == "arbitrary":
         ids = torch.arange(len(places), device=places.device)
-        return frame.subframe(ids.new_zeros(count).scatter_reduce(0, places, ids, "amax"))
+        return frame.subframe(ids.new_zeros(count).scatter_reduce(0, places, ids, "amax"), EID)
     if how not in ("sum", "mean"):
         raise DGLError(f"Aggregator {how} not recognized, cannot coalesce edge feature.")
     groups, reducer = grouping(places, count), getattr(ops, f"copy_u_{how}")

@@ -1,5 +1,7 @@
 """`dgl.ops`: the built-in functions on tensors. A result for each edge stays an expression."""
 
+# ruff: noqa: PLE0604
+
 from collections.abc import Callable, Mapping
 from itertools import permutations
 from typing import Any
@@ -11,6 +13,7 @@ from .. import ops
 from .._graph import Graph, grouping
 from .._trace.standin import StandIn, handle_of, real, softmax_of, value_of
 from .._trace.values import Value
+from ._eager import eager_functions
 from ._errors import ALL, DGLError, is_all, translated
 from ._graph import DGLGraph
 from ._messages import combined, operand
@@ -146,3 +149,4 @@ for _how in ("sum", "mean", "max", "min"):
     __all__ += [_define(f"u_{own}_e_{_how}", own, "ue", _how) for own in OPERATIONS[:4]]
     __all__ += [_define(f"copy_u_{_how}", "copy_lhs", "ue", _how)]
     __all__ += [_define(f"copy_e_{_how}", "copy_rhs", "ue", _how)]
+eager_functions(globals())

@@ -1,6 +1,7 @@
 """`dgl.sampling`: neighbours by the engine's sampler, random walks and negative edges."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -181,7 +182,7 @@ def random_walk(
         raise DGLError("Give a metapath, or for a homogeneous graph a length.")
     numbers = [0] * int(length or 0) if metapath is None else list(map(g.get_etype_id, metapath))
     relations = [g._topology.schema.relations[number] for number in numbers]
-    if any(before[2] != after[0] for before, after in zip(relations, relations[1:])):
+    if any(before[2] != after[0] for before, after in pairwise(relations)):
         raise DGLError("Each edge type of a metapath must start where the one before it ends.")
     kinds = [relations[0][0] if relations else 0] + [own[2] for own in relations]
     visited, taken, drawn = [g._ids(False, kinds[0], nodes, "nodes")], [], source(g.device)

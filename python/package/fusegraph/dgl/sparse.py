@@ -129,8 +129,8 @@ class SparseMatrix:
         return self.to("cuda")
 
 
-_ABSENT = """compact double float index_select int is_diag long range_select reduce sample smax smean
-    smin sprod""".split()
+_ABSENT = """compact double float index_select int is_diag long range_select reduce sample smax
+    smean smin sprod""".split()
 
 
 def from_coo(

@@ -11,12 +11,13 @@ __all__ = ["EdgeBatch", "NodeBatch"]
 class OnDemand(MutableMapping[Any, Tensor]):
     """Fields that are made when they are first read."""
 
-    __slots__ = ("_made", "_names", "_read", "taken")
+    __slots__ = ("_made", "_names", "_read", "changed", "taken")
 
     def __init__(self, names: Collection[Any], read: Callable[[Any], Tensor]) -> None:
         self._names, self._read = names, read
         self._made: dict[Any, Tensor] = {}
         self.taken: list[Any] = []
+        self.changed: list[Any] = []
 
     def __getitem__(self, name: Any) -> Tensor:
         if name not in self._made:
@@ -28,10 +29,12 @@ class OnDemand(MutableMapping[Any, Tensor]):
 
     def __setitem__(self, name: Any, rows: Tensor) -> None:
         self._made[name] = rows
+        self.changed.append(name)
 
     def __delitem__(self, name: Any) -> None:
         self._names = [own for own in self._names if own != name]
         self._made.pop(name, None)
+        self.changed.append(name)
 
     def __contains__(self, name: object) -> bool:
         return name in self._made or name in self._names

@@ -85,7 +85,7 @@ class DGLDataset:
             try:
                 self.load()
                 return
-            except Exception:
+            except Exception:  # noqa: BLE001
                 if self.verbose:
                     print(f"{traceback.format_exc()}Loading from cache failed, re-processing.")
         self._download()

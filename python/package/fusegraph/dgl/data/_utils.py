@@ -54,7 +54,7 @@ def download(
     verify_ssl: bool = True,
     log: bool = True,
 ) -> str:
-    """Fetches `url` to a file or into a folder, and gives the file's path. It appears only whole."""
+    """Fetches `url` to a file or into a folder, and gives the path. It appears only whole."""
     name = url.rpartition("/")[2]
     target = name if path is None else os.path.expanduser(path)
     target = os.path.join(target, name) if os.path.isdir(target) else target

@@ -4,8 +4,9 @@
 
 from types import ModuleType as _Module
 
+from .._eager import eager_methods as _eager_methods
 from ..ops import edge_softmax
-from ._convolutions import AGNNConv, AtomicConv, EGATConv, GatedGraphConv, GMMConv, RadialPooling
+from ._convolutions import AGNNConv, AtomicConv, EGATConv, GatedGraphConv, GMMConv, GroupRevRes, RadialPooling
 from ._dense import DenseChebConv, DenseGraphConv, DenseSAGEConv
 from ._metapath import MetaPath2Vec
 from ._parts import (
@@ -26,6 +27,7 @@ from ._parts import (
 )
 from ._pooling import AvgPooling, MaxPooling, Set2Set, SortPooling, SumPooling, WeightAndSum
 from ._propagation import ChebConv, EdgeWeightNorm, GCN2Conv, LabelPropagation, SGConv, TAGConv
+from ._sets import InducedSetAttentionBlock, MultiHeadAttention, PMALayer, SetAttentionBlock, SetTransformerDecoder, SetTransformerEncoder
 from ._shared import (
     APPNPConv,
     CFConv,
@@ -51,3 +53,6 @@ from ._shared import (
 )
 
 __all__ = [k for k, own in list(globals().items()) if k[0] != "_" and not isinstance(own, _Module)]
+for _layer in map(globals().get, __all__):
+    if isinstance(_layer, type) and _layer.__module__.startswith(__name__):
+        _eager_methods(_layer, "forward")

@@ -1,11 +1,13 @@
 """Convolutions that weigh each edge in their own way."""
 
+import copy
 import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from ..._convert import as_graph
 from ...nn._convolutions import require_one_of
@@ -187,6 +189,26 @@ class GMMConv(DegreeChecked):
         out = update_all(own, message, self._reducer).sum(1)
         out = out if self.res_fc is None else out + self.res_fc(dst)
         return out if self.bias is None else out + self.bias
+
+
+class GroupRevRes(nn.Module):
+    """Residual layers on `groups` parts of the features (Li et al.). Backward computes them again
+    from the input, which is kept, where DGL computes the input from the output."""
+
+    def __init__(self, gnn_module: nn.Module, groups: int = 2) -> None:
+        super().__init__()
+        copies = (copy.deepcopy(gnn_module) for _ in range(1, groups))
+        self.gnn_modules, self.groups = nn.ModuleList([gnn_module, *copies]), groups
+
+    def _grouped(self, g: DGLGraph, *tensors: Tensor) -> Tensor:
+        parts = list(zip(*(own.chunk(self.groups, -1) for own in tensors)))
+        outputs: list[Any] = [sum(own[0] for own in parts[1:])]
+        for layer, (rows, *more) in zip(self.gnn_modules, parts):
+            outputs.append(rows + layer(g, outputs[-1], *more))
+        return torch.cat(outputs[1:], -1)
+
+    def forward(self, g: DGLGraph, x: Tensor, *args: Tensor) -> Tensor:
+        return checkpoint(self._grouped, g, x, *args, use_reentrant=False)
 
 
 class RadialPooling(nn.Module):

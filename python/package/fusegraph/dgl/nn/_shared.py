@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from torch import Tensor
+from torch.nn import init
 
 from ... import nn
 from ..._expr import Expr, e
@@ -17,6 +18,7 @@ from .._errors import DGLError, translated
 from .._report import entry_of
 
 Layer = TypeVar("Layer", bound=type)
+_GAT_WEIGHTS = "fc fc_src fc_dst attn attn_l attn_r fc_edge attn_edge res_fc"
 _STRICT = "allow_zero_in_degree"
 
 
@@ -31,7 +33,7 @@ def on_rows(forward: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def as_in_dgl(layer: Layer) -> Layer:
-    """A node without in-edges is an error by default, and that and a bad setting are `DGLError`s."""
+    """A bad setting is a `DGLError`, and so by default is a node without in-edges."""
     own: Any = layer
     build, signature = own.__init__, inspect.signature(own.__init__)
     names = list(signature.parameters)
@@ -51,9 +53,21 @@ def as_in_dgl(layer: Layer) -> Layer:
     return layer
 
 
-def _adapted(base: type) -> Any:
+def _reset_gat(self: Any) -> None:
+    """In DGL's order, so that a seed gives its weights."""
+    named = dict(self.named_parameters())
+    for name in _GAT_WEIGHTS.split():
+        if (weight := named.get(name, named.get(f"{name}.weight"))) is not None:
+            init.xavier_normal_(weight, init.calculate_gain("relu"))
+        if (bias := named.get(f"{name}.bias")) is not None:
+            init.zeros_(bias)
+    if "bias" in named:
+        init.zeros_(named["bias"])
+
+
+def _adapted(base: type, **more: Any) -> Any:
     return as_in_dgl(
-        type(base.__name__, (base,), {"__module__": __name__, "__doc__": base.__doc__})
+        type(base.__name__, (base,), {"__module__": __name__, "__doc__": base.__doc__, **more})
     )
 
 
@@ -62,9 +76,9 @@ CFConv = _adapted(nn.CFConv)
 DotGatConv = _adapted(nn.DotGatConv)
 EGNNConv = _adapted(nn.EGNNConv)
 EdgeConv = _adapted(nn.EdgeConv)
-EdgeGATConv = _adapted(nn.EdgeGATConv)
-GATConv = _adapted(nn.GATConv)
-GATv2Conv = _adapted(nn.GATv2Conv)
+EdgeGATConv = _adapted(nn.EdgeGATConv, _reset_gat=_reset_gat)
+GATConv = _adapted(nn.GATConv, _reset_gat=_reset_gat)
+GATv2Conv = _adapted(nn.GATv2Conv, _reset_gat=_reset_gat)
 GINConv = _adapted(nn.GINConv)
 GINEConv = _adapted(nn.GINEConv)
 GatedGCNConv = _adapted(nn.GatedGCNConv)
