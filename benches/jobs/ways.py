@@ -35,7 +35,18 @@ JOBS |= {
     for job in ("egnn", "schnet", "mesh")
     for name, options in VARIANTS.items()
 }
-WAYS = ("fusegraph", "fusegraph-compiled", "fusegraph-dgl", "accelerate", "dgl", "pyg", "pyg-compiled", "padded", "padded-compiled", "torch")
+WAYS = (
+    "fusegraph",
+    "fusegraph-compiled",
+    "fusegraph-dgl",
+    "accelerate",
+    "dgl",
+    "pyg",
+    "pyg-compiled",
+    "padded",
+    "padded-compiled",
+    "torch",
+)
 # Each way of these draws its own samples, so their results differ.
 SAMPLED = ("sage",)
 

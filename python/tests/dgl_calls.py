@@ -276,7 +276,9 @@ def batch(draw, g):
 
 @call
 def readout(draw, g):
-    items, kind = draw.choice([("nodes", {"ntype": g.ntypes[0]}), ("edges", {"etype": g.canonical_etypes[0]})])
+    items, kind = draw.choice(
+        [("nodes", {"ntype": g.ntypes[0]}), ("edges", {"etype": g.canonical_etypes[0]})]
+    )
     field, rows = "h" if items == "nodes" else "w", draw.rows(g.batch_size, 2)
     name = draw.choice(["sum", "mean", "max", "softmax", "broadcast"])
     if name == "mean" and not getattr(g, f"batch_num_{items}")(**kind).all():
@@ -291,7 +293,10 @@ def traversal(draw, g):
         return None
     if draw.random() < 0.3:
         return lambda dgl, g: dgl.topological_nodes_generator(
-            dgl.remove_edges(g, g.filter_edges(lambda e: e.edges()[0] >= e.edges()[1]).to(g.idtype)), turn
+            dgl.remove_edges(
+                g, g.filter_edges(lambda e: e.edges()[0] >= e.edges()[1]).to(g.idtype)
+            ),
+            turn,
         )
     name = draw.choice(["bfs_nodes", "bfs_edges", "dfs_edges", "dfs_labeled_edges"])
     more = (draw.flag(), draw.flag()) if "labeled" in name else ()
@@ -410,7 +415,9 @@ def on_all_relations(draw, g):
 
     def run(dgl, g):
         g.apply_edges(dgl.function.u_dot_v("h", "h", "dot"))
-        weights = dgl.ops.edge_softmax(g, g.edata["dot"], norm_by=norm_by if g.is_homogeneous else "dst")
+        weights = dgl.ops.edge_softmax(
+            g, g.edata["dot"], norm_by=norm_by if g.is_homogeneous else "dst"
+        )
         g.update_all(dgl.function.u_mul_e("h", "w", "m"), getattr(dgl.function, how)("m", "r"))
         return weights
 

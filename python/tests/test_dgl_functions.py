@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import fusegraph
-import fusegraph.dgl as dgl
+from fusegraph import dgl
 from fusegraph.dgl import _report
 from fusegraph.dgl import function as fn
 
@@ -238,7 +238,11 @@ def branching(edges):
 UNFUSED = [
     (send, lambda nodes: {"out": nodes.mailbox["m"][:, 0]}, "__getitem__"),
     (send, lambda nodes: {"out": nodes.mailbox["m"].cumsum(1).mean(1)}, "cumsum"),
-    (send, lambda nodes: {"out": total(nodes)["out"] * math.log(nodes.mailbox["m"].shape[1])}, "size"),
+    (
+        send,
+        lambda nodes: {"out": total(nodes)["out"] * math.log(nodes.mailbox["m"].shape[1])},
+        "size",
+    ),
     (send, counting, "SEEN.append"),
     (branching, total, "sum"),
 ]
@@ -321,7 +325,11 @@ def test_a_graph_with_an_expression_is_copied_and_handed_to_layers(device):
         assert_close(layer(g, g.ndata["h"], g.edata["m"]), layer(g, g.ndata["h"], wanted))
     torch.save(g, file)
     file.seek(0)
-    for own in (copy.deepcopy(g), pickle.loads(pickle.dumps(g)), torch.load(file, weights_only=False)):
+    for own in (
+        copy.deepcopy(g),
+        pickle.loads(pickle.dumps(g)),
+        torch.load(file, weights_only=False),
+    ):
         assert own.device == g.device
         assert_close((own.edges(), own.edata["m"]), (g.edges(), wanted))
 
@@ -339,7 +347,7 @@ def test_a_function_may_set_a_field_of_its_edges(device):
 @pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
 def test_a_function_may_call_torchscript(device):
     g, unit = drawn(device), torch.jit.CompilationUnit("def f(x, y):\n  return (x * y).sin()\n")
-    message = lambda edges: {"m": unit.f(edges.src["h"], edges.dst["h"])}  # noqa: E731
+    message = lambda edges: {"m": unit.f(edges.src["h"], edges.dst["h"])}
     with pytest.warns(fusegraph.UnfusedWarning, match="compiled code"):
         assert_close(passed(g, message, total), node_by_node(g, message, total))
 

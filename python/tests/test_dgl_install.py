@@ -1,4 +1,4 @@
-"""`import dgl` under `fusegraph.dgl`. Each program has its own process, where DGL is not imported."""
+"""`import dgl` under `fusegraph.dgl`. Each program has a process without real DGL."""
 
 import os
 import re
@@ -15,8 +15,18 @@ PAGE = (ROOT / "docs/from-dgl.md").read_text()
 
 def run(folder, program, *options):
     (folder / "train.py").write_text(textwrap.dedent(program))
-    paths = [os.path.abspath(own) for own in os.environ.get("PYTHONPATH", "").split(os.pathsep) if own]
-    command = [sys.executable, "-m", "fusegraph.dgl", *options, str(folder / "train.py"), "--lr", "2"]
+    paths = [
+        os.path.abspath(own) for own in os.environ.get("PYTHONPATH", "").split(os.pathsep) if own
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "fusegraph.dgl",
+        *options,
+        str(folder / "train.py"),
+        "--lr",
+        "2",
+    ]
     env = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     return subprocess.run(command, capture_output=True, text=True, check=False, env=env)
 
@@ -44,7 +54,9 @@ def test_a_program_runs_with_its_arguments_its_folder_and_new_processes(tmp_path
 
 
 def test_the_page_is_true_and_every_module_and_name_can_be_imported(tmp_path):
-    absent = re.findall(r"`(dgl[\w.]*)`", PAGE.partition("## Not supported")[2].partition("\n## ")[0])
+    absent = re.findall(
+        r"`(dgl[\w.]*)`", PAGE.partition("## Not supported")[2].partition("\n## ")[0]
+    )
     program = f"""
         import importlib, pytest
         import dgl, fusegraph.dgl
@@ -62,7 +74,8 @@ def test_the_page_is_true_and_every_module_and_name_can_be_imported(tmp_path):
         for module, listed in fusegraph.dgl._install._known().items():
             for name in listed:
                 getattr(importlib.import_module(module), name)
-        assert (dgl.batch, dgl.heterograph, dgl.ops.edge_softmax) == (batch, heterograph, edge_softmax)
+        assert dgl.batch is batch and dgl.heterograph is heterograph
+        assert dgl.ops.edge_softmax is edge_softmax
         assert dgl.nn.pytorch.conv.GATConv is dgl.nn.GATConv is GATConv is fusegraph.dgl.nn.GATConv
         assert not hasattr(dgl.function, "copy_src") and not hasattr(dgl, "contrib")
         for name in {absent}:

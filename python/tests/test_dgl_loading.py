@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-import fusegraph.dgl as dgl
+from fusegraph import dgl
 from fusegraph.dgl import dataloading, sampling
 
 
@@ -25,7 +25,9 @@ def assert_from(g, block):
 
 def test_a_loader_gives_each_node_once_with_blocks_of_the_graph(g):
     sampler = dataloading.NeighborSampler([3, 2], prob="p")
-    loader = dataloading.DataLoader(g, range(30), sampler, batch_size=8, shuffle=True, num_workers=2)
+    loader = dataloading.DataLoader(
+        g, range(30), sampler, batch_size=8, shuffle=True, num_workers=2
+    )
     batches = list(loader)
     assert len(batches) == len(loader) == 4
     assert sorted(torch.cat([own[1] for own in batches]).tolist()) == list(range(30))
@@ -40,7 +42,9 @@ def test_a_loader_gives_each_node_once_with_blocks_of_the_graph(g):
 @pytest.mark.parametrize("use_uva", [False, True])
 def test_a_graph_on_the_host_gives_blocks_on_the_gpu(g, use_uva):
     sampler, g = dataloading.NeighborSampler([3], prob="p"), g.cpu()
-    for _, _, (block,) in dataloading.DataLoader(g, range(9), sampler, "cuda", batch_size=5, use_uva=use_uva):
+    for _, _, (block,) in dataloading.DataLoader(
+        g, range(9), sampler, "cuda", batch_size=5, use_uva=use_uva
+    ):
         assert_from(g, block)
         assert dgl.ops.copy_u_sum(block, block.srcdata["h"]).is_cuda
 
@@ -50,9 +54,13 @@ def test_blocks_for_edges_hold_neither_them_nor_their_reverses(g):
     sampler = dataloading.as_edge_prediction_sampler(
         dataloading.NeighborSampler([5]), "reverse_id", turned, None, dataloading.Uniform(3)
     )
-    for _, targets, negatives, (block,) in dataloading.DataLoader(g, range(20), sampler, batch_size=10):
+    for _, targets, negatives, (block,) in dataloading.DataLoader(
+        g, range(20), sampler, batch_size=10
+    ):
         ids = targets.edata[dgl.EID]
-        assert_close(tuple(targets.ndata[dgl.NID][own] for own in targets.edges()), g.find_edges(ids))
+        assert_close(
+            tuple(targets.ndata[dgl.NID][own] for own in targets.edges()), g.find_edges(ids)
+        )
         assert (negatives.num_edges(), negatives.num_nodes()) == (30, block.num_dst_nodes())
         assert not torch.isin(block.edata[dgl.EID], torch.cat([ids, turned[ids]])).any()
         assert_from(g, block)
@@ -77,7 +85,10 @@ def test_walks_follow_edges_in_proportion_to_their_weights(device):
     g = dgl.graph(([0, 0, 0, 1], [1, 2, 3, 0])).to(device)
     g.edata["p"] = torch.tensor([3.0, 1.0, 0.0, 1.0], device=device)
     traces, edges, _ = sampling.random_walk(g, [0] * 2000, length=2, prob="p", return_eids=True)
-    assert {*map(tuple, torch.cat([traces, edges], 1).tolist())} == {(0, 1, 0, 0, 3), (0, 2, -1, 1, -1)}
+    assert {*map(tuple, torch.cat([traces, edges], 1).tolist())} == {
+        (0, 1, 0, 0, 3),
+        (0, 2, -1, 1, -1),
+    }
     assert 0.7 < (traces[:, 1] == 1).float().mean() < 0.8
 
 
@@ -92,7 +103,9 @@ def test_self_loops_keep_each_node_in_its_member(device):
     g = dgl.add_self_loop(dgl.batch(members))
     g.edata["one"] = torch.ones(g.num_edges(), device=device)
     assert dgl.sum_edges(g, "one").tolist() == g.batch_num_edges().tolist() == [7, 9]
-    assert_close([own.edges() for own in dgl.unbatch(g)], [dgl.add_self_loop(m).edges() for m in members])
+    assert_close(
+        [own.edges() for own in dgl.unbatch(g)], [dgl.add_self_loop(m).edges() for m in members]
+    )
 
 
 def test_workers_hand_over_batches():

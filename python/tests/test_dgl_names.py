@@ -108,7 +108,20 @@ def on_sparse(dgl):
     return [own.to_dense() for own in matrices], a.sum(0), a @ g.ndata["h"], a.shape, a.nnz
 
 
+def seeded_layers(dgl):
+    """One seed gives the same weights."""
+    g = dgl.add_self_loop(simple(dgl))
+    layers = [
+        dgl.nn.GATConv(3, 2, 2, residual=True),
+        dgl.nn.GATv2Conv(3, 2, 2),
+        dgl.nn.SAGEConv(3, 2, "pool"),
+    ]
+    grouped = dgl.nn.GroupRevRes(dgl.nn.GraphConv(3, 3))
+    return [own(g, g.ndata["h"]) for own in layers], grouped(g, torch.randn(7, 6))
+
+
 CASES = {
+    "seeded_layers": seeded_layers,
     "networkx": through_networkx,
     "scipy": through_scipy,
     "built_up": built_up,
@@ -125,16 +138,28 @@ CASES = {
     "metapath": lambda dgl: dgl.metapath_reachable_graph(typed(dgl), ["x", "y"]),
     "product": lambda dgl: unordered(dgl.adj_product_graph(simple(dgl), simple(dgl), "w")),
     "sum": lambda dgl: unordered(dgl.adj_sum_graph([simple(dgl), simple(dgl)], "w")),
-    "lambda": lambda dgl: torch.tensor(dgl.laplacian_lambda_max(dgl.to_bidirected(simple(dgl)))).float(),
+    "lambda": lambda dgl: torch.tensor(
+        dgl.laplacian_lambda_max(dgl.to_bidirected(simple(dgl)))
+    ).float(),
     "select_topk": lambda dgl: unordered(dgl.sampling.select_topk(simple(dgl), 2, "w")),
-    "all_neighbours": lambda dgl: unordered(dgl.sampling.sample_neighbors(typed(dgl), {"a": [2, 0]}, -1)),
-    "reorder": lambda dgl: [unordered(dgl.reorder_graph(simple(dgl), own, "dst")) for own in (None, "rcmk")],
+    "all_neighbours": lambda dgl: unordered(
+        dgl.sampling.sample_neighbors(typed(dgl), {"a": [2, 0]}, -1)
+    ),
+    "reorder": lambda dgl: [
+        unordered(dgl.reorder_graph(simple(dgl), own, "dst")) for own in (None, "rcmk")
+    ],
     "norm": lambda dgl: (dgl.norm_by_dst(simple(dgl)), dgl.to_double(simple(dgl))),
     "walk_pe": lambda dgl: dgl.random_walk_pe(simple(dgl), 3, "w"),
     "AddSelfLoop": lambda dgl: dgl.AddSelfLoop(new_etypes=True)(typed(dgl)),
-    "AddReverse": lambda dgl: [dgl.AddReverse(x)(g) for x in (0, 1) for g in (typed(dgl), simple(dgl))],
-    "AddMetaPaths": lambda dgl: dgl.AddMetaPaths({"m": [("a", "x", "b"), ("b", "y", "a")]})(typed(dgl)),
-    "Compose": lambda dgl: dgl.Compose([dgl.ToSimple(), dgl.GCNNorm(), dgl.LineGraph()])(simple(dgl)),
+    "AddReverse": lambda dgl: [
+        dgl.AddReverse(x)(g) for x in (0, 1) for g in (typed(dgl), simple(dgl))
+    ],
+    "AddMetaPaths": lambda dgl: dgl.AddMetaPaths({"m": [("a", "x", "b"), ("b", "y", "a")]})(
+        typed(dgl)
+    ),
+    "Compose": lambda dgl: dgl.Compose([dgl.ToSimple(), dgl.GCNNorm(), dgl.LineGraph()])(
+        simple(dgl)
+    ),
     "RowFeatNormalizer": lambda dgl: dgl.RowFeatNormalizer(True, ["h"])(simple(dgl)),
     "split": lambda dgl: [list(own) for own in dgl.data.split_dataset(range(23), None, True, 3)],
 }
@@ -225,7 +250,9 @@ def test_an_archive_stays_within_its_folder(tmp_path):
 
 
 def test_a_csv_folder_is_read_as_dgl_reads_it(dgl, tmp_path):
-    for path in (Path(__file__).parents[2] / "tests/conformance/cases/files/csv_multi_graph").iterdir():
+    for path in (
+        Path(__file__).parents[2] / "tests/conformance/cases/files/csv_multi_graph"
+    ).iterdir():
         (tmp_path / path.name).write_bytes(path.read_bytes())
     found = [own.data.CSVDataset(str(tmp_path))[1] for own in (ours, dgl)]
     assert_same(*map(plain, found), "csv")

@@ -2,7 +2,8 @@
 
     python speed.py [--members 128] [--width 200] [--only PATTERN]
 
-Each time is the least of several. A step builds its graphs, as in `compare.py`. It needs real DGL, and runs on the CPU.
+Each time is the least of several. A step builds its graphs, as in `compare.py`.
+It needs real DGL, and runs on the CPU.
 """
 
 import argparse
@@ -56,7 +57,9 @@ def main() -> None:
         names = [own.result() for own in started][0]
         print("| Model | DGL, ms | Ours, ms | Speed |\n|---|--:|--:|--:|")
         for name in (own for own in names if fnmatchcase(own, args.only)):
-            turns = [[own.submit(seconds, name).result() for own in pools] for _ in range(args.steps)]
+            turns = [
+                [own.submit(seconds, name).result() for own in pools] for _ in range(args.steps)
+            ]
             slow, fast = (1e3 * min(own) for own in zip(*turns))
             ratios.append(slow / fast)
             print(f"| {name} | {slow:.0f} | {fast:.0f} | {ratios[-1]:.2f}x |", flush=True)

@@ -1,6 +1,6 @@
 """The force fields of MatGL and ALIGNN, unchanged. A step differentiates their forces again.
 
-    pip install --no-deps matgl==1.1.3 alignn==2024.5.27
+pip install --no-deps matgl==1.1.3 alignn==2024.5.27
 """
 
 # ruff: noqa: E402
@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 import dgl
-
 import torch
 
 # MatGL compiles some functions with TorchScript, which the newest PyTorch no longer has.
@@ -20,10 +19,9 @@ import matgl.models
 from alignn.graphs import compute_bond_cosines
 from alignn.models.alignn import ALIGNN, ALIGNNConfig
 from alignn.models.alignn_atomwise import ALIGNNAtomWise, ALIGNNAtomWiseConfig
+from common import Case, between, from_adjacency, graph
 from matgl.apps.pes import Potential
 from torch import nn
-
-from common import Case, between, from_adjacency, graph
 
 ELEMENTS, CUTOFF, SIDE = ("H", "C", "O"), 4.0, 4.4
 

@@ -1,6 +1,6 @@
 """Heterogeneous models of OpenHGNN, unchanged, on a whole graph and on blocks.
 
-    pip install --no-deps openhgnn==0.7.0
+pip install --no-deps openhgnn==0.7.0
 """
 
 from collections.abc import Callable
@@ -11,7 +11,6 @@ from typing import Any
 
 import dgl
 import torch
-
 from common import Case, features
 
 WIDTH, COUNTS = 16, {"author": 14, "paper": 20, "venue": 4}

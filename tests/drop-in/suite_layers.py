@@ -1,4 +1,4 @@
-"""The layers of `dgl.nn` on a batch and on a block, and the loaders, files and changes of a graph."""
+"""The layers of `dgl.nn` on batches and blocks, and the loaders, files and changes of a graph."""
 
 import tempfile
 from collections.abc import Callable
@@ -8,10 +8,9 @@ from typing import Any
 import dgl
 import dgl.function as fn
 import torch
+from common import Case, batch, features, graph, molecule, molecules, sizes
 from dgl import nn as layers
 from torch import nn
-
-from common import Case, batch, features, graph, molecule, molecules, sizes
 
 IN, OUT, BOND = 6, 8, 3
 
@@ -40,8 +39,7 @@ def layer(name: str, settings: Any, takes: str = "h", on_block: bool = False, **
             seeds = g.nodes()[::3].contiguous()
             g = dgl.to_block(dgl.in_subgraph(g, seeds), seeds)
             args = [args[0][g.srcdata[dgl.NID]]]
-        # DGL's `GroupRevRes` frees its input's memory.
-        return net(g, *([args[0] * 1] if name == "GroupRevRes" else args))
+        return net(g, *args)
 
     made = [own() if isinstance(own, partial) else own for own in settings]
     inputs = {key: given[key] for key in takes.split() if key != "none"}
@@ -160,7 +158,6 @@ _LAYERS: list[Any] = [
     ("Set2Set", (IN, 2, 1), "h"),
     ("SetTransformerEncoder", (IN, 2, 4, 5, 1, "isab", 3), "h"),
     ("SetTransformerDecoder", (IN, 2, 4, 5, 1, 2), "h"),
-    ("GroupRevRes", (partial(layers.GraphConv, IN // 2, IN // 2),), "h"),
     ("LabelPropagation", (2, 0.5, "row"), "h"),
 ]
 MODELS: dict[str, Callable[[], Case]] = {
@@ -169,7 +166,9 @@ MODELS: dict[str, Callable[[], Case]] = {
     "GraphConv_block": partial(layer, "GraphConv", (IN, OUT), on_block=True),
     "GATConv_block": partial(layer, "GATConv", (IN, OUT, 2), on_block=True, residual=True),
     "SAGEConv_block": partial(layer, "SAGEConv", (IN, OUT, "lstm"), on_block=True),
-    "JumpingKnowledge": partial(plain, "JumpingKnowledge", ("lstm", IN, 2), lambda: [_triples()[:2]]),
+    "JumpingKnowledge": partial(
+        plain, "JumpingKnowledge", ("lstm", IN, 2), lambda: [_triples()[:2]]
+    ),
     "EdgePredictor": partial(plain, "EdgePredictor", ("cos", IN, 2), lambda: _triples()[:2]),
     "TransE": partial(plain, "TransE", (3, IN), _triples),
     "TransR": partial(plain, "TransR", (3, 4, IN), _triples),

@@ -3,7 +3,8 @@
 The code runs on stand-ins: tensors without memory, which hold an expression. PyTorch hands each
 operation on them to us, and it either extends the expression, or computes their rows and goes on
 with those. So the code runs once for each call, as it would have. Only a function that has a guard
-is not run again, until what it reads has another form. `accelerate`, `fusegraph.pyg` and `fusegraph.dgl` all use this tracer.
+is not run again, until what it reads has another form.
+`accelerate`, `fusegraph.pyg` and `fusegraph.dgl` all use this tracer.
 
 | File | Job |
 |---|---|

@@ -54,7 +54,8 @@ def _instructions(code: CodeType) -> list[tuple[str, Any]]:
 
 @functools.lru_cache(maxsize=1024)
 def _chains(code: CodeType, is_method: bool) -> tuple[Chain, ...] | None:
-    steps, found, index = [*_instructions(code), ("JUMP", None)], [], 0
+    steps: list[tuple[str, Any]] = [*_instructions(code), ("JUMP", None)]
+    found, index = [], 0
     owner = code.co_varnames[0] if is_method and code.co_argcount else None
     if code.co_cellvars or (is_method and owner is None):
         return None
@@ -91,7 +92,7 @@ def _attribute(owner: Any, name: str) -> Any:
     kind, own = type(owner), getattr(owner, "__dict__", {})
     if kind is ModuleType:
         return own.get(name, _MISSING)
-    inherited = getattr(kind, name, _MISSING)
+    inherited: Any = getattr(kind, name, _MISSING)
     is_bare = inherited is _MISSING or type(inherited) in (FunctionType, *_PLAIN)
     if not is_bare or kind.__getattribute__ is not object.__getattribute__:
         return _MISSING
@@ -109,7 +110,7 @@ def _attribute(owner: Any, name: str) -> Any:
     return _MISSING
 
 
-def _module(layer: nn.Module, key: list[Hashable], tensors: list[Tensor], depth: int) -> bool:
+def _module(layer: nn.Module, key: list[Any], tensors: list[Tensor], depth: int) -> bool:
     own, everywhere = vars(layer), vars(nn.modules.module)
     if any(own[name] or everywhere[f"_global{name}"] for name in _HOOKS):
         return False
@@ -126,7 +127,7 @@ def _module(layer: nn.Module, key: list[Hashable], tensors: list[Tensor], depth:
     return _note(_attribute(layer, "forward"), key, tensors, depth)
 
 
-def _note(own: Any, key: list[Hashable], tensors: list[Tensor], depth: int) -> bool:
+def _note(own: Any, key: list[Any], tensors: list[Tensor], depth: int) -> bool:
     """Adds what decides how `own` behaves. Gives whether that is known."""
     kind = type(own)
     if kind in _PLAIN:
@@ -146,7 +147,7 @@ def _note(own: Any, key: list[Hashable], tensors: list[Tensor], depth: int) -> b
     return True
 
 
-def _function(own: Any, key: list[Hashable], tensors: list[Tensor], depth: int) -> bool:
+def _function(own: Any, key: list[Any], tensors: list[Tensor], depth: int) -> bool:
     is_method = type(own) is MethodType
     function = own.__func__ if is_method else own
     if depth < 0 or type(function) is not FunctionType or function.__kwdefaults__:
@@ -179,6 +180,6 @@ def _function(own: Any, key: list[Hashable], tensors: list[Tensor], depth: int) 
 
 def guard(function: Any) -> tuple[Hashable, list[Tensor]] | None:
     """All that the function reads from outside: a key, and tensors whose shapes are in the key."""
-    key: list[Hashable] = []
+    key: list[Any] = []
     tensors: list[Tensor] = []
     return (tuple(key), tensors) if _note(function, key, tensors, 8) else None

@@ -326,7 +326,9 @@ def _attend_together(jobs: Sequence[Job]) -> None:
             union = first.graph.__copy__()
             union._relations = relations
             for job, result in zip(group, ops.attend_each(union, *pair)):
-                job.result = with_rows_of(result, shape_of(job.root) if job.shape is None else job.shape)
+                job.result = with_rows_of(
+                    result, shape_of(job.root) if job.shape is None else job.shape
+                )
 
 
 def run(jobs: Sequence[Job]) -> None:

@@ -94,7 +94,11 @@ class Value:
     def __init__(
         self, graph: Graph, expr: Expr, dtype: torch.dtype, device: torch.device, tracked: bool
     ) -> None:
-        self.graph, self._expr, self.shape = graph, expr, getattr(expr, "_shape", None) or shape_of(expr)
+        self.graph, self._expr, self.shape = (
+            graph,
+            expr,
+            getattr(expr, "_shape", None) or shape_of(expr),
+        )
         self.dtype, self.device, self.tracked = dtype, device, tracked
         self._rows: Tensor | None = None
         self._form: Form | None = None

@@ -79,12 +79,12 @@ def _built(
         kinds, places = (set(own) for own in zip(*forms))
         if (len(kinds) > 1 and idtype is None) or (len(places) > 1 and device is None):
             raise DGLError(f"Expect all node IDs to have one type and device, but got {forms}.")
-    kind, place = forms.pop() if forms else (torch.int64, CPU)
+    dtype, place = forms.pop() if forms else (torch.int64, CPU)
     if device is not None:
         place = CPU if torch.device(device).type == "cpu" else _indexed(device)
     if min(counts, default=0) < 0:
         raise DGLError(f"A graph cannot have {min(counts)} nodes.")
-    return make(Topology.build(schema, counts, edges, idtype or kind, place))
+    return make(Topology.build(schema, counts, edges, idtype or dtype, place))
 
 
 def graph(

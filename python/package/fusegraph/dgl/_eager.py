@@ -24,8 +24,9 @@ def eagerly(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(*args, **kwargs)
 
     # The compiler counts its attempts by code object, and would give up on a shared one.
-    call.__code__ = call.__code__.replace(co_name=function.__name__)
-    return call
+    own: Any = call
+    own.__code__ = own.__code__.replace(co_name=function.__name__)
+    return own
 
 
 def eager_methods(kind: type, *names: str) -> None:
@@ -41,5 +42,5 @@ def eager_functions(space: dict[str, Any]) -> None:
         function = space[name]
         if isinstance(function, FunctionType) and not hasattr(function, "__wrapped__"):
             home, space[name] = vars(sys.modules[function.__module__]), eagerly(function)
-            if home.get(function.__name__) is function:
-                home[function.__name__] = space[name]
+            if home.get(called := function.__name__) is function:
+                home[called] = space[name]

@@ -53,12 +53,10 @@ class DGLGraph(Passing):
 
     def _flattened(self, numbers: list[int]) -> "DGLGraph":
         old, schema = self._topology, self._topology.schema
-        sides = [sorted({schema.relations[r][end] for r in numbers}) for end in (0, 2)]
+        sides = [sorted({schema.kinds[r][end] for r in numbers}) for end in (0, 1)]
         firsts = [dict(zip(own, accumulate([0] + [old.counts[k] for k in own]))) for own in sides]
         src, dst = (
-            torch.cat(
-                [old.ends(r)[end] + firsts[end][schema.relations[r][2 * end]] for r in numbers]
-            )
+            torch.cat([old.ends(r)[end] + firsts[end][schema.kinds[r][end]] for r in numbers])
             for end in (0, 1)
         )
         names = ["+".join(sorted(schema.ntypes[kind] for kind in own)) for own in sides]
@@ -125,10 +123,19 @@ def require_graph(g: Any) -> DGLGraph:
     return g
 
 
-def stacked(frames: Sequence[Frame], kinds: Sequence[int], names: Any, device: torch.device, idtype: torch.dtype = torch.int64) -> Frame:
+def stacked(
+    frames: Sequence[Frame],
+    kinds: Sequence[int],
+    names: Any,
+    device: torch.device,
+    idtype: torch.dtype = torch.int64,
+) -> Frame:
     """The frames `kinds` as one, with each item's former type and id."""
     frame = combine_frames(frames, kinds, names)
     counts: list[int] = [frames[kind].num_rows for kind in kinds]
     types: list[Tensor] = [torch.full((n,), kind, device=device) for kind, n in zip(kinds, counts)]
-    frame[ETYPE], frame[EID] = torch.cat(types), torch.cat([torch.arange(n, dtype=idtype, device=device) for n in counts])
+    frame[ETYPE], frame[EID] = (
+        torch.cat(types),
+        torch.cat([torch.arange(n, dtype=idtype, device=device) for n in counts]),
+    )
     return frame

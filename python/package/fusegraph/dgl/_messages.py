@@ -24,7 +24,9 @@ class Relation:
 
     __slots__ = ("frames", "graph", "name", "number", "owner", "topology")
 
-    def __init__(self, owner: Any, topology: Topology, number: int, frames: Sequence[Frame]) -> None:
+    def __init__(
+        self, owner: Any, topology: Topology, number: int, frames: Sequence[Frame]
+    ) -> None:
         self.owner = owner
         self.topology, self.number, self.frames = topology, number, dict(zip("uev", frames))
         self.graph, self.name = topology.relation(number), topology.schema.canonical[number]
@@ -125,7 +127,9 @@ def _traced(relation: Relation, function: Any, ids: Tensor | None) -> dict[Any, 
 
         given = {side: fields(side) for side in "uev"}
         batch = EdgeBatch(relation.owner, relation.name, own.edges, edges, *given.values())
-        result = checked((function if own.is_real else replay.call)(batch), own.edges, function, "edges")
+        result = checked(
+            (function if own.is_real else replay.call)(batch), own.edges, function, "edges"
+        )
         values = {name: value_of(graph, rows) for name, rows in result.items()}
         # As in DGL, what a function does to `edges.data` it does to the graph.
         for name in dict.fromkeys(given["e"].changed):

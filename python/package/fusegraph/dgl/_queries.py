@@ -23,7 +23,7 @@ def broadcast_ends(src: Tensor, dst: Tensor) -> Pair:
 class Queries(Fields):
     def _end(self, number: int, end: int, ids: Any) -> Tensor:
         """Ids of a relation's sources, for `end` 0, or of its destinations."""
-        return self._ids(False, self._topology.schema.relations[number][2 * end], ids, "uv"[end])
+        return self._ids(False, self._topology.schema.kinds[number][end], ids, "uv"[end])
 
     def _in_form(self, number: int, edges: Tensor | None, form: str) -> Any:
         if form not in ("all", "uv", "eid"):

@@ -27,7 +27,7 @@ def entry_of(function: Any) -> FunctionEntry:
     while isinstance(function, functools.partial):
         function = function.func
     code = getattr(function, "__code__", None)
-    key = type(function) if code is None else (code, code.co_filename)
+    key: Any = type(function) if code is None else (code, code.co_filename)
     if key not in _entries:
         name = getattr(function, "__qualname__", type(function).__qualname__)
         if code is not None:

@@ -108,8 +108,8 @@ def edge_subgraph(
 
 def incident_edges(g: DGLGraph, end: int, nodes: Sequence[Tensor]) -> list[Tensor]:
     """By relation, the edges out of those nodes for `end` 0, or into them."""
-    relations = enumerate(g._topology.schema.relations)
-    return [g._topology.incident(r, end, nodes[own[2 * end]])[0] for r, own in relations]
+    relations = enumerate(g._topology.schema.kinds)
+    return [g._topology.incident(r, end, nodes[own[end]])[0] for r, own in relations]
 
 
 def _neighbourhood(end: int, name: str) -> Any:
@@ -139,7 +139,7 @@ def _neighbourhood(end: int, name: str) -> Any:
         for _ in range(k):
             found = [[own] for own in reached]
             for number, edges in enumerate(incident_edges(graph, end, reached)):
-                kind = topology.schema.relations[number][2 - 2 * end]
+                kind = topology.schema.kinds[number][1 - end]
                 found[kind].append(topology.ends(number)[1 - end][edges])
             reached = [torch.cat(own).unique() for own in found]
         reached = [own.unique() for own in reached]
@@ -201,9 +201,9 @@ def _ends_by_type(topologies: Sequence[Topology], ends: Sequence[int], first: An
     """For each node type `first`, and then those ends of each relation in turn."""
     found = [[own] for own in first]
     for topology in topologies:
-        for relation, pair in zip(topology.schema.relations, topology.all_ends()):
+        for relation, pair in zip(topology.schema.kinds, topology.all_ends()):
             for end in ends:
-                found[relation[2 * end]].append(pair[end])
+                found[relation[end]].append(pair[end])
     return [torch.cat(own) for own in found]
 
 

@@ -25,8 +25,10 @@ class Schema:
     ) -> None:
         self.ntypes, self.relations, self.sources = tuple(ntypes), tuple(relations), sources
         self.is_block = sources is not None
+        # Each relation's source type and destination type.
+        self.kinds = [(src, dst) for src, _, dst in relations]
         self.canonical = [(ntypes[src], name, ntypes[dst]) for src, name, dst in relations]
-        senders, receivers = ({own[end] for own in relations} for end in (0, 2))
+        senders, receivers = ({own[end] for own in self.kinds} for end in (0, 1))
         self.is_unibipartite = self.is_block or not senders & receivers
         if sources is not None:
             receivers = set(range(sources, len(ntypes)))

@@ -67,9 +67,9 @@ def _softmax_across(g: DGLGraph, logits: Mapping[Any, Tensor], norm_by: str) -> 
     """Each node's weights add up to one over all of its relations."""
     topology, end = g._topology, int(norm_by == "dst")
     given = dict(sorted((g.get_etype_id(etype), real(own)) for etype, own in logits.items()))
-    found = {}
+    found: dict[int, Tensor] = {}
     for kind, count in enumerate(topology.counts):
-        if numbers := [r for r in given if topology.schema.relations[r][2 * end] == kind]:
+        if numbers := [r for r in given if topology.schema.kinds[r][end] == kind]:
             nodes = grouping(torch.cat([topology.ends(r)[end] for r in numbers]), count)
             weights = _softmax(nodes, torch.cat([given[r] for r in numbers]), "dst")
             found.update(zip(numbers, weights.split([topology.sizes[r] for r in numbers])))

@@ -136,7 +136,7 @@ def select_topk(
     for number, most in enumerate(_by_relation(g, k)):
         if weight not in g._edge_frames[number]:
             raise DGLError(f'Edge weights "{weight}" do not exist for {g.etypes[number]}.')
-        own = seeds[topology.schema.relations[number][2 * end]]
+        own = seeds[topology.schema.kinds[number][end]]
         edges, owners = topology.incident(number, end, own)
         weights = g._edge_frames[number].tensor(weight).flatten()[edges]
         order = weights.argsort(descending=not ascending, stable=True)

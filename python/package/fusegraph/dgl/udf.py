@@ -53,7 +53,14 @@ class EdgeBatch:
     """Edges of one relation: the fields of their sources, of themselves and of their ends."""
 
     def __init__(
-        self, graph: Any, etype: Any, count: int, ids: Callable[[], Any], src: Any, data: Any, dst: Any
+        self,
+        graph: Any,
+        etype: Any,
+        count: int,
+        ids: Callable[[], Any],
+        src: Any,
+        data: Any,
+        dst: Any,
     ) -> None:
         self.canonical_etype, self._count, self._ids = etype, count, ids
         self.src, self.data, self.dst = src, data, dst

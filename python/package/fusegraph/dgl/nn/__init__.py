@@ -6,7 +6,15 @@ from types import ModuleType as _Module
 
 from .._eager import eager_methods as _eager_methods
 from ..ops import edge_softmax
-from ._convolutions import AGNNConv, AtomicConv, EGATConv, GatedGraphConv, GMMConv, GroupRevRes, RadialPooling
+from ._convolutions import (
+    AGNNConv,
+    AtomicConv,
+    EGATConv,
+    GatedGraphConv,
+    GMMConv,
+    GroupRevRes,
+    RadialPooling,
+)
 from ._dense import DenseChebConv, DenseGraphConv, DenseSAGEConv
 from ._metapath import MetaPath2Vec
 from ._parts import (
@@ -27,7 +35,14 @@ from ._parts import (
 )
 from ._pooling import AvgPooling, MaxPooling, Set2Set, SortPooling, SumPooling, WeightAndSum
 from ._propagation import ChebConv, EdgeWeightNorm, GCN2Conv, LabelPropagation, SGConv, TAGConv
-from ._sets import InducedSetAttentionBlock, MultiHeadAttention, PMALayer, SetAttentionBlock, SetTransformerDecoder, SetTransformerEncoder
+from ._sets import (
+    InducedSetAttentionBlock,
+    MultiHeadAttention,
+    PMALayer,
+    SetAttentionBlock,
+    SetTransformerDecoder,
+    SetTransformerEncoder,
+)
 from ._shared import (
     APPNPConv,
     CFConv,

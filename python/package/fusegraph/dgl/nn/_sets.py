@@ -48,7 +48,9 @@ class MultiHeadAttention(nn.Module):
                 nn.init.xavier_uniform_(weight)
 
     def forward(self, x: Tensor, mem: Tensor, lengths_x: Any, lengths_mem: Any) -> Tensor:
-        asking, asked = (torch.as_tensor(own, device=x.device).long() for own in (lengths_x, lengths_mem))
+        asking, asked = (
+            torch.as_tensor(own, device=x.device).long() for own in (lengths_x, lengths_mem)
+        )
         members = torch.repeat_interleave(asking)
         pairs = torch.stack(spans((asked.cumsum(0) - asked)[members], asked[members]))
         queries, keys, values = (
@@ -129,7 +131,9 @@ class SetTransformerEncoder(nn.Module):
             raise DGLError(f'Expect block_type "sab", or "isab" with m, but got "{block_type}".')
         sizes: Any = (d_model, n_heads, d_head, d_ff, dropouth, dropouta)
         self.layers = nn.ModuleList(
-            InducedSetAttentionBlock(m, *sizes) if m and block_type == "isab" else SetAttentionBlock(*sizes)
+            InducedSetAttentionBlock(m, *sizes)
+            if m and block_type == "isab"
+            else SetAttentionBlock(*sizes)
             for _ in range(n_layers)
         )
 
