@@ -142,11 +142,5 @@ fn list(names: &[String]) -> String {
 
 /// A byte count in binary units, such as `95.5 GiB`.
 pub(crate) fn format_bytes(bytes: u64) -> String {
-    let units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-    match bytes.max(1).ilog2() / 10 {
-        0 => format!("{bytes} B"),
-        power => {
-            format!("{:.1} {}", bytes as f64 / 1024f64.powi(power as i32), units[power as usize])
-        }
-    }
+    bytesize::ByteSize(bytes).to_string()
 }

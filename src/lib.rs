@@ -109,6 +109,8 @@ mod docs {
     struct Memory;
     #[doc = include_str!("../docs/commands.md")]
     struct Commands;
+    #[doc = include_str!("../docs/tables.md")]
+    struct Tables;
     #[doc = include_str!("../docs/scaling.md")]
     struct Scaling;
 }

@@ -83,6 +83,13 @@ impl Device {
         super::cuda::count().unwrap_or(0)
     }
 
+    /// For `fusegraph doctor`: what is installed, in lines, and how many GPUs the driver finds.
+    /// It is not part of the stable interface.
+    #[doc(hidden)]
+    pub fn cuda_findings() -> (Vec<String>, usize) {
+        super::cuda::findings()
+    }
+
     /// The first GPU, or the CPU if CUDA is not installed or finds none; [`cuda`](Self::cuda) tells
     /// why. Every call gives the same device.
     pub fn auto() -> Result<Self> {

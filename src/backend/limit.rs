@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use bytesize::ByteSize;
+
 use crate::Error;
 use crate::error::format_bytes;
 
@@ -41,28 +43,14 @@ impl FromStr for MemoryLimit {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let text = text.trim();
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let unit = unit.to_lowercase();
-        let factor = match unit.strip_suffix('b').unwrap_or(&unit).as_bytes() {
-            [] => Some(1.0),
-            [prefix] => power(*prefix).map(|power| 1000f64.powi(power)),
-            [prefix, b'i'] => power(*prefix).map(|power| 1024f64.powi(power)),
-            _ => None,
-        };
-        match (number.trim().parse::<f64>(), factor) {
-            (Ok(number), Some(factor)) if number > 0.0 => {
-                Ok(Self { bytes: (number * factor) as u64, text: text.into() })
-            }
+        match text.parse() {
+            Ok(ByteSize(bytes @ 1..)) => Ok(Self { bytes, text: text.into() }),
             _ => Err(Error::invalid(
                 "memory limit",
                 format!("`{text}` is not a size above zero, such as 500MiB or 2GB"),
             )),
         }
     }
-}
-
-fn power(prefix: u8) -> Option<i32> {
-    b"kmgt".iter().position(|&known| known == prefix).map(|index| index as i32 + 1)
 }
 
 impl fmt::Display for MemoryLimit {

@@ -13,6 +13,10 @@ pub(super) fn count() -> Result<usize> {
     refuse()
 }
 
+pub(super) fn findings() -> (Vec<String>, usize) {
+    (Vec::from_iter(count().err().map(|error| error.to_string())), 0)
+}
+
 impl Cuda {
     pub fn open(_ordinal: usize) -> Result<Cpu> {
         refuse()

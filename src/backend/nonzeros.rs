@@ -27,7 +27,11 @@ pub(crate) struct Nonzeros {
 
 impl Nonzeros {
     /// `None` if more than `most` of the `values` are not zero, or if the device has no such kernels.
-    pub fn of(values: View, shape @ [rows, width]: [usize; 2], most: usize) -> Result<Option<Self>> {
+    pub fn of(
+        values: View,
+        shape @ [rows, width]: [usize; 2],
+        most: usize,
+    ) -> Result<Option<Self>> {
         let device = values.device;
         if device.backend().as_cpu().is_none() || values.dtype != DType::F32 || rows * width == 0 {
             return Ok(None);
@@ -55,7 +59,8 @@ impl Nonzeros {
     }
 
     fn room(device: &Device, shape: [usize; 2], len: usize) -> Result<Self> {
-        let [spans, cells] = [shape[0], len.max(1)].map(|count| Buffer::new(device, OP, &[count], 8));
+        let [spans, cells] =
+            [shape[0], len.max(1)].map(|count| Buffer::new(device, OP, &[count], 8));
         Ok(Self { shape, len, spans: spans?, cells: cells? })
     }
 

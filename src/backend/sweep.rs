@@ -92,7 +92,8 @@ impl Sweep<'_> {
         let Sizes { rows, others, edges, complete } = work.sizes;
         check.device.require_same(OP, work.items.device())?;
         self.check_program(check)?;
-        check.that(work.later.is_empty() || !program.mode.has_winners(), "blocks have no winners")?;
+        check
+            .that(work.later.is_empty() || !program.mode.has_winners(), "blocks have no winners")?;
         self.noise.check(check)?;
         check.that(complete || self.edges.is_some() || !program.needs_edge_ids(), "no edge ids")?;
         self.edges.iter().try_for_each(|ids| check.ids(ids, edges, edges))?;
@@ -211,7 +212,8 @@ impl Device {
         self.sweep_block(&first, call.work, false)?;
         let later = Sweep { adding: usize::MAX, ..first };
         call.work.later.iter().try_for_each(|work| self.sweep_block(&later, work, true))?;
-        let round = |index| wide(index).map_or(Ok(()), |from| copy(index, from, call.outputs[index]));
+        let round =
+            |index| wide(index).map_or(Ok(()), |from| copy(index, from, call.outputs[index]));
         indices.into_iter().try_for_each(round)
     }
 

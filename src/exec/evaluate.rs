@@ -159,7 +159,7 @@ impl<'a> Evaluator<'a> {
                     _ => self.ranked(arg, rank).map(Argument::Tensor),
                 });
                 let mut args: SmallVec<[Argument; 3]> = args.collect::<Result<_>>()?;
-                
+
                 let into = (term.width() <= FEW && dtype != wide).then_some(wide);
                 if let (Op::Add, [Argument::Tensor(_), Argument::Tensor(_)], None) =
                     (op, &args[..], into)

@@ -65,7 +65,7 @@ impl Features {
         Ok(())
     }
 
-    pub(super) fn gather(&self, ids: &Ids) -> Result<Self> {
+    pub(crate) fn gather(&self, ids: &Ids) -> Result<Self> {
         let tensors =
             self.tensors.iter().map(|(name, tensor)| Ok((name.clone(), tensor.gather(ids)?)));
         let row_names =

@@ -138,20 +138,20 @@ impl HeteroGraph {
         Ok([self.type_index(relation.src_type())?, self.type_index(relation.dst_type())?])
     }
 
+    /// The same nodes with other relations, each with its features.
+    pub(crate) fn with_relations(&self, all: impl Iterator<Item = (Relation, Features)>) -> Self {
+        let (relations, edges) = all.unzip();
+        let (type_names, nodes) = (self.type_names.clone(), self.nodes.clone());
+        Self { relations, edges, type_names, nodes, batch: self.batch.clone() }
+    }
+
     /// The same nodes with new edges: a relation and its features for each of the present ones.
     fn map_relations(
         &self,
         mut new: impl FnMut(usize, &Relation) -> Result<(Relation, Features)>,
     ) -> Result<Self> {
         let made = self.relations.iter().enumerate().map(|(index, relation)| new(index, relation));
-        let (relations, edges) = made.collect::<Result<_>>()?;
-        Ok(Self {
-            relations,
-            edges,
-            type_names: self.type_names.clone(),
-            nodes: self.nodes.clone(),
-            batch: self.batch.clone(),
-        })
+        Ok(self.with_relations(made.collect::<Result<Vec<_>>>()?.into_iter()))
     }
 }
 

@@ -7,6 +7,9 @@ use std::path::{Path, PathBuf};
 use super::folder::directory_of;
 use crate::{Error, Result};
 
+/// What the names of temporary files start with.
+pub(crate) const TEMPORARY: &str = ".fusegraph-";
+
 /// Writes `bytes` to a temporary file beside `path`, flushes it to disk and renames it, so that
 /// `path` never holds half a file. A file that is replaced keeps its permissions.
 pub fn write_atomically(path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
@@ -15,10 +18,7 @@ pub fn write_atomically(path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
 }
 
 /// Like [`write_atomically`], for content that is made piece by piece.
-pub(super) fn write_with(
-    path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> Result<()>,
-) -> Result<()> {
+pub fn write_with(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     stage(path, write)?.commit()
 }
 
@@ -48,7 +48,7 @@ pub(super) fn stage(
     // A symbolic link stays one, and its target changes.
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let temporary = tempfile::Builder::new()
-        .prefix(".fusegraph-")
+        .prefix(TEMPORARY)
         .make_in(directory_of(&target), |path| File::create_new(path))
         .map_err(failed)?;
     if let Some(about) = before {

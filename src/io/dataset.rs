@@ -1,7 +1,11 @@
 //! What a graph file holds.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use super::heading::{Heading, Meaning, Owner};
+use super::origin::Origin;
+use super::source::excerpt;
 use crate::{Error, HeteroGraph, Ids, Result, Tensor};
 
 /// The graphs of one file or folder.
@@ -17,12 +21,54 @@ pub struct Dataset {
     pub graph_names: Option<Vec<String>>,
     /// What the reader left out or assumed. Show these to the user.
     pub warnings: Vec<String>,
+    pub(crate) headings: BTreeMap<Owner, BTreeMap<String, Arc<Heading>>>,
+    pub(crate) origin: Option<Origin>,
+    /// Whether it was made from a user's tables, in which any column may be a feature.
+    pub(crate) is_tabular: bool,
+    /// The column by which those tables told their graphs apart.
+    pub(crate) graph_column: Option<String>,
+    pub(crate) is_undirected: bool,
 }
 
 impl Dataset {
     /// These graphs, with no labels.
     pub fn new(graphs: Vec<HeteroGraph>) -> Self {
         Self { graphs, ..Self::default() }
+    }
+
+    /// The names behind a column of text in a table of nodes. The feature holds each row's place
+    /// among them, or -1 for an empty cell.
+    pub fn node_categories(&self, node_type: &str, feature: &str) -> Option<&[String]> {
+        self.categories(&Owner::Nodes(node_type.into()), feature)
+    }
+
+    /// Likewise for the edges of all relations.
+    pub fn edge_categories(&self, feature: &str) -> Option<&[String]> {
+        self.categories(&Owner::Edges, feature)
+    }
+
+    /// Likewise for a column of the table of graphs, which is among the [`labels`](Self::labels).
+    pub fn graph_categories(&self, label: &str) -> Option<&[String]> {
+        self.categories(&Owner::Graphs, label)
+    }
+
+    fn categories(&self, owner: &Owner, name: &str) -> Option<&[String]> {
+        match &self.headings.get(owner)?.get(name)?.meaning {
+            Meaning::Text(names) => Some(names),
+            _ => None,
+        }
+    }
+
+    pub(super) fn set_heading(&mut self, owner: &Owner, name: &str, heading: Heading) {
+        self.headings.entry(owner.clone()).or_default().insert(name.into(), heading.into());
+    }
+
+    /// The warnings of a format that holds only numbers.
+    pub(super) fn lost_text(&self) -> impl Iterator<Item = String> {
+        let all = self.headings.values().flatten();
+        all.filter(|(_, heading)| matches!(heading.meaning, Meaning::Text(_))).map(|(name, _)| {
+            format!("the text of `{}` is written as its places in sorted order", excerpt(name))
+        })
     }
 
     /// Keeps the rows `wanted` of each label that has one for each of `count` graphs.

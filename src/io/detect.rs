@@ -10,7 +10,7 @@ use super::source::{Source, blame, excerpt};
 use super::stated::Stated;
 use super::{
     Dataset, csv_dataset, dgl, graphbolt, identify, npy, npz, ogb, plain, planetoid, pyg,
-    safetensors, torch, tu,
+    safetensors, tables, torch, tu,
 };
 use crate::graph::{EDGES, NODES};
 use crate::{HeteroGraph, Result, Tensor};
@@ -62,8 +62,7 @@ pub(super) fn file(source: &Source, wanted: Option<&[usize]>, wrappers: usize) -
     let dataset = match identify::describe(bytes) {
         _ if is_zip(bytes) => archive(&Folder::zip(source)?, wrappers)?,
         _ if bytes.starts_with(npy::MAGIC) => edge_array(source)?,
-        #[cfg(feature = "parquet")]
-        _ if plain::parquet::is_parquet(bytes) => plain::file(&plain::parquet::as_text(source)?)?,
+        _ if cfg!(feature = "parquet") && tables::is_parquet(bytes) => tables::edges(source)?,
         Some(what) if what.contains("tensor file") => {
             return Err(source.error(format!("this is {what}, not a graph")));
         }
@@ -153,6 +152,9 @@ fn folder(folder: &Folder, wrappers: usize) -> Result<Dataset> {
                 )));
             }
         }
+    }
+    if let Some(dataset) = tables::folder(folder, &Default::default())? {
+        return Ok(dataset);
     }
     if let Some(dataset) = plain::folder(folder)? {
         return Ok(dataset);

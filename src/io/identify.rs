@@ -5,8 +5,8 @@ use super::{dgl, npy, pickle, safetensors, torch};
 const TO_CSV: &str = "export it as CSV";
 const UNPACK: &str = "unpack it first; gzip and zip are read directly";
 
-/// The first bytes of a kind of file, its name, and what to do with it.
-const SIGNATURES: [(&[u8], &str, &str); 13] = [
+/// For what `infer` does not know: the first bytes of a kind of file, its name, and what to do with it.
+const SIGNATURES: [(&[u8], &str, &str); 5] = [
     (
         b"version https://git-lfs",
         "a Git LFS pointer, not the file itself",
@@ -24,15 +24,30 @@ const SIGNATURES: [(&[u8], &str, &str); 13] = [
         "load it with scipy.io.loadmat, and save its adjacency matrix with scipy.sparse.save_npz",
     ),
     (b"PAR1\x15", "a Parquet file", TO_CSV),
-    (b"SQLite format 3", "an SQLite database", TO_CSV),
-    (b"\xd0\xcf\x11\xe0", "an old Excel or Office file", TO_CSV),
-    (b"%PDF-", "a PDF document", "give the data file"),
-    (b"BZh91AY", "a bzip2 file", UNPACK),
-    (b"\xfd7zXZ", "an xz file", UNPACK),
-    (b"\x28\xb5\x2f\xfd", "a Zstandard file", UNPACK),
-    (b"7z\xbc\xaf", "a 7z archive", UNPACK),
-    (b"Rar!\x1a", "a RAR archive", UNPACK),
 ];
+
+/// The names of the common kinds of file that hold data, by their endings, and what to do with them.
+const KINDS: [(&[&str], &str, &str); 8] = [
+    (&["sqlite"], "an SQLite database", TO_CSV),
+    (&["xls", "doc", "ppt", "msi"], "an old Excel or Office file", TO_CSV),
+    (&["bz2"], "a bzip2 file", UNPACK),
+    (&["xz"], "an xz file", UNPACK),
+    (&["zst"], "a Zstandard file", UNPACK),
+    (&["7z"], "a 7z archive", UNPACK),
+    (&["rar"], "a RAR archive", UNPACK),
+    (&["tar"], "a tar archive", UNPACK),
+];
+
+/// Only for what is no text, since a table may start with `BM` as a picture does.
+fn binary_kind(bytes: &[u8]) -> String {
+    let Some(ending) = infer::get(bytes).map(|kind| kind.extension()) else {
+        return "binary data of no known format".into();
+    };
+    match KINDS.iter().find(|own| own.0.contains(&ending)) {
+        Some((_, what, advice)) => format!("{what}; {advice}"),
+        None => format!("a .{ending} file; give the data file"),
+    }
+}
 
 /// For a pickle that holds a known library's graph, the words for it and how to convert it.
 pub(super) fn pickled_graph(bytes: &[u8]) -> Option<String> {
@@ -104,7 +119,7 @@ pub(super) fn describe(bytes: &[u8]) -> Option<String> {
             }
         },
         [b'P', b'K', 3, 4, ..] => "a zip archive",
-        _ if bytes.get(257..262) == Some(b"ustar") => "a tar archive; unpack it first",
+        _ if infer::archive::is_pdf(bytes) => "a PDF document; give the data file",
         _ if begins(&["<"])
             && ["<!doctype html", "<html", "<head>", "<body"]
                 .iter()
@@ -119,7 +134,7 @@ pub(super) fn describe(bytes: &[u8]) -> Option<String> {
             "a JSON file; export the graph as an edge list"
         }
         _ if start.iter().any(|byte| matches!(byte, 0..=8 | 14..=25)) => {
-            "binary data of no known format"
+            return Some(binary_kind(bytes));
         }
         _ => return None,
     };

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use encoding_rs::Encoding;
 
+use super::origin::Origin;
 use super::stated::{Stated, TextFormat};
-use super::{Dataset, detect};
+use super::{Dataset, Tables, detect, tables};
 use crate::{Error, Result};
 
 /// Loads as [`load`](super::load) does, but is told what a text file leaves in doubt. Whatever is
@@ -24,7 +25,7 @@ use crate::{Error, Result};
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Loader(Stated);
+pub struct Loader(pub(super) Stated);
 
 fn sign(what: &str, letter: char) -> Result<u8> {
     let is_sign = (letter.is_ascii_punctuation() && letter != '"') || matches!(letter, ' ' | '\t');
@@ -71,11 +72,35 @@ impl Loader {
 
     /// See [`load`](super::load).
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Dataset> {
-        detect::graphs(path.as_ref(), None, self.0)
+        Origin { file: Some(path.as_ref().into()), text: self.0, ..Origin::default() }.load()
+    }
+
+    /// See [`Tables::load`].
+    pub fn load_tables(&self, tables: &Tables) -> Result<Dataset> {
+        let origin = Origin { text: self.0, ..tables.0.clone() };
+        if origin.clone().paths().next().is_none() {
+            return Err(Error::invalid("load", "no table is given"));
+        }
+        origin.load()
     }
 
     /// See [`load_subset`](super::load_subset).
     pub fn load_subset(&self, path: impl AsRef<Path>, indices: &[usize]) -> Result<Dataset> {
         detect::graphs(path.as_ref(), Some(indices), self.0)
+    }
+}
+
+impl Origin {
+    pub(crate) fn load(self) -> Result<Dataset> {
+        let is_plain = self.nodes.is_empty() && self.edges.is_empty() && self.graphs.is_none();
+        let mut dataset = match &self.file {
+            None if is_plain => return super::cora(),
+            Some(path) if is_plain && self.columns == Default::default() => {
+                detect::graphs(path, None, self.text)?
+            }
+            _ => tables::read(&self)?,
+        };
+        dataset.origin = self.lasting();
+        Ok(dataset)
     }
 }

@@ -18,31 +18,36 @@
 
 // What the formats share.
 mod array;
-mod atomic;
+pub(crate) mod atomic;
 pub(crate) mod budget;
 mod cursor;
 mod dataset;
+mod distinct;
 mod flat;
 mod folder;
+pub(crate) mod heading;
 mod naming;
 mod numbering;
+pub(crate) mod origin;
 mod pickle;
 mod source;
 mod sparse;
 mod stated;
-mod text;
+pub(crate) mod text;
+pub(crate) mod undirected;
 
 // The formats.
 mod csv_dataset;
 mod dgl;
 mod graphbolt;
-mod npy;
+pub(crate) mod npy;
 mod npz;
 mod ogb;
 mod plain;
 mod planetoid;
 mod pyg;
 mod safetensors;
+pub(crate) mod tables;
 mod torch;
 mod tu;
 
@@ -52,6 +57,7 @@ mod detect;
 mod download;
 mod identify;
 mod loader;
+mod node_data;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -65,10 +71,16 @@ pub use download::{Progress, load_named};
 pub use loader::Loader;
 pub use npy::map_npy;
 use source::Source;
+pub(crate) use source::excerpt;
 pub use stated::TextFormat;
+pub use tables::Tables;
 // For the `fusegraph` command. These are not part of the stable interface.
 #[doc(hidden)]
-pub use {atomic::write_atomically, csv_dataset::is_formula};
+pub use {
+    atomic::{write_atomically, write_with},
+    csv_dataset::is_formula,
+    node_data::NodeData,
+};
 
 use crate::{Result, Tensor};
 
@@ -105,5 +117,6 @@ pub fn load_tensors(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> 
 /// the split is not Planetoid's.
 pub fn cora() -> Result<Dataset> {
     let packed = include_bytes!("../../datasets/cora.bin.gz");
-    detect::file(&Source::new(Path::new("cora"), packed.into())?.gunzip()?, None, 0)
+    let dataset = detect::file(&Source::new(Path::new("cora"), packed.into())?.gunzip()?, None, 0)?;
+    Ok(Dataset { origin: Some(Default::default()), ..dataset })
 }

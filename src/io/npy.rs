@@ -53,6 +53,23 @@ pub(super) fn read(source: &Source) -> Result<Tensor> {
     Npy::parse(source.bytes()).and_then(|npy| npy.to_tensor()).map_err(blame(&source.path))
 }
 
+/// Writes a matrix of `f32`.
+pub(crate) fn save_matrix(path: &Path, matrix: &Tensor) -> Result<()> {
+    let ([rows, columns], values) =
+        ([0, 1].map(|axis| matrix.shape()[axis]), matrix.to_vec::<f32>()?);
+    let header =
+        format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {columns})}}");
+    // With the ten bytes before it, the header fills 128.
+    let header = format!("{header:117}\n");
+    let parts = [MAGIC, &[1, 0, 118, 0], header.as_bytes(), bytemuck::cast_slice(&values)];
+    super::atomic::write_with(path, |out| {
+        parts
+            .iter()
+            .try_for_each(|part| out.write_all(part))
+            .map_err(|cause| Error::io(path, cause))
+    })
+}
+
 /// Reverses the axes of a tensor that was stored in column-major order.
 fn turn(tensor: Tensor, column_major: bool) -> Result<Tensor> {
     let rank = if column_major { tensor.shape().len() } else { 0 };

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::array::tensor_ids;
 use super::flat::{self, FlatRelation, Part, mask};
 use super::folder::Folder;
+use super::heading::{Meaning, Owner};
 use super::npy::Npy;
 use super::source::{Source, blame, excerpt};
 use super::text::{Dialect, Keys, Kind, Table, Text, read_matrix, read_pairs};
@@ -91,7 +92,25 @@ pub(super) fn read(root: &Folder, raw: &Folder) -> Result<Dataset> {
     if is_undirected(root) {
         relations.iter_mut().try_for_each(add_inverse_edges)?;
     }
-    Ok(Dataset { labels, warnings, ..Dataset::new(flat::split(count, nodes, relations)?) })
+    let mut dataset = Dataset { labels, warnings, ..Dataset::default() };
+    // Atoms, bonds and the nodes of syntax trees are lists of categories.
+    let has_codes = |part: &Part| {
+        count > 1 && part.features.get("feat").is_some_and(|own| !own.dtype().is_float())
+    };
+    for (name, part) in &nodes {
+        let owner = Owner::Nodes(name.clone());
+        if has_codes(part) {
+            dataset.set_heading(&owner, "feat", Meaning::Codes.into());
+        }
+        // The benchmarks split their nodes by these.
+        ["species", "year"]
+            .iter()
+            .for_each(|name| dataset.set_heading(&owner, name, Meaning::Aside.into()));
+    }
+    if relations.iter().any(|own| has_codes(&own.edges)) {
+        dataset.set_heading(&Owner::Edges, "feat", Meaning::Codes.into());
+    }
+    Ok(Dataset { graphs: flat::split(count, nodes, relations)?, ..dataset })
 }
 
 /// Puts each edge's reverse directly after it.

@@ -123,7 +123,7 @@ pub(super) fn blame(path: &Path) -> impl Fn(Error) -> Error {
 }
 
 /// Text from a file, short and harmless enough for a message on a terminal.
-pub(super) fn excerpt(text: impl AsRef<[u8]>) -> String {
+pub(crate) fn excerpt(text: impl AsRef<[u8]>) -> String {
     const SHOWN: usize = 60;
     let bytes = text.as_ref();
     let mut shown = String::new();

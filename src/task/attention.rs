@@ -3,14 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::bad_settings;
+use super::frame::row_name as name;
 use super::svg::{COLORS, INK, Svg};
 use super::table::{Table, cell};
-use crate::{Block, Features, HeteroGraph, Result, Tensor};
-
-/// A row's id in the user's file.
-fn name(nodes: &Features, row: usize) -> String {
-    nodes.row_names().map_or_else(|| row.to_string(), |names| names[row].clone())
-}
+use crate::{DType, HeteroGraph, Ids, Relation, Result, Tensor};
 
 pub struct Attention {
     graph: HeteroGraph,
@@ -18,44 +14,65 @@ pub struct Attention {
     node_type: String,
     /// By stage and relation: the number of heads, and `[edges, heads]` weights.
     weights: BTreeMap<(usize, usize), (usize, Vec<f32>)>,
+    /// Whether a node's weights sum to 1 over all relations, and not in each.
+    is_joined: bool,
 }
 
 impl Attention {
     pub fn new(graph: &HeteroGraph, node_type: &str) -> Self {
-        Self { graph: graph.clone(), node_type: node_type.into(), weights: BTreeMap::new() }
+        Self {
+            graph: graph.clone(),
+            node_type: node_type.into(),
+            weights: BTreeMap::new(),
+            is_joined: false,
+        }
     }
 
-    /// Takes each relation's weights, for the edges of `block` or else for all.
-    pub fn store(
+    /// Takes each relation's weights, for the edges that `edges` gives or else for all.
+    pub fn store<'a>(
         &mut self,
         stage: usize,
-        block: Option<&Block>,
+        edges: impl Fn(&Relation) -> Result<Option<&'a Ids>>,
         weights: &[Option<Tensor>],
     ) -> Result<()> {
         for (index, (relation, weights)) in self.graph.relations().iter().zip(weights).enumerate() {
             let Some(weights) = weights else { continue };
-            let (heads, values) = (weights.shape()[1], weights.to_vec::<f32>()?);
+            let (heads, values) = (weights.shape()[1], weights.cast(DType::F32)?.to_vec::<f32>()?);
             let all = &mut self
                 .weights
                 .entry((stage, index))
                 .or_insert_with(|| (heads, vec![0.0; heads * relation.num_edges()]))
                 .1;
-            let Some(block) = block else {
+            let Some(edges) = edges(relation)? else {
                 *all = values;
                 continue;
             };
-            for (edge, own) in block.edge_ids(relation)?.iter().zip(values.chunks(heads)) {
+            for (edge, own) in edges.iter().zip(values.chunks(heads)) {
                 all[edge * heads..][..heads].copy_from_slice(own);
             }
         }
         Ok(())
     }
 
-    pub fn table(&self) -> Result<String> {
+    /// Deals the weights of a joined graph to the relations of the `graph` that it was made from.
+    pub fn dealt_to(self, graph: &HeteroGraph) -> Self {
+        let mut weights = BTreeMap::new();
+        for ((stage, _), (heads, all)) in self.weights {
+            let mut rest = &all[..];
+            for (index, relation) in graph.relations().iter().enumerate() {
+                let own = rest.split_off(..heads * relation.num_edges()).unwrap_or_default();
+                weights.insert((stage, index), (heads, own.to_vec()));
+            }
+        }
+        Self { graph: graph.clone(), node_type: self.node_type, weights, is_joined: true }
+    }
+
+    pub fn table(&self, out: impl std::io::Write) -> Result<()> {
         let first_stage = self.weights.keys().next().map_or(0, |key| key.0);
-        let mut table = Table::new(&[
-            "layer", "src_type", "relation", "dst_type", "src_id", "dst_id", "head", "weight",
-        ])?;
+        let mut table = Table::new(
+            out,
+            ["layer", "src_type", "relation", "dst_type", "src_id", "dst_id", "head", "weight"],
+        )?;
         for (&(stage, index), (heads, weights)) in &self.weights {
             let (relation, layer) =
                 (&self.graph.relations()[index], (stage - first_stage).to_string());
@@ -116,6 +133,7 @@ impl Attention {
         }
         let apart = match self.graph.relations() {
             [_] => "",
+            _ if self.is_joined => "",
             _ => "; each relation's weights sum to 1",
         };
         edges.sort_by(|a, b| b.0.total_cmp(&a.0));

@@ -1,40 +1,22 @@
-//! What the caller chooses for a training run, and the settings that this makes together with a
-//! recipe or a stored run.
+//! What the caller chooses for a training run.
 
 use std::path::{Path, PathBuf};
 
-use super::description::{Description, Settings, Task};
-use super::folder::Folder;
+use super::folder::{self, Folder};
+use super::recipe::Choices;
 use super::team::Team;
-use super::{Architecture, Training, bad_settings};
+use super::{Architecture, Measure, Precision, Task, Training, bad_settings};
 use crate::io::Dataset;
 use crate::{Device, Result};
 
 /// The settings of a [`Training`]. They have the names of the `train` command's flags.
 ///
 /// What is not set follows the run that is resumed, or else the recipe for the architecture and
-/// the data, which `docs/commands.md` lists.
+/// the data, which `docs/commands.md` and `docs/tables.md` list.
 #[derive(Debug, Default)]
 #[must_use]
 pub struct TrainingBuilder {
-    model: Option<Architecture>,
-    seed: Option<u64>,
-    epochs: Option<usize>,
-    layers: Option<usize>,
-    hidden: Option<usize>,
-    heads: Option<usize>,
-    dropout: Option<f64>,
-    lr: Option<f64>,
-    weight_decay: Option<f64>,
-    halve_every: Option<usize>,
-    fanout: Option<Vec<i64>>,
-    batch_size: Option<usize>,
-    fold: Option<usize>,
-    feature: Option<String>,
-    label: Option<String>,
-    node_type: Option<String>,
-    masks: Option<Vec<String>>,
-    classes: Option<usize>,
+    choices: Choices,
     out: Option<PathBuf>,
     resume: bool,
     force: bool,
@@ -48,18 +30,24 @@ impl Training {
     }
 }
 
+/// A path that holds when the run is resumed from another working directory.
+fn lasting(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.into())
+}
+
 macro_rules! setters {
     ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {$(
         $(#[$doc])*
-        pub fn $name(self, $name: $type) -> Self {
-            Self { $name: Some($name.into()), ..self }
+        pub fn $name(mut self, $name: $type) -> Self {
+            self.choices.$name = Some($name.into());
+            self
         }
     )*};
 }
 
 impl TrainingBuilder {
     setters! {
-        /// The kind of layer. The default is GAT for nodes, and GIN for graphs.
+        /// The kind of layer. The default follows from the data.
         model: Architecture,
         /// Seeds the weights, dropout, sampling and any drawn split. The default is 0.
         seed: u64,
@@ -79,33 +67,75 @@ impl TrainingBuilder {
         weight_decay: f64,
         /// Halves the learning rate every so many epochs; 0 for never.
         halve_every: usize,
-        /// The seed nodes or graphs in a step, over all processes. The default is 1,024.
+        /// The seed nodes, graphs or links in a step, over all processes.
         batch_size: usize,
         /// Tests on this one of ten stratified folds, from 0, and trains on the others.
         fold: usize,
-        /// The input feature, or the path of a `.npy` file to map. The default is the first of
-        /// `feat`, `node_attr`, `attr` and `node_labels`.
+        /// The input columns, with commas between, or the path of a `.npy` file to map. The default
+        /// is every column of a table, and in a graph file the first of `feat`, `node_attr`, `attr`
+        /// and `node_labels`.
         feature: &str,
-        /// The feature that holds the classes, or the path of a `.npy` file. The default is
-        /// `label`. A negative or NaN class marks a row as unlabelled.
+        /// The columns to predict, with commas between, or the path of a `.npy` file. The default is
+        /// `label`. For links, it is the one relation to predict.
         label: &str,
-        /// The node type to classify. The default is the one with labels.
+        /// The node type to predict. The default is the one with labels.
         node_type: &str,
         /// The number of classes. The default is the largest label plus one.
         classes: usize,
+        /// What to predict. The default follows from the label.
+        task: Task,
+        /// The measure that picks the best epoch. The default follows from the task.
+        metric: Measure,
+        /// Stops after so many epochs without a better validation score.
+        patience: usize,
+        /// Whether each class counts as much in the loss as any other, however rare it is.
+        class_weights: bool,
+        /// Whether to add reverse edges, as [`Dataset::undirected`] does, here and in prediction.
+        undirected: bool,
+        /// The column that says `train`, `val` or `test`. The default is a text column `split`.
+        split: &str,
+        /// The number format that training computes in.
+        precision: Precision,
+    }
+
+    /// Leaves these columns out of the input.
+    pub fn ignore(mut self, columns: &[impl AsRef<str>]) -> Self {
+        self.choices.ignore = Some(columns.iter().map(|own| own.as_ref().into()).collect());
+        self
+    }
+
+    /// A table of the links for validation, in place of a random 5%.
+    pub fn val_edges(mut self, path: impl AsRef<Path>) -> Self {
+        self.choices.val_edges = Some(lasting(path.as_ref()));
+        self
+    }
+
+    /// A table of the links for test, in place of a random 10%.
+    pub fn test_edges(mut self, path: impl AsRef<Path>) -> Self {
+        self.choices.test_edges = Some(lasting(path.as_ref()));
+        self
+    }
+
+    /// Starts from the model in another run's folder, with its columns and their statistics. What
+    /// does not fit the new labels starts afresh.
+    pub fn init(mut self, folder: impl AsRef<Path>) -> Self {
+        self.choices.init = Some(lasting(folder.as_ref()));
+        self
     }
 
     /// Trains on sampled blocks, with this many in-edges a node in each layer from the input on.
     /// `usize::MAX` takes them all.
-    pub fn fanout(self, fanout: &[usize]) -> Self {
+    pub fn fanout(mut self, fanout: &[usize]) -> Self {
         let stored = fanout.iter().map(|&count| count.try_into().unwrap_or(-1));
-        Self { fanout: Some(stored.collect()), ..self }
+        self.choices.fanout = Some(stored.collect());
+        self
     }
 
     /// The names of the training, validation and test masks. The default is `train_mask`,
     /// `val_mask` and `test_mask`, or a seeded draw if the data has none.
-    pub fn masks(self, masks: [&str; 3]) -> Self {
-        Self { masks: Some(masks.map(String::from).into()), ..self }
+    pub fn masks(mut self, masks: [&str; 3]) -> Self {
+        self.choices.masks = Some(masks.map(String::from).into());
+        self
     }
 
     /// The run folder, which gets the best weights, a description, the metrics and a checkpoint.
@@ -114,12 +144,13 @@ impl TrainingBuilder {
         Self { out: Some(folder.as_ref().into()), ..self }
     }
 
-    /// Whether to continue the run in the folder, on the same data. Only `epochs` may change.
+    /// Whether to continue the run in the folder, on the same data. Only `epochs` and `patience`
+    /// may change.
     pub fn resume(self, resume: bool) -> Self {
         Self { resume, ..self }
     }
 
-    /// Whether to replace a run that the folder holds.
+    /// Whether to replace a run that the folder holds. That one stays until the new one is finished.
     pub fn force(self, force: bool) -> Self {
         Self { force, ..self }
     }
@@ -137,92 +168,35 @@ impl TrainingBuilder {
         if self.resume && self.force {
             return Err(bad_settings("`.resume()` and `.force()` exclude each other"));
         }
-        let Some(folder) = self.out.clone().map(Folder) else {
-            return match self.resume || self.force {
-                true => Err(bad_settings("`.resume()` and `.force()` need `.out()`")),
-                false => Ok(()),
-            };
-        };
-        if self.force || !folder.holds_a_run() || (self.resume && folder.has_checkpoint()) {
-            return Ok(());
+        match &self.out {
+            None if self.resume || self.force => {
+                Err(bad_settings("`.resume()` and `.force()` need `.out()`"))
+            }
+            None => Ok(()),
+            Some(path) => {
+                if self.team.leads() {
+                    folder::check_free(path)?;
+                }
+                Folder::new(path).check_use(self.resume, self.force)
+            }
         }
-        let choice = match self.resume {
-            true => "has no checkpoint to resume; use",
-            false => "already holds a run; use `.resume()`, or",
-        };
-        let path = folder.0.display();
-        Err(bad_settings(format!("`.out()` {path}: the folder {choice} `.force()` to replace it")))
     }
 
-    /// Prepares the data and the model. One graph trains a node classifier, and several graphs a
-    /// graph classifier.
+    /// Loads the data of the run that is to be resumed, from where that run found it. It is `None`
+    /// without such a run, or if its data did not come from files.
+    pub fn stored_data(&self) -> Result<Option<Dataset>> {
+        let folder = self.out.as_ref().filter(|_| self.resume).map(|path| Folder::latest(path));
+        match folder.filter(Folder::was_started) {
+            Some(folder) => folder.read_description()?.origin.map(|own| own.load()).transpose(),
+            None => Ok(None),
+        }
+    }
+
+    /// Prepares the data and the model, and locks the run folder.
     pub fn start(self, dataset: Dataset, device: &Device) -> Result<Training> {
         self.check_folder()?;
-        let folder = self.out.clone().map(Folder);
-        // A run that was killed before its first checkpoint starts again, with its settings.
-        let started = folder.as_ref().filter(|folder| self.resume && folder.was_started());
-        let stored: Option<Description> = started.map(Folder::read_description).transpose()?;
-        let task = Task::of(&dataset)?;
-        let settings = self.settings(task, stored.as_ref().map(|stored| &stored.settings))?;
-        Training::new(dataset, task, settings, stored, folder, self.team, device)
+        let out =
+            self.out.map(|path| folder::Request { path, resume: self.resume, force: self.force });
+        Training::new(dataset, &self.choices, out, self.team, device)
     }
-
-    /// The caller's choices on top of a stored run's settings, or else of the recipe.
-    fn settings(&self, task: Task, stored: Option<&Settings>) -> Result<Settings> {
-        let usual = if task == Task::Graph { Architecture::Gin } else { Architecture::Gat };
-        let mut settings = stored
-            .cloned()
-            .unwrap_or_else(|| Settings::defaults(self.model.unwrap_or(usual), task));
-        settings.layers = self.fanout.as_ref().map_or(settings.layers, Vec::len);
-        macro_rules! set {
-            ($($plain:ident),*; $($optional:ident),*) => {
-                $(settings.$plain = self.$plain.clone().unwrap_or(settings.$plain);)*
-                $(settings.$optional = self.$optional.clone().or(settings.$optional);)*
-            };
-        }
-        set!(model, seed, epochs, layers, hidden, heads, dropout, lr, weight_decay, halve_every,
-            fanout, batch_size, masks; fold, feature, label, node_type, classes);
-        settings.check().map_err(bad_settings)?;
-        if let Some(problem) = self.conflict(task, &settings) {
-            return Err(bad_settings(problem));
-        }
-        stored.into_iter().try_for_each(|stored| check_unchanged(stored, &settings))?;
-        Ok(settings)
-    }
-
-    /// Why settings that are each in range do not suit one another or the task.
-    fn conflict(&self, task: Task, settings: &Settings) -> Option<&'static str> {
-        let (label, samples) = (settings.label.as_deref(), !settings.fanout.is_empty());
-        Some(match task {
-            _ if self.fold.is_some() && self.masks.is_some() => {
-                "`.fold()` and `.masks()` both choose the split; give one"
-            }
-            Task::Graph if samples => {
-                "`.fanout()` samples nodes, but the file holds several graphs to classify"
-            }
-            Task::Graph => return None,
-            _ if !samples && self.batch_size.is_some() => {
-                "`.batch_size()` needs `.fanout()`: without it every step uses the whole graph"
-            }
-            _ if settings.feature.as_deref() == Some(label.unwrap_or("label")) => {
-                "`.feature()` names the label, which would be both question and answer"
-            }
-            _ => return None,
-        })
-    }
-}
-
-/// Fails if a resumed run would differ from the stored one in anything but its length.
-fn check_unchanged(stored: &Settings, settings: &Settings) -> Result<()> {
-    let json = |settings| serde_json::to_value(settings).map_err(bad_settings);
-    let (before, now) = (json(stored)?, json(settings)?);
-    let mut fields = now.as_object().into_iter().flatten();
-    let Some((name, _)) = fields.find(|(name, value)| *name != "epochs" && before[name] != **value)
-    else {
-        return Ok(());
-    };
-    Err(bad_settings(match &before[name] {
-        serde_json::Value::Null => format!("`.resume()`: the run was started without `.{name}()`"),
-        value => format!("`.resume()`: the run was started with `.{name}()` {value}"),
-    }))
 }

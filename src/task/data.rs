@@ -1,25 +1,21 @@
-//! Turns a loaded file into a model's input. Features stay on the host until a view needs them.
+//! The graph and its features as a model sees them. They stay on the host until a step needs them.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use super::description::{Description, Input, Settings, Task};
-use super::{Architecture, ByType, bad_data, chosen_by};
-use crate::io::{self, Dataset};
-use crate::{Block, DType, Device, Error, Features, HeteroGraph, Relation, Result, Tensor};
+use super::encoding::Rows;
+use crate::graph::NODES;
+use crate::{Block, DType, Device, HeteroGraph, Ids, Relation, Result, Tensor};
 
-/// The most classes, or categories of a feature. More are taken for a mistake, such as ids.
-const MAX_CLASSES: usize = 1 << 16;
-
-/// The graph as the model sees it. For graph classification it is the batch of all graphs.
-pub struct Data {
+/// The edges that the layers run on.
+#[derive(Clone)]
+pub struct Structure {
     pub graph: HeteroGraph,
-    pub features: ByType,
-    labels: BTreeMap<String, Tensor>,
-    pub graph_names: Option<Vec<String>>,
-    /// For the user: what was chosen for them, and what may be a mistake.
-    pub notes: Vec<String>,
-    pub warnings: Vec<String>,
+    /// If the edges have columns that the model reads.
+    pub edges: Option<Rows>,
+    /// Which relation each edge is of, if several were joined into the graph's one.
+    pub kinds: Option<Ids>,
+    /// Whether the model takes a mean for each relation apart.
+    pub needs_shares: bool,
 }
 
 /// What one layer runs on: the whole graph, or a block.
@@ -27,293 +23,234 @@ pub struct View {
     pub relations: Vec<Relation>,
     /// The number of destinations of each node type.
     pub counts: BTreeMap<String, usize>,
+    pub edges: Option<Rows>,
+    pub kinds: Option<Ids>,
+    /// For each edge, one over the number of edges of its relation into its destination.
+    pub shares: Option<Tensor>,
 }
 
-fn is_file(name: &str) -> bool {
-    name.ends_with(".npy")
+/// The input rows of some nodes, on the device.
+#[derive(Clone)]
+pub struct Nodes {
+    /// By node type, in the order of [`Data::types`].
+    pub rows: Vec<(String, Rows)>,
+    /// Where each node is among those rows, if the nodes were asked for in another order.
+    pub order: Option<Ids>,
 }
 
-/// Rows from a file of their own carry no ids, so the user must know which node each one goes to.
-fn order_warning(nodes: &Features, name: &str) -> Option<String> {
-    let names = nodes.row_names().filter(|_| is_file(name))?;
-    let first = names[..names.len().min(5)].join(", ");
-    Some(format!("the rows of {name} are taken in the order of the ids {first}..."))
+/// All that one pass of a model reads.
+pub struct Input {
+    pub nodes: Nodes,
+    /// One for each stage, or one for all.
+    pub views: Vec<View>,
+    /// If graphs are predicted: their batch, and their own columns.
+    pub members: Option<(HeteroGraph, Rows)>,
 }
 
-/// A feature by name, or a mapped .npy file.
-pub(super) fn field(nodes: &Features, name: &str) -> Result<Tensor> {
-    let tensor = if is_file(name) { io::map_npy(name)? } else { nodes.get(name)?.clone() };
-    if tensor.shape().first() != Some(&nodes.rows()) {
-        return Err(Error::format(
-            Path::new(name),
-            format!(
-                "shape {:?} does not have a row for each of {} nodes",
-                tensor.shape(),
-                nodes.rows()
-            ),
-        ));
+pub struct NodeType {
+    pub name: String,
+    /// Its first node's number in a joined graph.
+    pub first: usize,
+    pub rows: Rows,
+}
+
+pub struct Data {
+    pub structure: Structure,
+    /// The node types that have an input.
+    pub types: Vec<NodeType>,
+    /// Whether the structure has all those types as one, a type after another.
+    pub is_joined: bool,
+    /// If graphs are predicted: the graph of each node, and the graphs' own columns.
+    pub members: Option<(Vec<u32>, Rows)>,
+}
+
+fn shares(relation: &Relation, kinds: Option<&Ids>, device: &Device) -> Result<Tensor> {
+    let kinds = kinds.map(Ids::fetch).transpose()?;
+    let key =
+        |(edge, &dst): (usize, &u32)| (dst, kinds.map_or(0, |kinds| kinds[edge]), edge as u32);
+    let mut keys = Vec::from_iter(relation.ends("train")?.1.iter().enumerate().map(key));
+    keys.sort_unstable();
+    let mut shares = vec![0f32; keys.len()];
+    for group in keys.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+        group.iter().for_each(|own| shares[own.2 as usize] = (group.len() as f32).recip());
     }
-    Ok(tensor)
+    Tensor::from_vec(shares, &[keys.len(), 1], device)
 }
 
-/// Whole numbers, with `None` for a negative one or NaN.
-fn categories(name: &str, tensor: &Tensor) -> Result<Vec<Option<usize>>> {
-    if tensor.shape().first() != Some(&tensor.len()) {
-        return Err(bad_data(format!(
-            "`{name}` has shape {:?}, not one class for each row",
-            tensor.shape()
-        )));
+impl Structure {
+    pub fn plain(graph: HeteroGraph) -> Self {
+        Self { graph, edges: None, kinds: None, needs_shares: false }
     }
-    let class = |(row, value): (usize, f64)| match value {
-        _ if value.is_nan() || value < 0.0 => Ok(None),
-        _ if value.fract() == 0.0 && value < MAX_CLASSES as f64 => Ok(Some(value as usize)),
-        _ => Err(bad_data(format!(
-            "`{name}` is {value} in row {row}, which is out of range: classes are whole numbers \
-             below {MAX_CLASSES}"
-        ))),
-    };
-    tensor.cast(DType::F64)?.to_vec()?.into_iter().enumerate().map(class).collect()
-}
 
-fn class_count(classes: &[Option<usize>]) -> usize {
-    classes.iter().flatten().max().map_or(1, |largest| largest + 1)
-}
+    /// The same columns for the edges `ids`, which `graph` has.
+    pub fn part(&self, graph: HeteroGraph, ids: &Ids) -> Result<Self> {
+        let edges = self.edges.as_ref().map(|own| own.gather(ids)).transpose()?;
+        let kinds = self.kinds.as_ref().map(|own| own.gather(ids)).transpose()?;
+        Ok(Self { graph, edges, kinds, needs_shares: self.needs_shares })
+    }
 
-impl Task {
-    pub fn of(dataset: &Dataset) -> Result<Self> {
-        Ok(match &dataset.graphs[..] {
-            [] => return Err(bad_data("the file holds no graph")),
-            [graph] if graph.relations().len() == 1 && graph.node_types().len() == 1 => Self::Node,
-            [_] => Self::HeteroNode,
-            _ => Self::Graph,
+    fn view_of(
+        &self,
+        relations: &[Relation],
+        counts: BTreeMap<String, usize>,
+        device: &Device,
+    ) -> Result<View> {
+        let edges = self.edges.as_ref().map(|own| own.to(device)).transpose()?;
+        let shares = self.needs_shares.then(|| shares(&relations[0], self.kinds.as_ref(), device));
+        Ok(View {
+            relations: relations.into(),
+            counts,
+            edges,
+            kinds: self.kinds.clone(),
+            shares: shares.transpose()?,
         })
+    }
+
+    pub fn view(&self, device: &Device) -> Result<View> {
+        let graph = &self.graph;
+        let counts =
+            graph.node_types().iter().map(|name| Ok((name.clone(), graph.nodes(name)?.rows())));
+        self.view_of(graph.relations(), counts.collect::<Result<_>>()?, device)
+    }
+
+    pub fn block_view(&self, block: &Block, device: &Device) -> Result<View> {
+        let counts =
+            block.node_types().iter().map(|name| Ok((name.clone(), block.dst_nodes(name)?.len())));
+        let counts = counts.collect::<Result<_>>()?;
+        if self.edges.is_none() && self.kinds.is_none() {
+            return self.view_of(block.relations(), counts, device);
+        }
+        let own = self.part(self.graph.clone(), block.edge_ids(block.sole_relation()?)?)?;
+        own.view_of(block.relations(), counts, device)
     }
 }
 
 impl Data {
-    /// The structure alone. [`load_features`](Self::load_features) completes it.
-    pub fn new(dataset: Dataset, task: Task, model: Architecture) -> Result<Self> {
-        let mut graphs = dataset.graphs;
-        if task == Task::Graph {
-            for graph in graphs
-                .iter_mut()
-                .filter(|graph| graph.relations().len() != 1 || graph.node_types().len() != 1)
-            {
-                *graph = graph.to_homogeneous()?;
-            }
-            graphs = vec![HeteroGraph::batch(&graphs)?];
+    /// The name that a type has in the structure, and the numbers that its `rows` have there.
+    pub fn nodes_of(&self, node_type: &str, rows: &Ids) -> (String, Ids) {
+        match self.types.iter().find(|own| self.is_joined && own.name == node_type) {
+            Some(NodeType { first: 0, .. }) => (NODES.into(), rows.clone()),
+            Some(own) => (
+                NODES.into(),
+                Ids::trusted(Vec::from_iter(rows.iter().map(|row| (own.first + row) as u32))),
+            ),
+            None => (node_type.into(), rows.clone()),
         }
-        let [mut graph] = <[_; 1]>::try_from(graphs).map_err(|graphs| {
-            bad_data(format!(
-                "the model classifies the nodes of one graph, not of {}",
-                graphs.len()
-            ))
-        })?;
-        let counts = [graph.node_types().len(), graph.relations().len()];
-        if let [types, relations] = counts
-            && task == Task::Node
-            && counts != [1, 1]
-        {
-            return Err(bad_data(format!(
-                "the model takes one node type and one relation, and the graph has \
-                 {types} node types and {relations} relations"
-            )));
-        }
-        if task != Task::HeteroNode
-            && matches!(model, Architecture::Gat | Architecture::GatV2 | Architecture::Gcn)
-        {
-            graph = graph.remove_self_loop()?.add_self_loop()?;
-        }
-        let (labels, graph_names) = (dataset.labels, dataset.graph_names);
-        if let Some(names) = graph_names.as_ref().filter(|_| task == Task::Graph)
-            && names.len() != graph.batch_size()
-        {
-            let (names, graphs) = (names.len(), graph.batch_size());
-            return Err(bad_data(format!("there are {names} graph names for {graphs} graphs")));
-        }
-        let (features, notes, warnings) = Default::default();
-        Ok(Self { graph, features, labels, graph_names, notes, warnings })
     }
 
-    /// Finds the labelled type, the features and the classes.
-    pub fn describe(
-        &mut self,
-        task: Task,
-        settings: Settings,
-    ) -> Result<(Description, Vec<Option<usize>>)> {
-        let (graph, label) = (&self.graph, settings.label.as_deref().unwrap_or("label"));
-        let has = |node_type: &str, name: &str| {
-            graph.nodes(node_type).is_ok_and(|nodes| nodes.get(name).is_ok())
-        };
-        let labelled: Vec<&String> =
-            graph.node_types().iter().filter(|name| has(name, label)).collect();
-        let node_type = match (&settings.node_type, graph.node_types(), &labelled[..]) {
-            (Some(name), ..) | (None, [name], _) | (None, _, &[name]) => name.clone(),
-            (None, ..) => {
-                return Err(bad_data(format!(
-                    "{} node types have a feature `{label}`; name one with \
-                     `.node_type()`, or the feature with `.label()`",
-                    labelled.len()
-                )));
-            }
-        };
-        let usual = ["feat", "node_attr", "attr", "node_labels"]
-            .into_iter()
-            .filter(|&name| task == Task::Graph || name != label)
-            .find(|name| graph.node_types().iter().any(|own| has(own, name)));
-        let feature = settings.feature.clone().unwrap_or_else(|| usual.unwrap_or("feat").into());
-        let mut inputs = BTreeMap::new();
-        for name in
-            graph.node_types().iter().filter(|name| has(name, &feature) || **name == node_type)
-        {
-            let tensor = match field(graph.nodes(name)?, &feature) {
-                Err(Error::NotFound { .. })
-                    if graph.node_types().iter().any(|other| has(other, &feature)) =>
-                {
-                    continue;
-                }
-                Err(error @ Error::NotFound { .. }) => {
-                    return Err(bad_data(format!(
-                        "`.feature()`: {error}; it also takes a .npy file"
-                    )));
-                }
-                found => found.map_err(chosen_by("feature"))?,
+    /// The input for the whole of `structure`, for a model that computes in `dtype`.
+    pub fn whole(&self, structure: &Structure, device: &Device, dtype: DType) -> Result<Input> {
+        let rows =
+            self.types.iter().map(|own| Ok((own.name.clone(), own.rows.kept_on(device, dtype)?)));
+        let nodes = Nodes { rows: rows.collect::<Result<_>>()?, order: None };
+        Ok(Input { nodes, views: vec![structure.view(device)?], members: None })
+    }
+
+    /// The input rows of the nodes that `ids` gives for each of the structure's types. `numbers`
+    /// puts some rows of the type at a position of [`types`](Self::types) on the device.
+    pub fn gather<'a>(
+        &self,
+        ids: impl Fn(&str) -> Result<&'a Ids>,
+        numbers: impl Fn(usize, &Tensor, &Ids) -> Result<Tensor>,
+    ) -> Result<Nodes> {
+        let (mut own_ids, mut order) = (Vec::new(), None);
+        if self.is_joined && self.types.len() > 1 {
+            let mut lists = vec![Vec::new(); self.types.len()];
+            let place = |node: usize| {
+                let at = self.types.partition_point(|own| own.first <= node) - 1;
+                lists[at].push((node - self.types[at].first) as u32);
+                (at, lists[at].len() - 1)
             };
-            let width = tensor.shape()[1..].iter().product();
-            let one_hot = width == 1 && !tensor.dtype().is_float();
-            inputs.insert(
-                name.clone(),
-                Input {
-                    width: if one_hot {
-                        class_count(&categories(&feature, &tensor)?)
-                    } else {
-                        width
-                    },
-                    one_hot,
-                },
+            let places: Vec<_> =
+                ids(NODES)?.fetch()?.iter().map(|&node| node as usize).map(place).collect();
+            let starts = Vec::from_iter(
+                lists.iter().scan(0, |end, own| Some(std::mem::replace(end, *end + own.len()))),
             );
-        }
-
-        let labels = match task {
-            Task::Graph => self.graph_labels(settings.label.as_deref())?,
-            _ => categories(
-                label,
-                &field(graph.nodes(&node_type)?, label).map_err(chosen_by("label"))?,
-            )?,
-        };
-        self.warnings.extend(order_warning(graph.nodes(&node_type)?, label));
-        let classes = settings.classes.unwrap_or(class_count(&labels));
-        if let Some(row) = labels.iter().position(|&class| class >= Some(classes)) {
-            return Err(bad_data(format!(
-                "`{label}` is {} in row {row}, which is out of range for `.classes()` {classes}",
-                labels[row].unwrap_or(0)
-            )));
-        }
-        let relations = graph
-            .relations()
-            .iter()
-            .map(|r| [r.src_type(), r.name(), r.dst_type()].map(String::from))
-            .collect();
-        let (format_version, data_size) =
-            (Description::CURRENT_VERSION, [graph.num_nodes(), graph.num_edges()]);
-        Ok((
-            Description {
-                format_version,
-                task,
-                settings,
-                feature,
-                inputs,
-                relations,
-                node_type,
-                classes,
-                data_size,
-                data_digest: None,
-            },
-            labels,
-        ))
-    }
-
-    fn graph_labels(&self, name: Option<&str>) -> Result<Vec<Option<usize>>> {
-        let name = name
-            .or(["label", "glabel"].into_iter().find(|name| self.labels.contains_key(*name)))
-            .unwrap_or("labels");
-        categories(name, self.graph_field(name).map_err(chosen_by("label"))?)
-    }
-
-    /// A tensor with a row for each graph.
-    pub(super) fn graph_field(&self, name: &str) -> Result<&Tensor> {
-        let (graphs, known) = (self.graph.batch_size(), self.labels.keys().cloned());
-        let Some(tensor) = self.labels.get(name) else {
-            let known = known.collect::<Vec<_>>().join(", ");
-            return Err(bad_data(format!("the file has no graph label `{name}`; it has: {known}")));
-        };
-        match tensor.shape() {
-            [rows, ..] if *rows == graphs => Ok(tensor),
-            shape => Err(bad_data(format!("`{name}` has shape {shape:?}, for {graphs} graphs"))),
-        }
-    }
-
-    /// Reads the features that `description` names, as `f32` matrices of the expected widths.
-    pub fn load_features(&mut self, description: &Description, name: &str) -> Result<()> {
-        for (node_type, &Input { width, one_hot }) in &description.inputs {
-            let own_type = if description.task == Task::HeteroNode {
-                node_type
-            } else {
-                &self.graph.node_types()[0]
-            };
-            let mut tensor =
-                field(self.graph.nodes(own_type)?, name).map_err(chosen_by("feature"))?;
-            self.warnings.extend(order_warning(self.graph.nodes(own_type)?, name));
-            if one_hot {
-                let categories = categories(name, &tensor)?;
-                if let Some(row) = categories.iter().position(|&category| category >= Some(width)) {
-                    return Err(bad_data(format!(
-                        "`{name}` in row {row} is out of range: the model knows {width} categories"
-                    )));
-                }
-                let numbers: Vec<f32> = categories
-                    .iter()
-                    .map(|category| category.map_or(-1.0, |category| category as f32))
-                    .collect();
-                let columns = Tensor::from_vec(
-                    (0..width).map(|column| column as f32).collect(),
-                    &[width],
-                    &Device::cpu(),
-                )?;
-                tensor = Tensor::from_vec(numbers, &[categories.len(), 1], &Device::cpu())?
-                    .sub(&columns)?
-                    .abs()?
-                    .neg()?
-                    .add(1.0)?
-                    .relu()?;
+            order = Some(Ids::new(&Vec::from_iter(
+                places.iter().map(|(at, place)| starts[*at] + place),
+            ))?);
+            own_ids.extend(lists.into_iter().map(Ids::trusted));
+        } else {
+            for own in &self.types {
+                own_ids.push(ids(if self.is_joined { NODES } else { &own.name })?.clone());
             }
-            let tensor = tensor.flatten()?.cast(DType::F32)?;
-            if tensor.shape()[1] != width {
-                return Err(bad_data(format!(
-                    "`{name}` has {} values a node, but the model takes {width}",
-                    tensor.shape()[1]
-                )));
-            }
-            self.features.insert(own_type.clone(), tensor);
         }
-        Ok(())
+        let rows = self.types.iter().zip(&own_ids).enumerate().map(|(at, (own, ids))| {
+            Ok((own.name.clone(), own.rows.gather_with(ids, |all| numbers(at, all, ids))?))
+        });
+        Ok(Nodes { rows: rows.collect::<Result<_>>()?, order })
     }
 
-    pub fn features_on(&self, device: &Device) -> Result<ByType> {
-        self.features.iter().map(|(name, rows)| Ok((name.clone(), rows.to(device)?))).collect()
+    /// Tells one data set from another of the same size, by FNV-1a over the edges, the examples and
+    /// up to 1,024 rows of features: a mapped file is not read whole.
+    pub fn digest(&self, examples: impl Iterator<Item = u64>) -> Result<String> {
+        let mut digest = 0xcbf2_9ce4_8422_2325_u64;
+        let mut add = |word: u64| digest = (digest ^ word).wrapping_mul(0x100_0000_01b3);
+        let edges = self.structure.graph.relations().iter().flat_map(Relation::edges);
+        edges.flat_map(<[usize; 2]>::from).map(|id| id as u64).chain(examples).for_each(&mut add);
+        let others = self.structure.edges.iter().chain(self.members.as_ref().map(|own| &own.1));
+        for rows in self.types.iter().map(|own| &own.rows).chain(others) {
+            let some = rows.gather(&Ids::new(&Vec::from_iter(
+                (0..rows.count).step_by(rows.count / 1024 + 1),
+            ))?)?;
+            let values =
+                some.numbers.map(|own| own.cast(DType::F32)?.to_vec::<f32>()).transpose()?;
+            values.iter().flatten().for_each(|value| add(value.to_bits().into()));
+            some.codes.iter().flat_map(Ids::iter).for_each(|code| add(code as u64));
+        }
+        Ok(format!("{digest:016x}"))
     }
 }
 
-impl View {
-    pub fn of(graph: &HeteroGraph) -> Result<Self> {
-        let counts =
-            graph.node_types().iter().map(|name| Ok((name.clone(), graph.nodes(name)?.rows())));
-        Ok(Self { relations: graph.relations().into(), counts: counts.collect::<Result<_>>()? })
+/// The graphs of a data set apart, so that any of them make a batch.
+pub struct Members {
+    graphs: Vec<HeteroGraph>,
+    /// Each graph's nodes and edges in the whole.
+    rows: Vec<[Vec<u32>; 2]>,
+}
+
+impl Members {
+    pub fn new(data: &Data) -> Result<Self> {
+        let (owners, count) =
+            data.members.as_ref().map_or((&[][..], 0), |own| (&own.0, own.1.count));
+        let (mut rows, mut places) =
+            (vec![[Vec::new(), Vec::new()]; count], Vec::with_capacity(owners.len()));
+        for (node, &owner) in (0..).zip(owners) {
+            places.push(rows[owner as usize][0].len() as u32);
+            rows[owner as usize][0].push(node);
+        }
+        let (src, dst) = data.structure.graph.sole_relation()?.ends("train")?;
+        (0..).zip(src).for_each(|(edge, &node)| rows[owners[node as usize] as usize][1].push(edge));
+        let graph = |[nodes, edges]: &[Vec<u32>; 2]| {
+            let [src, dst] = [src, dst].map(|ends| {
+                Vec::from_iter(edges.iter().map(|&edge| places[ends[edge as usize] as usize]))
+            });
+            HeteroGraph::homogeneous(nodes.len(), &src, &dst)
+        };
+        Ok(Self { graphs: rows.iter().map(graph).collect::<Result<_>>()?, rows })
     }
 
-    pub fn of_block(block: &Block) -> Result<Self> {
-        let counts =
-            block.node_types().iter().map(|name| Ok((name.clone(), block.dst_nodes(name)?.len())));
-        Ok(Self { relations: block.relations().into(), counts: counts.collect::<Result<_>>()? })
+    /// The nodes or the edges of `members`, in the order that their batch has them.
+    pub fn rows(&self, members: &Ids, kind: usize) -> Ids {
+        Ids::trusted(Vec::from_iter(members.iter().flat_map(|own| &self.rows[own][kind]).copied()))
+    }
+
+    pub fn input(&self, data: &Data, members: &Ids, device: &Device) -> Result<Input> {
+        let batch = HeteroGraph::batch(members.iter().map(|own| &self.graphs[own]))?;
+        let (ids, all) = (self.rows(members, 0), &data.structure);
+        let mut nodes = data.gather(|_| Ok(&ids), |_, all, ids| all.gather(ids)?.to(device))?;
+        if !data.is_joined {
+            nodes.rows.iter_mut().for_each(|own| own.0 = NODES.into());
+        }
+        let structure = match all.edges.is_some() || all.kinds.is_some() {
+            true => all.part(batch.clone(), &self.rows(members, 1))?,
+            false => Structure { graph: batch.clone(), edges: None, kinds: None, ..*all },
+        };
+        let own = data.members.as_ref().map(|own| own.1.gather(members)?.to(device)).transpose()?;
+        Ok(Input {
+            nodes,
+            views: vec![structure.view(device)?],
+            members: Some((batch, own.unwrap_or_default())),
+        })
     }
 }

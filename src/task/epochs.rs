@@ -1,241 +1,262 @@
-//! One epoch of training and evaluation: on the whole graph, on sampled blocks, or on graphs.
+//! Training and evaluation of nodes and graphs: on the whole graph, on sampled blocks, or on batches.
 
-use super::ByType;
 use super::batches::Batches;
-use super::data::{Data, View};
-use super::description::{Description, Task};
-use super::examples::Examples;
-use super::network::Network;
-use super::team::Team;
-use crate::nn::{Params, Pass};
-use crate::optim::Optimizer;
-use crate::sample::{GraphLoader, overlap, shuffled_batches};
-use crate::{HeteroGraph, Ids, Replay, Result, Rng, Tensor};
-
-/// What training leaves as it is.
-pub struct Problem {
-    pub description: Description,
-    pub data: Data,
-    pub examples: Examples,
-}
-
-/// What training changes.
-pub struct Learner {
-    pub network: Network,
-    pub params: Params,
-    pub optimizer: Optimizer,
-    pub team: Team,
-}
-
-/// The summed training loss, and how many validation and test examples were right, in this process.
-pub type Tally = (f64, [usize; 2]);
-
-pub trait Epochs {
-    fn run(&mut self, problem: &Problem, learner: &mut Learner, epoch: usize) -> Result<Tally>;
-}
+use super::data::{Data, Input, Members};
+use super::description::{Description, Level};
+use super::examples::{Examples, Wanted, download};
+use super::learner::{Epochs, Learner, epoch_rng};
+use super::outcome::Outcome;
+use crate::sample::{overlap, shuffled_batches};
+use crate::{Device, Ids, Replay, Result, Tensor};
 
 /// `notes` get what was chosen on the user's behalf.
 pub fn new(
-    problem: &Problem,
+    description: &Description,
+    data: Data,
+    examples: Examples,
     learner: &Learner,
     notes: &mut Vec<String>,
 ) -> Result<Box<dyn Epochs>> {
-    let Problem { description, data, examples } = problem;
     let (settings, device) = (&description.settings, learner.params.device());
-    Ok(if description.task == Task::Graph {
-        Box::new(Graphs::new(problem, learner)?)
+    let feed = if description.level == Level::Graph {
+        Feed::Graphs(Members::new(&data)?)
     } else if settings.fanout.is_empty() {
-        let parts = examples.parts.each_ref().map(|part| learner.team.shard(part));
-        let (labels, view, features) = (
-            examples.labels.gather(&parts[0])?,
-            [View::of(&data.graph)?],
-            data.features_on(device)?,
-        );
-        Box::new(WholeGraph { parts, labels, view, features, replay: Replay::new(device) })
+        let own = examples.parts.each_ref().map(|part| learner.team.shard(part));
+        let held_out = Ids::new(&Vec::from_iter(own[1].iter().chain(own[2].iter())))?;
+        let picked = [&own[0], &held_out].map(|rows| data.nodes_of(&description.node_type, rows).1);
+        let wanted = examples.wanted(&description.target, &own[0], device)?;
+        let input = data.whole(&data.structure, device, settings.precision.dtype())?;
+        return Ok(Box::new(WholeGraph {
+            examples,
+            input,
+            picked,
+            wanted,
+            replay: Replay::new(device),
+        }));
     } else {
-        let most = |&count: &i64| count.try_into().unwrap_or(u32::MAX as usize);
-        let fanout: Vec<usize> = settings.fanout.iter().map(most).collect();
-        let extra = learner.network.stages() - fanout.len();
-        let fanouts = [&fanout[..extra], &fanout].concat();
-        Box::new(Sampled(Batches::new(data, &fanouts, device, notes)?))
-    })
+        let batches = Batches::new(&data, settings, learner.network.stages(), device, notes)?;
+        Feed::Sampled(batches.sampler(&data.structure)?, batches)
+    };
+    Ok(Box::new(InBatches { data, examples, feed }))
 }
 
-impl Learner {
-    /// One update from this process's examples. Returns their mean loss, if there are any.
-    fn step(
-        &mut self,
-        labels: &Ids,
-        logits: impl FnOnce(&Network, &Pass) -> Result<Tensor>,
-    ) -> Result<Option<Tensor>> {
-        let pass = self.params.train()?;
-        let loss = (!labels.is_empty())
-            .then(|| logits(&self.network, &pass)?.cross_entropy(labels))
-            .transpose()?;
-        let gradients = match &loss {
-            Some(loss) => pass.backward(loss)?,
-            None => pass.zero_gradients()?,
-        };
-        self.optimizer.step(&mut self.params, self.team.average(gradients, labels.len())?)?;
-        Ok(loss)
-    }
+/// The sum of the losses of `count` examples.
+fn summed(loss: &Option<Tensor>, count: usize) -> Result<f64> {
+    loss.as_ref().map_or(Ok(0.0), |loss| Ok(loss.item()? * count as f64))
 }
 
-/// The sum of the losses of `labels`.
-fn summed(loss: &Option<Tensor>, labels: &Ids) -> Result<f64> {
-    loss.as_ref().map_or(Ok(0.0), |loss| Ok(loss.item()? * labels.len() as f64))
+fn positions(count: usize) -> Ids {
+    Ids::trusted(Vec::from_iter(0..count as u32))
 }
 
-fn predicted(logits: &Tensor) -> Result<Ids> {
-    Ids::from_tensor(&logits.argmax(1)?)
-}
-
-fn matches(predicted: &Ids, labels: &Ids) -> usize {
-    predicted.iter().zip(labels.iter()).filter(|(a, b)| a == b).count()
-}
-
-/// A seed for one epoch, so that a resumed run draws what an unbroken one would.
-fn epoch_rng(description: &Description, epoch: usize) -> Rng {
-    Rng::new(Rng::new(description.settings.seed).bits().wrapping_add(epoch as u64))
+/// Copies rows of `width` values to their `places` in `all`.
+fn deal(all: &mut [f64], places: &Ids, values: &[f64], width: usize) {
+    places
+        .iter()
+        .zip(values.chunks(width))
+        .for_each(|(at, own)| all[at * width..][..width].copy_from_slice(own));
 }
 
 struct WholeGraph {
-    parts: [Ids; 3],
-    labels: Ids,
-    view: [View; 1],
-    features: ByType,
+    examples: Examples,
+    input: Input,
+    /// This process's training nodes, and its validation and test nodes.
+    picked: [Ids; 2],
+    wanted: Wanted,
     replay: Replay<(Option<Tensor>, Tensor)>,
 }
 
+impl WholeGraph {
+    fn outcomes(
+        &self,
+        description: &Description,
+        learner: &Learner,
+        summary: &Tensor,
+        whole: bool,
+    ) -> Result<[Outcome; 2]> {
+        let (values, width) = (download(summary)?, self.examples.summary_width(whole));
+        let mut rest = &values[..];
+        Ok([1, 2].map(|part| {
+            let count = self.examples.parts[part].len();
+            let (mut all, places) =
+                (vec![0.0; count * width], learner.team.shard(&positions(count)));
+            deal(
+                &mut all,
+                &places,
+                rest.split_off(..places.len() * width).unwrap_or_default(),
+                width,
+            );
+            self.examples.outcome(&description.target, part, learner.team.sum_each(all), whole)
+        }))
+    }
+}
+
 impl Epochs for WholeGraph {
-    fn run(&mut self, problem: &Problem, learner: &mut Learner, _: usize) -> Result<Tally> {
-        let alone = learner.team.is_alone();
+    fn run(
+        &mut self,
+        description: &Description,
+        learner: &mut Learner,
+        _: usize,
+    ) -> Result<(f64, [Outcome; 2])> {
+        let (target, alone) = (&description.target, learner.team.is_alone());
+        let ([train, held_out], whole) = (&self.picked, target.measure.ranks());
         let mut epoch = || {
-            let loss = learner.step(&self.labels, |network, pass| {
-                network.node_logits(pass, &self.view, &self.features)?.gather(&self.parts[0])
+            let loss = learner.step(train.len(), |network, pass| {
+                self.wanted
+                    .loss(target, &network.run(pass, &self.input, Some(train), None)?.outputs)
             })?;
-            Ok((
-                loss,
-                learner
-                    .network
-                    .node_logits(&learner.params.eval(), &self.view, &self.features)?
-                    .argmax(1)?,
-            ))
+            let outputs = learner
+                .network
+                .run(&learner.params.eval(), &self.input, Some(held_out), None)?
+                .outputs;
+            Ok((loss, self.examples.summary(outputs, whole)?))
         };
         // An all-reduce passes through the host, so only a single process replays its epoch.
-        let (loss, classes) = if alone { self.replay.run(epoch)?.clone() } else { epoch()? };
-        let classes = Ids::from_tensor(&classes)?;
-        let right = |part| {
-            Ok::<_, crate::Error>(matches(
-                &classes.gather(part)?,
-                &problem.examples.labels.gather(part)?,
-            ))
-        };
-        Ok((summed(&loss, &self.labels)?, [right(&self.parts[1])?, right(&self.parts[2])?]))
+        let (loss, summary) = if alone { self.replay.run(epoch)?.clone() } else { epoch()? };
+        let loss =
+            learner.team.sum(summed(&loss, train.len())?) / self.examples.parts[0].len() as f64;
+        Ok((loss, self.outcomes(description, learner, &summary, whole)?))
+    }
+
+    fn evaluate(
+        &mut self,
+        description: &Description,
+        learner: &mut Learner,
+        _: usize,
+    ) -> Result<[Outcome; 2]> {
+        let answer = learner.network.run(
+            &learner.params.eval(),
+            &self.input,
+            Some(&self.picked[1]),
+            None,
+        )?;
+        self.outcomes(description, learner, &answer.outputs, true)
     }
 }
 
-struct Sampled(Batches);
+enum Feed {
+    Sampled(crate::sample::NeighborSampler, Batches),
+    Graphs(Members),
+}
 
-impl Epochs for Sampled {
-    fn run(&mut self, problem: &Problem, learner: &mut Learner, epoch: usize) -> Result<Tally> {
-        let (mut rng, mut tally) = (epoch_rng(&problem.description, epoch), Tally::default());
-        let prepare = |(seeds, seed): (Ids, u64)| {
-            let node_type = &problem.description.node_type;
-            let (views, rows) = self.0.prepare(&problem.data, (node_type, &seeds), seed)?;
-            Ok((views, rows, problem.examples.labels.gather(&seeds)?))
+struct InBatches {
+    data: Data,
+    examples: Examples,
+    feed: Feed,
+}
+
+/// For each batch of a part: this process's positions in the part, and the seed of its draws.
+type Plan = Vec<(Ids, u64)>;
+
+impl InBatches {
+    fn plans(
+        &self,
+        description: &Description,
+        learner: &Learner,
+        epoch: usize,
+    ) -> Result<Vec<Plan>> {
+        let (mut rng, size) = (epoch_rng(description, epoch), description.settings.batch_size);
+        let plan = |(index, part): (usize, &Ids)| {
+            let least = if index == 0 || description.level == Level::Graph { 0 } else { 1024 };
+            let batches = shuffled_batches(&positions(part.len()), size.max(least), rng.bits())?;
+            Ok(batches.iter().map(|batch| (learner.team.shard(batch), rng.bits())).collect())
         };
-        for (index, part) in problem.examples.parts.iter().enumerate() {
-            let size =
-                problem.description.settings.batch_size.max(if index == 0 { 0 } else { 1024 });
-            let batches: Vec<_> = shuffled_batches(part, size, rng.bits())?
-                .iter()
-                .map(|batch| (learner.team.shard(batch), rng.bits()))
-                .collect();
-            overlap(batches, prepare, |(views, rows, labels)| {
-                let logits =
-                    |network: &Network, pass: &Pass| network.node_logits(pass, &views, &rows);
-                if index == 0 {
-                    tally.0 += summed(&learner.step(&labels, logits)?, &labels)?;
-                } else if !labels.is_empty() {
-                    tally.1[index - 1] += matches(
-                        &predicted(&logits(&learner.network, &learner.params.eval())?)?,
-                        &labels,
-                    );
+        self.examples.parts.iter().enumerate().map(plan).collect()
+    }
+
+    /// Gives `consume` each batch's positions, rows and input, while the next is prepared.
+    fn each(
+        &self,
+        (description, device): (&Description, &Device),
+        (part, plan): (usize, &Plan),
+        mut consume: impl FnMut(&Ids, &Ids, Option<Input>) -> Result<()>,
+    ) -> Result<()> {
+        let prepare = |(places, seed): &(Ids, u64)| {
+            let rows = self.examples.parts[part].gather(places)?;
+            let input = (!rows.is_empty()).then(|| match &self.feed {
+                Feed::Graphs(members) => members.input(&self.data, &rows, device),
+                Feed::Sampled(sampler, batches) => {
+                    let (node_type, seeds) = self.data.nodes_of(&description.node_type, &rows);
+                    batches.input(
+                        &self.data,
+                        (&self.data.structure, sampler),
+                        (&node_type, &seeds),
+                        *seed,
+                    )
                 }
-                Ok(())
-            })?;
-        }
-        Ok(tally)
-    }
-}
-
-/// The name under which each graph carries the model's input.
-const INPUT: &str = "input";
-
-struct Graphs {
-    graphs: Vec<HeteroGraph>,
-    /// This process's validation and test graphs, with their labels.
-    held_out: Vec<(GraphLoader, Ids)>,
-}
-
-impl Graphs {
-    fn new(problem: &Problem, learner: &Learner) -> Result<Self> {
-        let Problem { description, data, examples } = problem;
-        let (relation, node_type) = (data.graph.sole_relation()?, &data.graph.node_types()[0]);
-        let (src, dst): (Vec<_>, Vec<_>) = relation.edges().unzip();
-        let mut all = HeteroGraph::homogeneous(relation.num_dst(), &src, &dst)?
-            .into_batch(vec![data.graph.batch_num_nodes(node_type)?])?;
-        all.nodes_mut("_N")?.insert(INPUT, data.features[node_type].clone())?;
-        let graphs = all.unbatch()?;
-        let held_out = examples.parts[1..].iter().map(|part| {
-            let own = learner.team.shard(part);
-            Ok((
-                GraphLoader::new(
-                    own.iter().map(|index| graphs[index].clone()).collect(),
-                    description.settings.batch_size,
-                ),
-                examples.labels.gather(&own)?,
-            ))
-        });
-        Ok(Self { held_out: held_out.collect::<Result<_>>()?, graphs })
-    }
-}
-
-impl Epochs for Graphs {
-    fn run(&mut self, problem: &Problem, learner: &mut Learner, epoch: usize) -> Result<Tally> {
-        let (device, mut tally) = (learner.params.device().clone(), Tally::default());
-        let logits = |network: &Network, pass: &Pass, batch: &HeteroGraph| {
-            Ok(network
-                .graph_logits(pass, batch, &batch.nodes("_N")?.get(INPUT)?.to(&device)?, false)?
-                .0)
+            });
+            Ok((places.clone(), rows, input.transpose()?))
         };
-        for batch in shuffled_batches(
-            &problem.examples.parts[0],
-            problem.description.settings.batch_size,
-            epoch_rng(&problem.description, epoch).bits(),
-        )? {
-            let own = learner.team.shard(&batch);
-            let (labels, members) = (
-                problem.examples.labels.gather(&own)?,
-                own.iter().map(|index| &self.graphs[index]),
-            );
-            tally.0 += summed(
-                &learner.step(&labels, |network, pass| {
-                    logits(network, pass, &HeteroGraph::batch(members)?)
-                })?,
-                &labels,
+        overlap(plan, prepare, |(places, rows, input)| consume(&places, &rows, input))
+    }
+
+    fn outcomes(
+        &self,
+        description: &Description,
+        learner: &Learner,
+        plans: &[Plan],
+        whole: bool,
+    ) -> Result<[Outcome; 2]> {
+        let width = self.examples.summary_width(whole);
+        let outcome = |part: usize| {
+            let mut all = vec![0.0; self.examples.parts[part].len() * width];
+            self.each(
+                (description, learner.params.device()),
+                (part, &plans[part]),
+                |places, _, input| {
+                    let Some(input) = input else { return Ok(()) };
+                    let outputs =
+                        learner.network.run(&learner.params.eval(), &input, None, None)?.outputs;
+                    deal(
+                        &mut all,
+                        places,
+                        &download(&self.examples.summary(outputs, whole)?)?,
+                        width,
+                    );
+                    Ok(())
+                },
             )?;
-        }
-        for ((loader, labels), right) in self.held_out.iter().zip(&mut tally.1) {
-            for batch in loader.epoch(0)? {
-                let (batch, members) = batch?;
-                *right += matches(
-                    &predicted(&logits(&learner.network, &learner.params.eval(), &batch)?)?,
-                    &labels.gather(&members)?,
-                );
-            }
-        }
-        Ok(tally)
+            Ok::<_, crate::Error>(self.examples.outcome(
+                &description.target,
+                part,
+                learner.team.sum_each(all),
+                whole,
+            ))
+        };
+        Ok([outcome(1)?, outcome(2)?])
+    }
+}
+
+impl Epochs for InBatches {
+    fn run(
+        &mut self,
+        description: &Description,
+        learner: &mut Learner,
+        epoch: usize,
+    ) -> Result<(f64, [Outcome; 2])> {
+        let (plans, target) = (self.plans(description, learner, epoch)?, &description.target);
+        let (device, mut total) = (learner.params.device().clone(), 0.0);
+        self.each((description, &device), (0, &plans[0]), |_, rows, input| {
+            let loss = learner.step(rows.len(), |network, pass| {
+                let input =
+                    input.ok_or_else(|| crate::Error::invalid("train", "the batch is empty"))?;
+                self.examples
+                    .wanted(target, rows, &device)?
+                    .loss(target, &network.run(pass, &input, None, None)?.outputs)
+            })?;
+            total += summed(&loss, rows.len())?;
+            Ok(())
+        })?;
+        let loss = learner.team.sum(total) / self.examples.parts[0].len() as f64;
+        Ok((loss, self.outcomes(description, learner, &plans, target.measure.ranks())?))
+    }
+
+    fn evaluate(
+        &mut self,
+        description: &Description,
+        learner: &mut Learner,
+        epoch: usize,
+    ) -> Result<[Outcome; 2]> {
+        self.outcomes(description, learner, &self.plans(description, learner, epoch)?, true)
     }
 }

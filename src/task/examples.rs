@@ -1,120 +1,160 @@
-//! Divides the labelled nodes or graphs into training, validation and test examples.
+//! The labelled nodes or graphs: the loss on some of them, and the outcome on others.
 
-use super::data::{Data, field};
-use super::description::{Description, FOLDS, Settings, Task};
-use super::{bad_data, chosen_by};
-use crate::{Ids, Relation, Result, Rng};
+use super::description::Target;
+use super::encoding::Scale;
+use super::labels::Labels;
+use super::outcome::{Outcome, largest};
+use super::{Measure, Task};
+use crate::{DType, Device, Ids, Result, Tensor};
 
-/// A class for each node or graph (0 where there is none), and the three parts of the split.
 pub struct Examples {
-    pub labels: Ids,
+    pub labels: Labels,
+    /// The rows for training, validation and test.
     pub parts: [Ids; 3],
+    /// Of the training labels: each class's share, or each column's mean and deviation.
+    pub usual: Vec<Scale>,
+    /// Whether rare classes count as much in the loss as common ones.
+    pub is_balanced: bool,
 }
 
-/// The class of `rows`, if they all have the same one.
-fn sole_class(labels: &[Option<usize>], rows: &[usize]) -> Option<usize> {
-    let first = labels[*rows.first()?];
-    first.filter(|_| rows.iter().all(|&row| labels[row] == first))
+/// What a model should answer for some examples, on its device.
+pub enum Wanted {
+    Classes(Ids),
+    /// The places of the right classes among all logits, and a weight for each.
+    WeightedClasses(Ids, Tensor),
+    /// A weight of zero marks an unknown value.
+    Values {
+        values: Tensor,
+        weights: Tensor,
+    },
 }
 
-/// With one class every model is always right. The usual cause is a pair of labels -1 and +1.
-fn check_two_classes(labels: &[Option<usize>], labelled: &[usize]) -> Result<()> {
-    let Some(class) = sole_class(labels, labelled) else { return Ok(()) };
-    let way_out = match labels.len() - labelled.len() {
-        0 => "choose a feature with two classes or more with `.label()`".into(),
-        rest => format!(
-            "{rest} rows have a negative or NaN label, which means unlabelled: if they are a \
-             class, number the classes from 0, so that -1 and +1 become 0 and 1"
-        ),
-    };
-    Err(bad_data(format!("the labels have only one class, {class}; {way_out}")))
-}
-
-impl Data {
-    /// The split: the file's masks, a fold, or a seeded draw, which `notes` then mention.
-    pub fn examples(
-        &self,
-        description: &Description,
-        labels: &[Option<usize>],
-        notes: &mut Vec<String>,
-    ) -> Result<Examples> {
-        let (settings, nodes) = (&description.settings, self.graph.nodes(&description.node_type)?);
-        let mut rows: Vec<usize> = (0..labels.len()).filter(|&row| labels[row].is_some()).collect();
-        check_two_classes(labels, &rows)?;
-        let named = settings.masks != Settings::defaults(settings.model, description.task).masks;
-        let mask = |name: &str| match description.task {
-            Task::Graph => self.graph_field(name).cloned(),
-            _ => field(nodes, name),
+impl Wanted {
+    /// The mean loss of the model's outputs.
+    pub fn loss(&self, target: &Target, outputs: &Tensor) -> Result<Tensor> {
+        let (losses, weights) = match self {
+            Self::Classes(classes) => return outputs.cross_entropy(classes),
+            Self::WeightedClasses(places, weights) => {
+                (outputs.log_softmax()?.reshape(&[outputs.len()])?.gather(places)?.neg()?, weights)
+            }
+            Self::Values { values, weights } => match (target.task, target.measure) {
+                (Task::Multilabel, _) => (outputs.softplus()?.sub(&outputs.mul(values)?)?, weights),
+                (_, Measure::Mae) => (outputs.sub(values)?.abs()?, weights),
+                _ => (outputs.sub(values)?.square()?, weights),
+            },
         };
-        let parts = if let Some(fold) = settings.fold {
-            rows.sort_by_key(|&row| labels[row]);
-            let part = |test: bool| {
-                (0..rows.len())
-                    .filter(|rank| (rank % FOLDS == fold) == test)
-                    .map(|rank| rows[rank])
-                    .collect()
-            };
-            [part(false), Vec::new(), part(true)]
-        } else if named || mask(&settings.masks[0]).is_ok() {
-            let mut part = |index: usize| -> Result<Vec<usize>> {
-                let name = &settings.masks[index];
-                if !named && mask(name).is_err() {
-                    notes.push(format!("there is no `{name}`, so that accuracy is not measured"));
-                    return Ok(Vec::new());
-                }
-                let rows: Vec<usize> = mask(name)
-                    .and_then(|mask| Ids::from_mask(&mask))
-                    .map_err(chosen_by("masks"))?
-                    .iter()
-                    .collect();
-                match rows.iter().find(|&&row| labels[row].is_none()) {
-                    Some(row) => Err(bad_data(format!(
-                        "row {row} is in `{name}`, but its label is out of range: negative or NaN"
-                    ))),
-                    None => Ok(rows),
-                }
-            };
-            [part(0)?, part(1)?, part(2)?]
-        } else {
-            notes.push(format!(
-                "the file has no split: drawing 60% for training and 20% each for validation and test, with seed {}",
-                settings.seed
-            ));
-            Rng::new(settings.seed).shuffle(&mut rows);
-            let fifth = rows.len() / 5;
-            [rows[2 * fifth..].into(), rows[..fifth].into(), rows[fifth..2 * fifth].into()]
+        losses.mul(weights)?.mean_all()
+    }
+}
+
+impl Examples {
+    pub fn wanted(&self, target: &Target, rows: &Ids, device: &Device) -> Result<Wanted> {
+        let width = self.usual.len();
+        let Labels::Values(all, _) = &self.labels else {
+            let classes = Vec::from_iter(rows.iter().map(|row| self.labels.class(row)));
+            if !self.is_balanced {
+                return Ok(Wanted::Classes(Ids::new(&classes)?));
+            }
+            let present = self.usual.iter().filter(|class| class.mean > 0.0).count() as f64;
+            let weights =
+                classes.iter().map(|&class| (1.0 / (present * self.usual[class].mean)) as f32);
+            let places = classes.iter().enumerate().map(|(row, class)| row * width + class);
+            let weights = Tensor::from_vec(weights.collect(), &[rows.len()], device)?;
+            return Ok(Wanted::WeightedClasses(Ids::new(&Vec::from_iter(places))?, weights));
         };
-        if parts[0].is_empty() {
-            return Err(bad_data("there is no labelled example to train on"));
-        }
-        if let Some(class) = sole_class(labels, &parts[0]) {
-            return Err(bad_data(format!(
-                "every training example has class {class}, so there is nothing to tell apart; \
-                 choose a split that trains on two classes or more, with `.masks()`, `.fold()` or \
-                 `.seed()`"
-            )));
-        }
-        let [train, validation, test] = parts.map(|rows| Ids::new(&rows));
-        Ok(Examples {
-            labels: Ids::new(&labels.iter().map(|label| label.unwrap_or(0)).collect::<Vec<_>>())?,
-            parts: [train?, validation?, test?],
-        })
+        let cell = |(at, &value): (usize, &f64)| match target.task {
+            _ if value.is_nan() => (0.0, 0.0),
+            Task::Regress => (target.scales[at].apply(value), 1.0),
+            _ => {
+                let share =
+                    if value == 1.0 { self.usual[at].mean } else { 1.0 - self.usual[at].mean };
+                (value as f32, if self.is_balanced { 0.5 / share as f32 } else { 1.0 })
+            }
+        };
+        let cells =
+            rows.iter().flat_map(|row| all[row * width..][..width].iter().enumerate().map(cell));
+        let (values, weights): (Vec<f32>, Vec<f32>) = cells.unzip();
+        let put = |cells| Tensor::from_vec(cells, &[rows.len(), width], device);
+        Ok(Wanted::Values { values: put(values)?, weights: put(weights)? })
     }
 
-    /// Tells one data set from another of the same size, by FNV-1a over the edges, the examples and
-    /// up to 1,024 rows of features: a mapped file is not read whole.
-    pub fn digest(&self, examples: &Examples) -> Result<String> {
-        let mut digest = 0xcbf2_9ce4_8422_2325_u64;
-        let mut add = |word: u64| digest = (digest ^ word).wrapping_mul(0x100_0000_01b3);
-        let edges = self.graph.relations().iter().flat_map(Relation::edges);
-        let ids = [&examples.labels].into_iter().chain(&examples.parts).flat_map(Ids::iter);
-        edges.flat_map(<[usize; 2]>::from).chain(ids).for_each(|id| add(id as u64));
-        for features in self.features.values() {
-            let rows = features.shape()[0];
-            let rows: Vec<usize> = (0..rows).step_by(rows / 1024 + 1).collect();
-            let values = features.gather(&Ids::new(&rows)?)?.to_vec::<f32>()?;
-            values.iter().for_each(|value| add(value.to_bits().into()));
+    /// What the host needs of a model's outputs. Unless they are wanted `whole`, that of a
+    /// classifier is only each row's class.
+    pub fn summary(&self, outputs: Tensor, whole: bool) -> Result<Tensor> {
+        match self.labels {
+            Labels::Classes(_) if !whole => outputs.argmax(1),
+            _ => Ok(outputs),
         }
-        Ok(format!("{digest:016x}"))
+    }
+
+    /// The columns of a [`summary`](Self::summary).
+    pub fn summary_width(&self, whole: bool) -> usize {
+        if matches!(self.labels, Labels::Classes(_)) && !whole { 1 } else { self.usual.len() }
+    }
+
+    /// `summary` has a row for each example of the part.
+    pub fn outcome(
+        &self,
+        target: &Target,
+        part: usize,
+        mut summary: Vec<f64>,
+        whole: bool,
+    ) -> Outcome {
+        let (rows, width) = (&self.parts[part], self.usual.len());
+        let Labels::Values(all, _) = &self.labels else {
+            let truth = rows.iter().map(|row| self.labels.class(row)).collect();
+            if !whole {
+                let predicted = summary.iter().map(|&class| class as usize).collect();
+                return Outcome::Classes { truth, predicted, probabilities: Vec::new(), width };
+            }
+            let predicted = summary.chunks(width).map(largest).collect();
+            target.finish(&mut summary, width);
+            return Outcome::Classes { truth, predicted, probabilities: summary, width };
+        };
+        let truth = rows.iter().flat_map(|row| &all[row * width..][..width]).copied().collect();
+        target.finish(&mut summary, width);
+        match target.task {
+            Task::Regress => Outcome::Values { truth, predicted: summary, width },
+            _ => Outcome::Labels { truth, probabilities: summary, width },
+        }
+    }
+
+    /// What tells these examples from others.
+    pub fn words(&self) -> Box<dyn Iterator<Item = u64> + '_> {
+        let parts = self.parts.iter().flat_map(Ids::iter).map(|row| row as u64);
+        match &self.labels {
+            Labels::Classes(all) => {
+                Box::new(all.iter().map(|own| own.unwrap_or(0) as u64).chain(parts))
+            }
+            Labels::Values(all, _) => Box::new(all.iter().map(|own| own.to_bits()).chain(parts)),
+        }
+    }
+}
+
+/// A tensor's elements on the host.
+pub fn download(tensor: &Tensor) -> Result<Vec<f64>> {
+    tensor.detach().to(&Device::cpu())?.cast(DType::F64)?.to_vec()
+}
+
+impl Target {
+    /// Turns rows of outputs into probabilities, or into numbers in the label's own units.
+    pub fn finish(&self, outputs: &mut [f64], width: usize) {
+        for row in outputs.chunks_mut(width) {
+            match self.task {
+                Task::Class => {
+                    let most = row[largest(row)];
+                    row.iter_mut().for_each(|own| *own = (*own - most).exp());
+                    let sum: f64 = row.iter().sum();
+                    row.iter_mut().for_each(|own| *own /= sum);
+                }
+                Task::Multilabel => {
+                    row.iter_mut().for_each(|own| *own = 1.0 / (1.0 + (-*own).exp()))
+                }
+                _ => row
+                    .iter_mut()
+                    .zip(&self.scales)
+                    .for_each(|(own, scale)| *own = scale.mean + *own * scale.deviation),
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Ready-made node and graph classifiers: what the `train` and `predict` commands run.
+//! Ready-made models of classes, numbers and links: what the `train` and `predict` commands run.
 //!
 //! A [`Training`] writes a run folder, and a [`Model`] loads one, whether this library or the
 //! command wrote it.
@@ -32,21 +32,42 @@ mod builder;
 mod curves;
 mod data;
 mod description;
+mod direct;
+mod encoding;
 mod epochs;
 mod examples;
 mod folder;
+mod frame;
+mod inference;
+mod joined;
+mod labels;
+mod learner;
+mod links;
+mod measure;
 mod model;
 mod network;
+mod outcome;
+mod precision;
 mod prediction;
+mod prepared;
+mod problem;
 mod progress;
+mod recipe;
+mod report;
+mod residual;
+mod selection;
+mod split;
 mod svg;
 mod table;
 mod team;
 mod training;
+mod transfer;
 
 pub use builder::TrainingBuilder;
 pub use description::Architecture;
+pub use measure::{Measure, Score, Task};
 pub use model::Model;
+pub use precision::Precision;
 pub use prediction::Prediction;
 pub use progress::Metrics;
 pub use training::Training;
@@ -73,4 +94,17 @@ fn chosen_by(setting: &'static str) -> impl Fn(Error) -> Error {
         Error::Invalid { op: "data", problem } => bad_data(format!("`.{setting}()`: {problem}")),
         _ => bad_data(format!("`.{setting}()`: {error}")),
     }
+}
+
+/// Turns each `` `.batch_size()` `` of a message into `--batch-size`. It is for the `fusegraph`
+/// command, and not part of the stable interface.
+#[doc(hidden)]
+pub fn with_flags(text: &str) -> String {
+    let is_setting = |name: &str| name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'_'));
+    let mut parts = text.split("`.");
+    let first = parts.next().unwrap_or_default().to_string();
+    parts.fold(first, |done, part| match part.split_once("()`") {
+        Some((name, rest)) if is_setting(name) => done + "--" + &name.replace('_', "-") + rest,
+        _ => done + "`." + part,
+    })
 }

@@ -3,159 +3,263 @@
 use std::path::Path;
 
 use super::attention::Attention;
-use super::data::{Data, View};
-use super::description::{Description, Task};
+use super::description::{Description, Level};
 use super::folder::Folder;
-use super::network::Network;
-use super::{ByType, Prediction, bad_data, bad_settings};
-use crate::io::Dataset;
+use super::frame::Source;
+use super::inference::Inference;
+use super::joined::Joined;
+use super::links::{Known, Ranking};
+use super::network::{Answer, Network};
+use super::prediction::{Candidates, Keys};
+use super::{Precision, Prediction, Task, bad_data, bad_settings, learner, prepared};
+use crate::graph::NODES;
+use crate::io::origin::Origin;
+use crate::io::{Dataset, Tables};
 use crate::nn::Params;
-use crate::sample::layerwise;
-use crate::{Device, Error, Result, Tensor};
+use crate::{Device, Result};
 
-/// A classifier that `fusegraph train` or a [`Training`](super::Training) wrote. Load it once, and
+/// A model that `fusegraph train` or a [`Training`](super::Training) wrote. Load it once, and
 /// predict on any number of data sets, from any thread.
 pub struct Model {
     description: Description,
     network: Network,
     params: Params,
     keeps_attention: bool,
+    /// Another input than that of training, for a model that cannot take one.
+    refused_feature: Option<String>,
 }
 
 impl Model {
-    /// Reads the description and the best weights of a run folder onto `device`.
+    /// Reads the description and the best weights of a run folder onto `device`. It computes in `f32`.
     pub fn load(folder: impl AsRef<Path>, device: &Device) -> Result<Self> {
-        let folder = Folder(folder.as_ref().into());
-        let description = folder.read_description()?;
-        let mut params = Params::new(device, 0)?;
-        let network = Network::new(&description, &mut params)?;
-        folder.load_weights(&mut params)?;
-        Ok(Self { description, network, params, keeps_attention: false })
+        let folder = Folder::new(folder.as_ref());
+        let mut description = folder.read_description()?;
+        description.settings.precision = Precision::F32;
+        let (network, mut params) = learner::build(&description, device)?;
+        folder.with_weights(|weights| params.load(weights))?;
+        Ok(Self { description, network, params, keeps_attention: false, refused_feature: None })
     }
 
-    /// The name of the input feature, or the path of the `.npy` file that holds it.
+    /// What it predicts.
+    pub fn task(&self) -> Task {
+        self.description.target.task
+    }
+
+    /// The name of the input feature, or the path of the `.npy` file that holds it. It is empty for
+    /// a model that reads all columns.
     pub fn feature(&self) -> &str {
         &self.description.feature
     }
 
-    /// Reads the input from another feature or `.npy` file than in training.
+    /// Reads the input from another feature or `.npy` file than in training. Predicting then fails
+    /// if the model reads several columns of its nodes.
     #[must_use]
     pub fn with_feature(mut self, feature: &str) -> Self {
+        if let Some(columns) =
+            self.description.columns.as_mut().filter(|_| feature != self.description.feature)
+        {
+            match columns.nodes.get_mut(&self.description.node_type).map(|own| &mut own[..]) {
+                Some([only]) => only.name = feature.into(),
+                _ => self.refused_feature = Some(feature.into()),
+            }
+        }
         self.description.feature = feature.into();
         self
     }
 
+    /// Computes in another number format.
+    pub fn with_precision(mut self, precision: Precision) -> Result<Self> {
+        self.description.settings.precision = precision;
+        let (network, mut params) = learner::build(&self.description, self.params.device())?;
+        params.load(&self.params.state()?)?;
+        Ok(Self { network, params, ..self })
+    }
+
     /// Makes predictions keep the attention weight of every layer, edge and head. It fails for a
-    /// model without attention.
+    /// model without attention, and for one of links.
     pub fn with_attention(self) -> Result<Self> {
-        if !self.description.settings.model.attends() {
-            return Err(bad_settings("attention weights need a gat, gatv2 or transformer model"));
+        if !self.description.settings.model.attends() || self.task() == Task::Links {
+            return Err(bad_settings(
+                "attention weights need a gat, gatv2 or transformer model of nodes or graphs",
+            ));
         }
         Ok(Self { keeps_attention: true, ..self })
     }
 
-    /// Classifies the nodes of the one graph, or each of the graphs, as in training. The data needs
-    /// the model's relations and input feature, but no labels.
+    /// Loads the data that the model was trained on, from where the run found it. It is `None` if
+    /// that did not come from files, or if the first release wrote the run.
+    pub fn stored_data(&self) -> Result<Option<Dataset>> {
+        self.description.origin.clone().map(Origin::load).transpose()
+    }
+
+    /// The files and folders that [`stored_data`](Self::stored_data) reads.
+    pub fn stored_paths(&self) -> Vec<std::path::PathBuf> {
+        self.description
+            .origin
+            .clone()
+            .iter_mut()
+            .flat_map(Origin::paths)
+            .map(|own| own.clone())
+            .collect()
+    }
+
+    /// No table yet, but the names that the columns of ids had in training. Add the new tables to it.
+    pub fn tables(&self) -> Tables {
+        let mut tables = Tables::new();
+        tables.0.columns =
+            self.description.origin.as_ref().map(|own| own.columns.clone()).unwrap_or_default();
+        tables
+    }
+
+    /// Predicts each node, each graph or new links, as in training. The data needs the model's
+    /// relations and input columns, but no labels. Reverse edges are added if they were in training.
     ///
     /// The nodes of a graph that does not fit the device are predicted layer by layer, with the
     /// same result up to rounding.
-    pub fn predict(&self, dataset: Dataset) -> Result<Prediction> {
-        let mut data = self.read(dataset)?;
-        let node_type = match self.description.task {
-            Task::HeteroNode => self.description.node_type.clone(),
-            Task::Node | Task::Graph => data.graph.node_types()[0].clone(),
-        };
-        let mut attention = Attention::new(&data.graph, &node_type);
-        let (logits, heading, names) = if self.description.task == Task::Graph {
-            let logits = self.graph_logits(&data, &node_type, &mut attention)?;
-            (logits, "graph_id", data.graph_names.take())
-        } else {
-            let logits = self.node_logits(&mut data, &node_type, &mut attention)?;
-            (logits, "node_id", data.graph.nodes(&node_type)?.row_names().map(Vec::from))
-        };
-        Prediction::new(&logits, heading, names, self.keeps_attention.then_some(attention), data)
-    }
-
-    fn read(&self, dataset: Dataset) -> Result<Data> {
-        let Description { task, settings, relations, feature, .. } = &self.description;
-        let mut data = Data::new(dataset, *task, settings.model)?;
-        for [src, name, dst] in relations.iter().filter(|_| *task == Task::HeteroNode) {
-            data.graph.relation((&**src, &**name, &**dst))?;
-        }
-        let (given, wanted) = (data.graph.relations().len(), relations.len());
-        if given != wanted {
-            return Err(bad_data(format!(
-                "the graph has {given} relations, and the model {wanted}"
+    pub fn predict(&self, mut dataset: Dataset) -> Result<Prediction> {
+        let description @ Description { level, settings, columns, .. } = &self.description;
+        let (is_links, of_graphs) = (self.task() == Task::Links, *level == Level::Graph);
+        if let Some(name) = &self.refused_feature {
+            return Err(bad_settings(format!(
+                "`.feature()`: the model reads several columns by their names, and `{name}` cannot replace them"
             )));
         }
-        data.load_features(&self.description, feature)?;
-        Ok(data)
-    }
-
-    fn graph_logits(
-        &self,
-        data: &Data,
-        node_type: &str,
-        attention: &mut Attention,
-    ) -> Result<Tensor> {
-        let (pass, features) =
-            (self.params.eval(), data.features[node_type].to(self.params.device())?);
-        let (logits, weights) =
-            self.network.graph_logits(&pass, &data.graph, &features, self.keeps_attention)?;
-        for (layer, weights) in weights.into_iter().enumerate() {
-            attention.store(layer, None, &[Some(weights)])?;
+        if is_links && dataset.graphs.len() > 1 {
+            return Err(bad_data(format!(
+                "links are predicted in one graph, not in {}",
+                dataset.graphs.len()
+            )));
         }
-        Ok(logits)
-    }
+        if settings.undirected && !is_links {
+            dataset = dataset.undirected()?;
+        }
+        let members = if of_graphs { Vec::new() } else { dataset.graphs.clone() };
+        let is_plain = description.relations.len() == 1
+            && columns.as_ref().is_none_or(|own| own.nodes.len() == 1);
+        let (is_batch, merges_types) =
+            (of_graphs || members.len() > 1, of_graphs && is_plain && !dataset.is_tabular);
+        let source = Source::new(dataset, is_batch, merges_types)?;
+        let (mut notes, mut warnings) = (Vec::new(), Vec::new());
+        if source.graph.num_edges() == 0 && description.data_size[1] > 0 {
+            warnings.push(
+                "the data has no edges, unlike in training, so each node is judged alone".into(),
+            );
+        }
 
-    fn node_logits(
-        &self,
-        data: &mut Data,
-        node_type: &str,
-        attention: &mut Attention,
-    ) -> Result<Tensor> {
-        let mut rows = match self.whole_graph(data, attention) {
-            Err(Error::OutOfMemory { .. }) => {
-                data.notes.push(format!(
-                    "the graph does not fit the memory of {}: predicting layer by layer",
-                    self.params.device()
-                ));
-                self.layer_by_layer(data, attention)?
-            }
-            rows => rows?,
-        };
-        rows.remove(node_type)
-            .ok_or_else(|| bad_data(format!("the graph has no `{node_type}` node")))
-    }
-
-    fn whole_graph(&self, data: &Data, attention: &mut Attention) -> Result<ByType> {
-        // Relations of their own, whose device copies are freed if this attempt fails.
-        let mut view = View::of(&data.graph)?;
-        view.relations.iter_mut().for_each(|relation| *relation = relation.reverse().reverse());
-        let (pass, features) = (self.params.eval(), data.features_on(self.params.device())?);
-        (0..self.network.stages()).try_fold(features, |rows, stage| {
-            let (rows, weights) =
-                self.network.stage(stage, &pass, &view, &rows, self.keeps_attention)?;
-            attention.store(stage, None, &weights).map(|()| rows)
-        })
-    }
-
-    fn layer_by_layer(&self, data: &Data, attention: &mut Attention) -> Result<ByType> {
-        let pass = self.params.eval();
-        (0..self.network.stages()).try_fold(data.features.clone(), |rows, stage| {
-            layerwise(&data.graph, &rows, self.params.device(), |block, rows| {
-                let view = View::of_block(block)?;
-                let (rows, weights) =
-                    self.network.stage(stage, &pass, &view, rows, self.keeps_attention)?;
-                attention.store(stage, Some(block), &weights).map(|()| rows)
+        let joined = columns
+            .as_ref()
+            .map(|own| {
+                Ok::<_, crate::Error>((Joined::of_model(&source.graph, description, own)?, own))
             })
-        })
+            .transpose()?;
+        let links =
+            joined.as_ref().filter(|_| is_links).map(|(joined, own)| joined.links(&own.symmetric));
+        let data = match &joined {
+            Some((joined, own)) => {
+                joined.data(&source, (description, own), links.as_deref(), &mut notes)?
+            }
+            None => prepared::data(&source, description, &mut warnings)?,
+        };
+        // The predicted type's name in this data, and its rows among those that the network gives.
+        let (node_type, span) = match &joined {
+            _ if of_graphs || is_links => (source.graph.node_types()[0].clone(), None),
+            Some((joined, own)) => {
+                let place =
+                    own.nodes.keys().position(|name| *name == description.node_type).unwrap_or(0);
+                let lacking =
+                    || bad_data(format!("the graph has no `{}` node", description.node_type));
+                (
+                    joined.names[place].clone().ok_or_else(lacking)?,
+                    Some(joined.firsts[place]..joined.firsts[place + 1]),
+                )
+            }
+            None if *level == Level::HeteroNode => (description.node_type.clone(), None),
+            None => (source.graph.node_types()[0].clone(), None),
+        };
+
+        let mut attention =
+            self.keeps_attention.then(|| Attention::new(&data.structure.graph, &node_type));
+        let mut inference = Inference {
+            network: &self.network,
+            params: &self.params,
+            data: &data,
+            attention: attention.as_mut(),
+        };
+        let mut answer = match of_graphs {
+            true => inference.graphs(source.graphs.rows)?,
+            false => inference.nodes(
+                if data.is_joined { NODES } else { &node_type },
+                settings.precision.dtype(),
+                &mut notes,
+            )?,
+        };
+        if let Some(span) = span {
+            let [outputs, embeddings] = [answer.outputs, answer.embeddings]
+                .map(|all| all.narrow(0, span.start, span.len()));
+            answer = Answer { outputs: outputs?, embeddings: embeddings? };
+        }
+
+        let graph_names = source.dataset.graph_names.clone();
+        let mut keys = Keys { heading: "node_id", names: None, groups: None };
+        let mut candidates = None;
+        if of_graphs {
+            keys = Keys { heading: "graph_id", names: graph_names, groups: None };
+        } else if let Some(((joined, own), links)) = joined.as_ref().zip(links) {
+            let types = Vec::from_iter(own.nodes.keys().map(|name| &**name));
+            let known = Known::new(
+                joined,
+                (&types, &description.relations),
+                &own.symmetric,
+                links.iter().map(|&at| joined.edges[at as usize]),
+            );
+            let label = &description.target.label;
+            let is_predicted = description
+                .relations
+                .iter()
+                .map(|own| label.is_empty() || own[1] == *label)
+                .collect();
+            let (nodes, relations) = (
+                answer.outputs.to(self.params.device())?,
+                self.network.relations(&self.params.eval())?,
+            );
+            candidates = Some(Candidates {
+                ranking: Ranking::new(nodes, relations, known, is_predicted),
+                relations: description.relations.clone(),
+            });
+            let tables = joined
+                .names
+                .iter()
+                .flatten()
+                .map(|name| Ok((name.clone(), source.graph.nodes(name)?)));
+            keys = Keys::of_nodes("node_type", tables.collect::<Result<_>>()?);
+            answer.embeddings = answer.outputs.clone();
+        } else if is_batch {
+            let name = |at: usize| {
+                graph_names.as_ref().map_or_else(|| at.to_string(), |names| names[at].clone())
+            };
+            let tables = members
+                .iter()
+                .enumerate()
+                .map(|(at, graph)| Ok((name(at), graph.nodes(&node_type)?)));
+            keys = Keys::of_nodes("graph_id", tables.collect::<Result<_>>()?);
+        } else {
+            keys.names = source.graph.nodes(&node_type)?.row_names().map(Vec::from);
+        }
+        let attention =
+            attention.map(|own| if data.is_joined { own.dealt_to(&source.graph) } else { own });
+        Prediction::new(
+            description.target.clone(),
+            answer,
+            keys,
+            (attention, candidates),
+            [notes, warnings],
+        )
     }
 }
 
 impl std::fmt::Debug for Model {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Description { settings, classes, .. } = &self.description;
-        write!(f, "Model({:?} for {classes} classes on {})", settings.model, self.params.device())
+        let (model, question) = (self.description.settings.model, self.description.question());
+        write!(f, "Model({model:?} of {question}, on {})", self.params.device())
     }
 }

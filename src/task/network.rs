@@ -1,179 +1,67 @@
-//! The three architectures, as a list of stages that each pass messages once.
+//! One way through either family of networks: rows of nodes, stages, pooling and a head.
 
-use std::collections::BTreeMap;
+use super::ByType;
+use super::data::{Input, Nodes, View};
+use super::description::Description;
+use super::direct::{Direct, Staged};
+use super::residual::Residual;
+use crate::graph::NODES;
+use crate::nn::{Params, Pass};
+use crate::{Error, Ids, Result, Tensor};
 
-use super::data::View;
-use super::description::{Description, Task};
-use super::{Architecture, ByType};
-use crate::nn::*;
-use crate::{Cross, Error, HeteroGraph, Reduce, Relation, Result, Tensor, multi_update_all, u};
-
-/// A stage's new rows, and if they were asked for, each relation's attention weights.
-pub type Staged = (ByType, Vec<Option<Tensor>>);
-
-enum Layers {
-    Node(Vec<Box<dyn Conv>>),
-    Hetero {
-        inputs: BTreeMap<String, Linear>,
-        layers: Vec<HeteroGraphConv>,
-        output: Linear,
-    },
-    /// Every layer's output is pooled and classified, and the input too.
-    Graph {
-        layers: Vec<(Box<dyn Conv>, BatchNorm)>,
-        outputs: Vec<Linear>,
-    },
+pub enum Network {
+    Direct(Box<Direct>),
+    Residual(Box<Residual>),
 }
 
-pub struct Network {
-    description: Description,
-    layers: Layers,
+/// What a pass gives for each node or graph.
+pub struct Answer {
+    /// In `f32`, whatever the model computes in.
+    pub outputs: Tensor,
+    /// The last hidden rows.
+    pub embeddings: Tensor,
 }
 
-fn layer(
-    description: &Description,
-    [from, to, heads]: [usize; 3],
-    mut scope: Scope,
-) -> Result<Box<dyn Conv>> {
-    let task = description.task;
-    let dropout = if task == Task::Graph { 0.0 } else { description.settings.dropout };
-    let dst_width = (task == Task::HeteroNode).then_some(from);
-    Ok(match description.settings.model {
-        Architecture::Gat => Box::new(
-            GatConv::builder(from, to)
-                .heads(heads)
-                .dst_width(dst_width)
-                .dropout(dropout)
-                .build(scope)?,
-        ),
-        Architecture::GatV2 => {
-            Box::new(GatV2Conv::builder(from, to).heads(heads).dropout(dropout).build(scope)?)
-        }
-        Architecture::Transformer => Box::new(
-            TransformerConv::builder(from, to)
-                .heads(heads)
-                .attention_dropout(dropout)
-                .build(scope)?,
-        ),
-        Architecture::Gcn => Box::new(
-            GraphConv::builder(from, to)
-                .norm(if task == Task::HeteroNode { Norm::Right } else { Norm::Both })
-                .build(scope)?,
-        ),
-        Architecture::Sage => Box::new(SageConv::builder(from, to).build(scope)?),
-        Architecture::Gin => {
-            let (mut inner, width, normalised) =
-                (scope.scope("apply_func"), description.settings.hidden, task == Task::Graph);
-            let first =
-                Linear::builder(from, width).bias(!normalised).build(inner.scope("linears.0"))?;
-            let second =
-                Linear::builder(width, to).bias(!normalised).build(inner.scope("linears.1"))?;
-            let norm =
-                normalised.then(|| BatchNorm::new(width, inner.scope("batch_norm"))).transpose()?;
-            let function = move |pass: &Pass, rows: &Tensor| {
-                let hidden = norm.iter().try_fold(first.forward(pass, rows)?, |hidden, norm| {
-                    norm.forward_any_rows(pass, &hidden)
-                })?;
-                second.forward(pass, &hidden.relu()?)
-            };
-            Box::new(GinConv::builder().build(function, scope)?)
-        }
-    })
-}
-
-/// One layer on the sole relation, with its heads side by side.
-fn convolve(
-    layer: &dyn Conv,
-    pass: &Pass,
-    view: &View,
-    rows: &Tensor,
-    attention: bool,
-) -> Result<(Tensor, Option<Tensor>)> {
-    let inputs = Inputs::from(rows);
-    let (out, weights) = match attention {
-        true => layer
-            .apply_with_attention(pass, &view.relations[0], inputs)
-            .map(|(out, weights)| (out, Some(weights)))?,
-        false => (layer.apply(pass, &view.relations[0], inputs)?, None),
-    };
-    Ok((out.flatten()?, weights))
-}
+/// Takes a stage's number, and its attention weights for each relation.
+pub type Watcher<'a> = Option<&'a mut dyn FnMut(usize, &[Option<Tensor>]) -> Result<()>>;
 
 impl Network {
     /// Adds the parameters of the described model to `params`.
     pub fn new(description: &Description, params: &mut Params) -> Result<Self> {
-        let (settings, classes) = (&description.settings, description.classes);
-        let (width, count) = (settings.hidden * settings.heads, settings.layers);
-        let from = |index| {
-            if index == 0 {
-                description.inputs.values().map(|input| input.width).sum()
-            } else {
-                width
-            }
-        };
-        let hidden = |from| [from, settings.hidden, settings.heads];
-        let layers = match description.task {
-            Task::Node => {
-                let sizes = |index| {
-                    if index + 1 == count { [from(index), classes, 1] } else { hidden(from(index)) }
-                };
-                Layers::Node(
-                    (0..count)
-                        .map(|i| layer(description, sizes(i), params.scope(&format!("layers.{i}"))))
-                        .collect::<Result<_>>()?,
-                )
-            }
-            Task::HeteroNode => {
-                let inputs = description.inputs.iter().map(|(name, input)| {
-                    Ok((
-                        name.clone(),
-                        Linear::builder(input.width, width)
-                            .build(params.scope(&format!("inputs.{name}")))?,
-                    ))
-                });
-                let inputs = inputs.collect::<Result<_>>()?;
-                // The layers need only the relations' names.
-                let edgeless = Relation::new::<u32>(0, 0, &[], &[])?.topology;
-                let named =
-                    |names: &[String; 3]| Relation::named(names.clone().into(), edgeless.clone());
-                let relations: Vec<Relation> = description.relations.iter().map(named).collect();
-                let each = |_: &Relation, scope: Scope| layer(description, hidden(width), scope);
-                let layers = (0..count).map(|i| {
-                    HeteroGraphConv::new(
-                        &relations,
-                        Cross::Sum,
-                        params.scope(&format!("layers.{i}")),
-                        each,
-                    )
-                });
-                Layers::Hetero {
-                    inputs,
-                    layers: layers.collect::<Result<_>>()?,
-                    output: Linear::builder(width, classes).build(params.scope("output"))?,
-                }
-            }
-            Task::Graph => {
-                let layers = (0..count).map(|i| {
-                    let conv =
-                        layer(description, hidden(from(i)), params.scope(&format!("layers.{i}")))?;
-                    Ok((conv, BatchNorm::new(width, params.scope(&format!("norms.{i}")))?))
-                });
-                let layers = layers.collect::<Result<_>>()?;
-                let outputs = (0..=count).map(|i| {
-                    Linear::builder(from(i), classes).build(params.scope(&format!("outputs.{i}")))
-                });
-                Layers::Graph { layers, outputs: outputs.collect::<Result<_>>()? }
-            }
-        };
-        Ok(Self { description: description.clone(), layers })
+        Ok(match &description.columns {
+            Some(columns) => Self::Residual(Residual::new(description, columns, params)?.into()),
+            None => Self::Direct(Direct::new(description, params)?.into()),
+        })
     }
 
-    /// With several relations, a first stage gives states to the node types without features.
+    /// How many times it passes messages.
     pub fn stages(&self) -> usize {
-        self.description.settings.layers + usize::from(self.description.task == Task::HeteroNode)
+        match self {
+            Self::Direct(own) => own.stages(),
+            Self::Residual(own) => own.stages(),
+        }
     }
 
-    /// Stage `index` of a node model. The last one gives the logits of the classified type alone.
+    /// The rows that the first stage reads.
+    pub fn encode(&self, pass: &Pass, nodes: &Nodes) -> Result<ByType> {
+        match self {
+            Self::Direct(_) => self.converted(
+                &nodes
+                    .rows
+                    .iter()
+                    .filter_map(|(name, own)| Some((name.clone(), own.numbers.clone()?)))
+                    .collect(),
+            ),
+            Self::Residual(own) => Ok([(NODES.into(), own.encode(pass, nodes)?)].into()),
+        }
+    }
+
+    /// Rows in the type that the stages compute in. Only a prepared feature may have another.
+    pub fn converted(&self, rows: &ByType) -> Result<ByType> {
+        let Self::Direct(own) = self else { return Ok(rows.clone()) };
+        rows.iter().map(|(name, rows)| Ok((name.clone(), own.input(rows)?))).collect()
+    }
+
     pub fn stage(
         &self,
         index: usize,
@@ -182,133 +70,82 @@ impl Network {
         rows: &ByType,
         attention: bool,
     ) -> Result<Staged> {
-        let (settings, last) = (&self.description.settings, index + 1 == self.stages());
-        // GAT layers have their own feature dropout, and the others' recipes keep the input whole.
-        let dropped = |rows: &Tensor| match settings.model {
-            Architecture::Gat | Architecture::GatV2 => Ok(rows.clone()),
-            Architecture::Gcn | Architecture::Sage | Architecture::Gin if index == 0 => {
-                Ok(rows.clone())
+        match self {
+            Self::Direct(own) => own.stage(index, pass, view, rows, attention),
+            Self::Residual(own) => {
+                let (rows, weights) = own.stage(index, pass, view, &rows[NODES], attention)?;
+                Ok(([(NODES.into(), rows)].into(), vec![weights]))
             }
-            _ => pass.dropout(rows, settings.dropout),
+        }
+    }
+
+    /// From the rows that the last two stages gave for the predicted nodes.
+    pub fn head(&self, pass: &Pass, before: Option<Tensor>, last: Tensor) -> Result<Answer> {
+        let outputs = match self {
+            Self::Direct(own) => own.head(pass, &last)?,
+            Self::Residual(own) => Some(own.head(pass, &last)?),
         };
-        match &self.layers {
-            Layers::Node(layers) => {
-                let node_type = view.relations[0].dst_type();
-                let (out, weights) =
-                    convolve(&*layers[index], pass, view, &dropped(&rows[node_type])?, attention)?;
-                let out = if last {
-                    out
-                } else if settings.model.attends() {
-                    out.elu()?
-                } else {
-                    out.relu()?
-                };
-                Ok(([(node_type.into(), out)].into(), vec![weights]))
-            }
-            Layers::Hetero { inputs, .. } if index == 0 => {
-                Ok((self.first_states(inputs, pass, view, rows)?, Vec::new()))
-            }
-            Layers::Hetero { layers, output, .. } => {
-                let inputs = rows
-                    .iter()
-                    .map(|(name, rows)| Ok((name.clone(), dropped(rows)?)))
-                    .collect::<Result<_>>()?;
-                let (updates, weights) = match attention {
-                    true => {
-                        layers[index - 1].forward_with_attention(pass, &view.relations, &inputs)?
-                    }
-                    false => {
-                        (layers[index - 1].forward(pass, &view.relations, &inputs)?, Vec::new())
-                    }
-                };
-                let states = rows
-                    .iter()
-                    .filter(|(name, _)| !last || **name == self.description.node_type)
-                    .map(|(name, rows)| {
-                        let own = rows.narrow(0, 0, view.counts[name])?;
-                        let state = updates
-                            .get(name)
-                            .into_iter()
-                            .try_fold(own, |own, update| own.add(&update.flatten()?))?
-                            .elu()?;
-                        Ok((name.clone(), if last { output.forward(pass, &state)? } else { state }))
-                    });
-                Ok((states.collect::<Result<_>>()?, weights))
-            }
-            Layers::Graph { .. } => Err(Error::invalid("model", "it classifies graphs, not nodes")),
-        }
+        Ok(match outputs {
+            Some(outputs) => Answer { outputs: outputs.widened()?, embeddings: last },
+            None => Answer {
+                embeddings: before.unwrap_or_else(|| last.clone()),
+                outputs: last.widened()?,
+            },
+        })
     }
 
-    /// A type with features is projected. Another takes the mean state of its neighbours that have
-    /// features, or zeros.
-    fn first_states(
-        &self,
-        inputs: &BTreeMap<String, Linear>,
-        pass: &Pass,
-        view: &View,
-        rows: &ByType,
-    ) -> Result<ByType> {
-        let projected = inputs
-            .iter()
-            .map(|(name, layer)| Ok((name.as_str(), layer.forward(pass, &rows[name])?)));
-        let projected: BTreeMap<&str, Tensor> = projected.collect::<Result<_>>()?;
-        let lending =
-            view.relations.iter().filter(|relation| !projected.contains_key(relation.dst_type()));
-        let means = lending.filter_map(|relation| {
-            Some((relation, u(projected.get(relation.src_type())?), Reduce::Mean))
-        });
-        let mut states = multi_update_all(means, Cross::Mean)?;
-        let any = projected
-            .values()
-            .next()
-            .ok_or_else(|| Error::invalid("model", "no node type has features"))?;
-        for (name, &count) in &view.counts {
-            if let Some(own) = projected.get(name.as_str()) {
-                states.insert(name.clone(), own.narrow(0, 0, count)?);
-            } else if !states.contains_key(name) {
-                states.insert(
-                    name.clone(),
-                    Tensor::zeros(&[count, any.shape()[1]], any.dtype(), any.device())?,
-                );
-            }
-        }
-        Ok(states)
-    }
-
-    /// All stages of a node model, each on its view, or all on the same one.
-    pub fn node_logits(&self, pass: &Pass, views: &[View], rows: &ByType) -> Result<Tensor> {
-        let mut rows = self.stage(0, pass, &views[0], rows, false)?.0;
-        for index in 1..self.stages() {
-            rows = self.stage(index, pass, &views[index % views.len()], &rows, false)?.0;
-        }
-        rows.into_values()
-            .next()
-            .ok_or_else(|| Error::invalid("model", "the graph lacks the classified node type"))
-    }
-
-    /// The logits of each member of a batch, and if asked for, each layer's attention weights.
-    pub fn graph_logits(
+    /// The answer for each graph of the input, or else for the last view's destinations, or for
+    /// those of them that are `picked`.
+    pub fn run(
         &self,
         pass: &Pass,
-        batch: &HeteroGraph,
-        features: &Tensor,
-        attention: bool,
-    ) -> Result<(Tensor, Vec<Tensor>)> {
-        let Layers::Graph { layers, outputs } = &self.layers else {
-            return Err(Error::invalid("model", "it classifies nodes, not graphs"));
-        };
-        let vote = |output: &Linear, rows: &Tensor| {
-            let pooled = batch.readout_nodes(&batch.node_types()[0], rows, Reduce::Sum)?;
-            pass.dropout(&output.forward(pass, &pooled)?, self.description.settings.dropout)
-        };
-        let (view, mut rows, mut logits, mut all) =
-            (View::of(batch)?, features.clone(), vote(&outputs[0], features)?, Vec::new());
-        for ((layer, norm), output) in layers.iter().zip(&outputs[1..]) {
-            let (out, weights) = convolve(&**layer, pass, &view, &rows, attention)?;
-            rows = norm.forward_any_rows(pass, &out)?.relu()?;
-            logits = logits.add(&vote(output, &rows)?)?;
-            all.extend(weights);
+        input: &Input,
+        picked: Option<&Ids>,
+        mut watcher: Watcher,
+    ) -> Result<Answer> {
+        let mut rows = self.encode(pass, &input.nodes)?;
+        if let (Self::Direct(own), Some((batch, _))) = (self, &input.members) {
+            let (outputs, embeddings, weights) =
+                own.graph_logits(pass, batch, &input.views[0], &rows[NODES], watcher.is_some())?;
+            for (layer, weights) in weights.into_iter().enumerate() {
+                watcher
+                    .iter_mut()
+                    .try_for_each(|watcher| watcher(layer, &[Some(weights.clone())]))?;
+            }
+            return Ok(Answer { outputs: outputs.widened()?, embeddings });
         }
-        Ok((logits, all))
+        let mut before = ByType::new();
+        for index in 0..self.stages() {
+            before.clear();
+            let (new, weights) = self.stage(
+                index,
+                pass,
+                &input.views[index % input.views.len()],
+                &rows,
+                watcher.is_some(),
+            )?;
+            watcher.iter_mut().try_for_each(|watcher| watcher(index, &weights))?;
+            before = std::mem::replace(&mut rows, new);
+        }
+        let lacking = || Error::invalid("model", "the graph lacks the classified node type");
+        let (name, last) = rows.pop_first().ok_or_else(lacking)?;
+        match (self, &input.members, picked) {
+            (Self::Residual(own), Some(members), _) => {
+                self.head(pass, None, own.pool(pass, members, &last)?)
+            }
+            (Self::Residual(_), _, Some(picked)) => self.head(pass, None, last.gather(picked)?),
+            _ => {
+                let Answer { outputs, embeddings } = self.head(pass, before.remove(&name), last)?;
+                Ok(Answer {
+                    outputs: picked.iter().try_fold(outputs, |all, own| all.gather(own))?,
+                    embeddings,
+                })
+            }
+        }
+    }
+
+    /// In a model of links with several relations, a vector for each.
+    pub fn relations(&self, pass: &Pass) -> Result<Option<Tensor>> {
+        if let Self::Residual(own) = self { own.relations(pass) } else { Ok(None) }
     }
 }

@@ -1,4 +1,4 @@
-//! The few SVG shapes that the two pictures need.
+//! The few SVG shapes that the pictures need.
 
 pub const INK: &str = "#222222";
 pub const FAINT: &str = "#d9d9d9";
@@ -6,6 +6,18 @@ pub const FAINT: &str = "#d9d9d9";
 pub const COLORS: [&str; 6] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"];
 
 pub type Point = (f64, f64);
+
+/// Text for an element of SVG or HTML, or for an attribute in quotes.
+pub fn escaped(text: &str) -> String {
+    let escape = |character: char| match character {
+        '&' | '<' | '>' | '"' => format!("&#{};", u32::from(character)),
+        _ if character.is_control() || matches!(character, '\u{fffe}' | '\u{ffff}') => {
+            "\u{fffd}".into()
+        }
+        _ => character.into(),
+    };
+    text.chars().map(escape).collect()
+}
 
 pub struct Svg(String);
 
@@ -19,14 +31,7 @@ impl Svg {
 
     /// `anchor` is `start`, `middle` or `end`. Whatever `text` holds stays text.
     pub fn text(&mut self, (x, y): Point, anchor: &str, color: &str, text: &str) {
-        let escape = |character: char| match character {
-            '&' | '<' | '>' => format!("&#{};", u32::from(character)),
-            _ if character.is_control() || matches!(character, '\u{fffe}' | '\u{ffff}') => {
-                "\u{fffd}".into()
-            }
-            _ => character.into(),
-        };
-        let text: String = text.chars().map(escape).collect();
+        let text = escaped(text);
         self.0 += &format!(
             "<text x=\"{x:.1}\" y=\"{:.1}\" text-anchor=\"{anchor}\" fill=\"{color}\">{text}</text>\n",
             y + 5.0

@@ -1,28 +1,44 @@
-//! Builds the CSV tables of a prediction in memory.
+//! Writes the CSV tables of a prediction.
 
 use std::fmt::Display;
+use std::io::Write;
+use std::path::Path;
 
 use crate::{Error, Result, io};
 
-pub struct Table(csv::Writer<Vec<u8>>);
+pub struct Table<W: Write>(csv::Writer<W>);
 
 fn failed(error: impl Display) -> Error {
     Error::invalid("csv", error)
 }
 
-impl Table {
-    pub fn new(headings: &[&str]) -> Result<Self> {
-        let mut table = Self(csv::Writer::from_writer(Vec::new()));
+fn unwritten(error: csv::Error) -> Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(cause) => Error::io(Path::new("the table"), cause),
+        other => failed(format!("{other:?}")),
+    }
+}
+
+impl<W: Write> Table<W> {
+    pub fn new(out: W, headings: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Self> {
+        let mut table = Self(csv::Writer::from_writer(out));
         table.row(headings).map(|()| table)
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<()> {
-        self.0.write_record(cells).map_err(failed)
+        self.0.write_record(cells).map_err(unwritten)
     }
 
-    pub fn finish(self) -> Result<String> {
-        String::from_utf8(self.0.into_inner().map_err(failed)?).map_err(failed)
+    pub fn finish(mut self) -> Result<()> {
+        self.0.flush().map_err(|cause| unwritten(cause.into()))
     }
+}
+
+/// What `write` writes.
+pub fn in_memory(write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<String> {
+    let mut bytes = Vec::new();
+    write(&mut bytes)?;
+    String::from_utf8(bytes).map_err(failed)
 }
 
 /// Text as a cell. What a spreadsheet would run as a formula goes after an apostrophe, as in the

@@ -49,6 +49,10 @@ impl Team {
         or_alone!(&self.0, |cluster| cluster.sum(&[value])[0], value)
     }
 
+    pub fn sum_each(&self, values: Vec<f64>) -> Vec<f64> {
+        or_alone!(&self.0, |cluster| cluster.sum(&values), values)
+    }
+
     pub fn average(&self, gradients: ParamGradients, _count: usize) -> Result<ParamGradients> {
         or_alone!(&self.0, |cluster| cluster.average(gradients, _count), Ok(gradients))
     }

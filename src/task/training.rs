@@ -2,60 +2,98 @@
 
 use std::time::{Duration, Instant};
 
-use super::data::Data;
-use super::description::{Description, Settings, Task};
-use super::epochs::{self, Epochs, Learner, Problem};
-use super::folder::Folder;
-use super::network::Network;
+use super::description::{Description, Settings};
+use super::folder::{Folder, Lock, Request};
+use super::learner::{self, Epochs, Learner};
+use super::links::LinkEpochs;
+use super::outcome::Outcome;
+use super::problem::{self, Problem, Remarks, Work};
 use super::progress::Progress;
+use super::recipe::Choices;
+use super::report::Report;
 use super::team::Team;
-use super::{Metrics, bad_data, bad_settings};
+use super::{Measure, Metrics, Score, Task, bad_data, bad_settings, epochs, transfer};
 use crate::io::Dataset;
-use crate::nn::Params;
 use crate::optim::Optimizer;
 use crate::{Device, Error, Result};
 
 /// How often the best weights and the curves are written. The checkpoint follows every epoch.
 const SAVE_EVERY: Duration = Duration::from_secs(2);
 
-/// A classifier in training. Call [`next_epoch`](Self::next_epoch) until it gives `None` or the
-/// result is good enough, and then [`finish`](Self::finish).
+/// A model in training. Call [`next_epoch`](Self::next_epoch) until it gives `None` or the result
+/// is good enough, and then [`finish`](Self::finish).
 pub struct Training {
     epochs: Box<dyn Epochs>,
-    problem: Problem,
+    description: Description,
+    remarks: Remarks,
+    /// What the trivial baseline answers: each class's share, or each label's mean.
+    usual: Vec<f64>,
     learner: Learner,
     progress: Progress,
     /// Only the leading process has one.
-    folder: Option<Folder>,
-    /// When the results were last written, and how many epochs they covered.
-    saved: (Instant, usize),
+    folder: Option<(Folder, Lock)>,
+    /// When the results were last written.
+    saved: Option<Instant>,
+    /// How many epochs the finished folder covers.
+    completed: usize,
+    /// An epoch, and how its weights do on the validation and the test examples.
+    judged: Option<(usize, [Outcome; 2])>,
 }
 
 impl Training {
-    /// `stored` describes the run in `folder`, if that is to be resumed.
     pub(super) fn new(
         dataset: Dataset,
-        task: Task,
-        settings: Settings,
-        stored: Option<Description>,
-        folder: Option<Folder>,
+        choices: &Choices,
+        out: Option<Request>,
         team: Team,
         device: &Device,
     ) -> Result<Self> {
-        let mut problem = prepare(dataset, task, settings, stored.as_ref(), folder.is_some())?;
-        let (description, settings) = (&problem.description, &problem.description.settings);
-        let mut params = team.separate_dropout(Params::new(device, settings.seed)?);
-        let network = Network::new(description, &mut params)?;
+        let claim = |out: &Request| {
+            let lock = Lock::take(&out.path)?;
+            Folder::new(&out.path).check_use(out.resume, out.force).map(|()| lock)
+        };
+        // A folder is made only once the data has proved good.
+        let own = out.as_ref().filter(|_| team.leads());
+        let lock = own.filter(|out| out.path.exists()).map(claim).transpose()?;
+        // The others wait here until the leader has cleared up.
+        team.sum(0.0);
+
+        // A run that was killed before its first checkpoint starts again, with its settings.
+        let resumed = out
+            .as_ref()
+            .filter(|out| out.resume)
+            .map(|out| Folder::latest(&out.path))
+            .filter(Folder::was_started);
+        let stored = resumed.as_ref().map(Folder::read_description).transpose()?;
+        let checkpoint = resumed.as_ref().filter(|own| own.has_checkpoint());
+        let init = stored.as_ref().map_or(&choices.init, |own| &own.settings.init).as_deref();
+        let init = init.filter(|_| checkpoint.is_none()).map(Folder::new);
+        let start = init.as_ref().map(Folder::read_description).transpose()?;
+
+        let Problem { mut description, data, work, mut remarks } =
+            problem::new(dataset, choices, stored.as_ref(), start.as_ref())?;
+        if out.is_some() {
+            description.data_digest = Some(data.digest(work.words())?);
+        }
+        if stored.is_some_and(|stored| !description.has_the_data_of(&stored)) {
+            return Err(bad_data("`.resume()`: the run was started on other data"));
+        }
+        let (settings, measure) = (&description.settings, description.target.measure);
+        let (network, mut params) = learner::build(&description, device)?;
+        if let Some((folder, start)) = init.zip(start) {
+            remarks.notes.push(folder.with_weights(|weights| {
+                transfer::start_from((&start, weights), &description, &mut params)
+            })?);
+        }
         let optimizer = Optimizer::adam(settings.lr).weight_decay(settings.weight_decay);
-        let mut learner = Learner { network, params, optimizer, team };
-        let progress = match &folder {
-            Some(folder) if stored.is_some() && folder.has_checkpoint() => {
-                folder.load_checkpoint(&mut learner)?
-            }
-            _ => Progress::default(),
+        let mut learner =
+            Learner { network, params: team.separate_dropout(params), optimizer, team };
+        let progress = match checkpoint {
+            Some(folder) => folder.load_checkpoint(&mut learner, measure)?,
+            None => Progress::new(measure),
         };
         // This also holds the leader back until every process has read the folder.
-        let (done, team) = (progress.history.len(), &learner.team);
+        let (done, team) = (progress.history().len(), &learner.team);
         if team.sum(done as f64) != done as f64 * team.sum(1.0) {
             return Err(bad_settings(
                 "`.resume()`: the processes see different checkpoints; `.out()` must be on a \
@@ -65,124 +103,209 @@ impl Training {
         if done > settings.epochs {
             return Err(bad_settings(format!("`.epochs()`: the run has done {done} already")));
         }
-        let folder = folder.filter(|_| team.leads());
-        folder.iter().try_for_each(|folder| folder.start(description, done == 0))?;
-        let mut notes = Vec::new();
-        let epochs = epochs::new(&problem, &learner, &mut notes)?;
-        problem.data.notes.append(&mut notes);
-        Ok(Self { epochs, problem, learner, progress, folder, saved: (Instant::now(), 0) })
+        let notes = &mut remarks.notes;
+        let (usual, epochs): (_, Box<dyn Epochs>) = match work {
+            Work::Examples(examples) => (
+                examples.usual.iter().map(|own| own.mean).collect(),
+                epochs::new(&description, data, examples, &learner, notes)?,
+            ),
+            Work::Links(links, train) => (
+                Vec::new(),
+                Box::new(LinkEpochs::new(&description, (data, links, train), &learner, notes)?),
+            ),
+        };
+        let open = |out: &Request| {
+            let lock = lock.map_or_else(|| claim(out), Ok)?;
+            if !lock.is_enforced {
+                let path = out.path.display();
+                remarks.warnings.push(format!(
+                    "the file system of {path} has no locks, so let no other run write there"
+                ));
+            }
+            let folder = resumed.map_or_else(|| Folder::afresh(&out.path), Ok)?;
+            folder.save_description(&description).map(|()| (folder, lock))
+        };
+        let folder = own.map(open).transpose()?;
+        Ok(Self {
+            epochs,
+            description,
+            remarks,
+            usual,
+            learner,
+            progress,
+            folder,
+            saved: None,
+            completed: 0,
+            judged: None,
+        })
     }
 
     /// What was chosen on the caller's behalf, such as a drawn split, in sentences for a user.
     pub fn notes(&self) -> &[String] {
-        &self.problem.data.notes
+        &self.remarks.notes
     }
 
     /// What may be a mistake in the data, in sentences for a user.
     pub fn warnings(&self) -> &[String] {
-        &self.problem.data.warnings
+        &self.remarks.warnings
     }
 
-    /// How many epochs the whole run has.
+    /// For each column of the data: its table, its name, and in words what was done with it.
+    pub fn columns(&self) -> &[[String; 3]] {
+        &self.remarks.columns
+    }
+
+    /// What the model predicts.
+    pub fn task(&self) -> Task {
+        self.description.target.task
+    }
+
+    /// The measure that picks the best epoch.
+    pub fn metric(&self) -> Measure {
+        self.progress.measure
+    }
+
+    /// How many epochs the whole run has, unless its patience ends first.
     pub fn epochs(&self) -> usize {
-        self.problem.description.settings.epochs
+        self.description.settings.epochs
     }
 
     /// The epochs so far, with those before a resumption.
     pub fn history(&self) -> &[Metrics] {
-        &self.progress.history
+        self.progress.history()
     }
 
     /// Trains and evaluates once, and writes the checkpoint. After the last epoch it gives `None`,
     /// and the run folder is complete.
     pub fn next_epoch(&mut self) -> Result<Option<Metrics>> {
-        let epoch = self.history().len() + 1;
-        if epoch > self.epochs() {
-            return self.save_results().map(|()| None);
+        let done = self.history().len();
+        let waited = self.progress.waited();
+        if done >= self.epochs()
+            || self.description.settings.patience.is_some_and(|most| waited >= most)
+        {
+            return self.complete().map(|()| None);
         }
-        let metrics = self.run(epoch)?;
-        self.progress.history.push(metrics);
-        if let Some(folder) = &self.folder {
-            if self.progress.best().is_some_and(|best| best.epoch == epoch) {
-                self.progress.best_weights = self.learner.params.state()?;
-            }
+        let metrics = self.run(done + 1)?;
+        if self.progress.push(metrics) {
+            self.progress.best_weights = self.learner.params.state()?;
+        }
+        if let Some((folder, _)) = &self.folder {
             folder.save_checkpoint(&mut self.learner, &self.progress)?;
-        }
-        if self.saved.0.elapsed() > SAVE_EVERY {
-            self.save_results()?;
+            if self.saved.is_none_or(|then| then.elapsed() > SAVE_EVERY) {
+                folder.save_results(&self.progress)?;
+                self.saved = Some(Instant::now());
+            }
         }
         Ok(Some(metrics))
     }
 
+    /// Every measure that suits the task, for the best epoch so far. The run's own metric is first.
+    /// Under MPI, all processes must call it.
+    pub fn scores(&mut self) -> Result<Vec<Score>> {
+        self.judge()?;
+        let others = self.task().measures().iter().copied().filter(|&own| own != self.metric());
+        let scores = self.judged.iter().flat_map(|(_, [val, test])| {
+            [self.metric()].into_iter().chain(others.clone()).map(|metric| Score {
+                metric,
+                val: val.score(metric),
+                test: test.score(metric),
+                baseline: test.baseline(metric, &self.usual),
+            })
+        });
+        Ok(scores.collect())
+    }
+
     /// Ends the run, also before its last epoch, and gives the epoch whose weights the run folder
-    /// holds: the first with the best validation accuracy, or without validation the last.
+    /// holds: that with the best validation score, or without one the last.
     pub fn finish(mut self) -> Result<Metrics> {
-        self.save_results()?;
+        self.complete()?;
+        let best = self.best();
         self.learner.team.finish();
+        best
+    }
+
+    fn best(&self) -> Result<Metrics> {
         self.progress.best().copied().ok_or_else(|| Error::invalid("train", "no epoch has run"))
     }
 
     fn run(&mut self, epoch: usize) -> Result<Metrics> {
-        let Problem { description, examples, .. } = &self.problem;
-        let Settings { lr, halve_every, .. } = description.settings;
+        let Settings { lr, halve_every, .. } = self.description.settings;
         let halvings = (epoch - 1).checked_div(halve_every).unwrap_or(0);
         self.learner.optimizer.set_learning_rate(lr * 0.5f64.powf(halvings as f64))?;
         let start = Instant::now();
-        let (loss, right) = self.epochs.run(&self.problem, &mut self.learner, epoch)?;
-        let duration = Some(start.elapsed());
-
-        let mean = |total: f64, part: usize| {
-            Some(self.learner.team.sum(total) / examples.parts[part].len() as f64)
-                .filter(|_| !examples.parts[part].is_empty())
-        };
-        let loss = mean(loss, 0).unwrap_or(0.0);
+        let (loss, outcomes) = self.epochs.run(&self.description, &mut self.learner, epoch)?;
         if !loss.is_finite() {
+            let advice = match &self.description.columns {
+                None => format!(
+                    "look for NaN or huge values in `{}`, or lower",
+                    self.description.feature
+                ),
+                Some(_) => "lower".into(),
+            };
             return Err(bad_settings(format!(
-                "the loss is {loss} in epoch {epoch}; look for NaN or huge values in `{}`, or \
-                 lower `.lr()`",
-                description.feature
+                "the loss is {loss} in epoch {epoch}; {advice} `.lr()`"
             )));
         }
-        let (val_accuracy, test_accuracy) = (mean(right[0] as f64, 1), mean(right[1] as f64, 2));
-        Ok(Metrics { epoch, loss, val_accuracy, test_accuracy, duration })
+        let by = |measure: Measure| {
+            outcomes.each_ref().map(|own| measure.suits(self.task()).then(|| own.score(measure))?)
+        };
+        let ([val_accuracy, test_accuracy], [val_score, test_score]) =
+            (by(Measure::Accuracy), by(self.metric()));
+        if [val_score, test_score].iter().flatten().any(|own| !own.is_finite()) {
+            return Err(bad_settings(format!(
+                "the predictions are not finite after epoch {epoch}; lower `.lr()`"
+            )));
+        }
+        Ok(Metrics {
+            epoch,
+            loss,
+            val_accuracy,
+            test_accuracy,
+            val_score,
+            test_score,
+            duration: Some(start.elapsed()),
+        })
     }
 
-    fn save_results(&mut self) -> Result<()> {
-        let done = self.history().len();
-        if let Some(folder) = self.folder.as_ref().filter(|_| done > self.saved.1) {
-            folder.save_results(&self.progress)?;
-            self.saved = (Instant::now(), done);
+    /// Evaluates the best weights, in a model of their own so that training can go on.
+    fn judge(&mut self) -> Result<()> {
+        let epoch = self.best()?.epoch;
+        if self.judged.as_ref().is_some_and(|own| own.0 == epoch) {
+            return Ok(());
         }
+        let (mut network, mut params) =
+            learner::build(&self.description, self.learner.params.device())?;
+        params.load(&self.progress.best_weights)?;
+        let mut swap = |learner: &mut Learner| {
+            std::mem::swap(&mut learner.network, &mut network);
+            std::mem::swap(&mut learner.params, &mut params);
+        };
+        swap(&mut self.learner);
+        let outcomes = self.epochs.evaluate(&self.description, &mut self.learner, epoch);
+        swap(&mut self.learner);
+        self.judged = Some((epoch, outcomes?));
         Ok(())
     }
-}
 
-/// Reads the features, the classes and the split. A run that `is_saved` gets a digest of them.
-fn prepare(
-    dataset: Dataset,
-    task: Task,
-    settings: Settings,
-    stored: Option<&Description>,
-    is_saved: bool,
-) -> Result<Problem> {
-    let mut data = Data::new(dataset, task, settings.model)?;
-    let (mut description, labels) = data.describe(task, settings)?;
-    data.load_features(&description, &description.feature)?;
-    if description.settings.feature.is_none() && description.feature != "feat" {
-        data.notes.push(format!("there is no `feat`: the input is `{}`", description.feature));
+    /// Writes what a finished folder holds. The weights come first, in case evaluating fails.
+    fn complete(&mut self) -> Result<()> {
+        let done = self.history().len();
+        if done == self.completed {
+            return Ok(());
+        }
+        self.folder.iter().try_for_each(|own| own.0.save_results(&self.progress))?;
+        let scores = self.scores()?;
+        if let Some(((folder, _), (_, outcomes))) = self.folder.as_mut().zip(self.judged.as_ref()) {
+            let (description, remarks, progress) =
+                (&self.description, &self.remarks, &self.progress);
+            folder.save_report(
+                Report { description, remarks, progress, scores: &scores, outcomes }.page(),
+            )?;
+            folder.take_over()?;
+        }
+        self.completed = done;
+        Ok(())
     }
-    let mut notes = Vec::new();
-    let examples = data.examples(&description, &labels, &mut notes)?;
-    data.notes.append(&mut notes);
-    if is_saved && stored.is_none_or(|stored| stored.data_digest.is_some()) {
-        description.data_digest = Some(data.digest(&examples)?);
-    }
-    if stored.is_some_and(|stored| {
-        Description { settings: description.settings.clone(), ..stored.clone() } != description
-    }) {
-        return Err(bad_data("`.resume()`: the run was started on other data"));
-    }
-    Ok(Problem { description, data, examples })
 }
 
 impl std::fmt::Debug for Training {

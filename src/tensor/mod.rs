@@ -103,7 +103,15 @@ impl Tensor {
     ) -> Result<Self> {
         check_shape(op, shape)?;
         let (buffer, strides) = (buffer.into(), shape::row_major(shape));
-        Ok(Self { buffer, offset, dtype, shape: shape.into(), strides, track: None, nonzeros: None })
+        Ok(Self {
+            buffer,
+            offset,
+            dtype,
+            shape: shape.into(),
+            strides,
+            track: None,
+            nonzeros: None,
+        })
     }
 
     /// Like [`empty`](Self::empty), with this tensor's type and device.

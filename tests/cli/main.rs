@@ -4,9 +4,12 @@ mod bench;
 #[path = "../common/mod.rs"]
 mod common;
 mod docs;
+mod links;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod predict;
+mod run_folder;
+mod tables;
 mod train;
 
 use std::path::Path;
@@ -59,6 +62,60 @@ fn json_lines(folder: &Path, line: &str) -> Vec<Value> {
 #[track_caller]
 fn test_accuracy(folder: &Path, line: &str) -> f64 {
     json_lines(folder, line).pop().unwrap()["test_accuracy"].as_f64().unwrap()
+}
+
+/// The last line of JSON.
+#[track_caller]
+fn result(folder: &Path, line: &str) -> Value {
+    json_lines(folder, line).pop().unwrap()
+}
+
+#[track_caller]
+fn test_score(folder: &Path, line: &str) -> f64 {
+    result(folder, line)["test_score"].as_f64().unwrap()
+}
+
+/// What a command that succeeds says on standard error.
+#[track_caller]
+fn said(folder: &Path, line: &str) -> String {
+    String::from_utf8(succeed(folder, line).stderr).unwrap()
+}
+
+/// The rows below a table's header.
+fn table(path: &Path) -> Vec<Vec<String>> {
+    let mut reader = csv::Reader::from_path(path).unwrap();
+    reader.records().map(|row| row.unwrap().iter().map(String::from).collect()).collect()
+}
+
+/// Equal but for rounding in the cells that hold fractions.
+#[track_caller]
+fn assert_same_table(a: &Path, b: &Path) {
+    let (a, b) = (table(a), table(b));
+    assert!(a.len() == b.len() && !a.is_empty());
+    let is_near = |(a, b): (&String, &String)| {
+        a.parse::<f64>()
+            .and_then(|a| Ok((a - b.parse::<f64>()?).abs() < 1e-5 * a.abs().max(1.0)))
+            .unwrap_or(a == b)
+    };
+    for (a, b) in a.iter().zip(&b) {
+        assert!(a.len() == b.len() && a.iter().zip(b).all(is_near), "{a:?} is not {b:?}");
+    }
+}
+
+fn write_table(path: &Path, header: &str, rows: impl Iterator<Item = String>) {
+    std::fs::write(path, rows.fold(format!("{header}\n"), |text, row| text + &row + "\n")).unwrap();
+}
+
+/// A copy of a folder of `tests/fixtures`.
+fn fixture(name: &str) -> tempfile::TempDir {
+    let (folder, source) = (
+        tempfile::tempdir().unwrap(),
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name),
+    );
+    for file in std::fs::read_dir(source).unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+    }
+    folder
 }
 
 fn host<T: fusegraph::Element>(values: Vec<T>, shape: &[usize]) -> Tensor {

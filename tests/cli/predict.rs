@@ -4,29 +4,6 @@ use std::collections::BTreeMap;
 
 use crate::*;
 
-fn table(path: &Path) -> Vec<Vec<String>> {
-    csv::Reader::from_path(path)
-        .unwrap()
-        .records()
-        .map(|row| row.unwrap().iter().map(String::from).collect())
-        .collect()
-}
-
-/// Equal but for rounding in the last column.
-#[track_caller]
-fn assert_same_table(a: &Path, b: &Path) {
-    let (a, b) = (table(a), table(b));
-    assert!(a.len() == b.len() && !a.is_empty());
-    for (a, b) in a.iter().zip(&b) {
-        let ((a, a_rest), (b, b_rest)) = (a.split_last().unwrap(), b.split_last().unwrap());
-        assert!(
-            a_rest == b_rest
-                && (a.parse::<f64>().unwrap() - b.parse::<f64>().unwrap()).abs() < 1e-5,
-            "{a_rest:?}"
-        );
-    }
-}
-
 #[test]
 fn predictions_and_attention_come_under_the_users_ids() {
     let (folder, mut graph) = (workspace(), communities(30, false));
@@ -112,13 +89,7 @@ fn graphs_are_classified_one_a_row() {
 /// `tests/fixtures/run-v1` is a run folder of format version 1. It must open in every release.
 #[test]
 fn a_version_1_run_predicts_and_resumes() {
-    let (fixture, folder) = (
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/run-v1"),
-        tempfile::tempdir().unwrap(),
-    );
-    for file in std::fs::read_dir(fixture).unwrap().map(Result::unwrap) {
-        std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
-    }
+    let folder = fixture("run-v1");
     succeed(folder.path(), "predict . graph.bin --out now.csv");
     assert_same_table(&folder.path().join("predictions.csv"), &folder.path().join("now.csv"));
     assert_eq!(

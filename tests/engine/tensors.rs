@@ -161,7 +161,8 @@ fn products_with_a_long_axis_keep_their_accuracy_and_their_infinities() -> Resul
         let tensors = inputs(&[&[rows, depth], &[width, depth]]);
         let layer: Layer = &|_, x| Ok(vec![x[0].matmul(&x[1].t()?)?]);
         let run = |dtype, device: &Device| step(layer, &[], &tensors, dtype, device);
-        for (got, want) in run(DType::F32, &device())?.iter().zip(&run(DType::F64, &Device::cpu())?) {
+        for (got, want) in run(DType::F32, &device())?.iter().zip(&run(DType::F64, &Device::cpu())?)
+        {
             assert_close(got, want, 1e-5, &format!("{rows} by {depth} by {width}"));
         }
     }
@@ -198,7 +199,8 @@ fn skipping_zeros_changes_no_result() -> Result<()> {
         let results = |x: &Tensor| -> Result<Vec<Tensor>> {
             let mut params = fusegraph::nn::Params::new(&device(), 0)?;
             let pass = params.train()?;
-            let (weight, dropped) = (pass.watch(&randn(&[outputs, width], 1)), pass.dropout(x, 0.6)?);
+            let (weight, dropped) =
+                (pass.watch(&randn(&[outputs, width], 1)), pass.dropout(x, 0.6)?);
             let out = dropped.matmul(&weight.t()?)?;
             let part = x.narrow(0, rows / 2, rows - rows / 2)?.matmul(&weight.t()?)?;
             let gradient = pass.backward(&out.tanh()?.sum_all()?)?.get(&weight)?.clone();

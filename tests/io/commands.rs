@@ -30,11 +30,17 @@ impl Outcome {
 
 /// Runs the binary in `folder`, which also holds its cache. Downloads can only reach `mirror`.
 pub fn run_with_mirror(folder: &Path, mirror: &str, args: &str) -> Outcome {
+    run_with(folder, &[("FUSEGRAPH_MIRROR", mirror)], args)
+}
+
+/// Likewise with these `variables`, among which must be a mirror.
+pub fn run_with(folder: &Path, variables: &[(&str, &str)], args: &str) -> Outcome {
     let output = Command::new(env!("CARGO_BIN_EXE_fusegraph"))
         .args(args.split(' '))
         .current_dir(folder)
         .env_clear()
-        .envs([("FUSEGRAPH_CACHE", "cache"), ("FUSEGRAPH_MIRROR", mirror)])
+        .env("FUSEGRAPH_CACHE", "cache")
+        .envs(variables.iter().copied())
         .output()
         .unwrap();
     let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
@@ -153,4 +159,87 @@ fn flags_say_how_a_text_file_is_read() {
     let graph = &io::load(folder.path().join("out")).unwrap().graphs[0];
     assert_eq!(graph.nodes("_N").unwrap().row_names().unwrap(), ["#c", "а", "б"]);
     run(folder.path(), "info e.txt --encoding klingon").assert(1, "`klingon` is not the name");
+}
+
+#[test]
+fn info_and_convert_take_tables() {
+    let folder = scratch();
+    fs::write(folder.path().join("n.csv"), "iban,kind\nx,shop\ny,bank\nz,shop\n").unwrap();
+    fs::write(folder.path().join("e.csv"), "sum,got,gave\n5,x,y\n").unwrap();
+    let tables = "--nodes account=n.csv --edges pays=e.csv --id-column iban --source-column gave --target-column got";
+    let info = run(folder.path(), &format!("info {tables} --undirected --json")).json();
+    assert_eq!((&info["edges"], &info["relations"][0]["name"]), (&json!(2), &json!("pays")));
+    assert_eq!(info["node_types"][0]["features"][0]["categories"], 2);
+    run(folder.path(), &format!("convert {tables} g.bin")).assert(0, "the text of `kind`");
+    assert_eq!(edges(&io::load(folder.path().join("g.bin")).unwrap().graphs[0]), [(1, 0)]);
+    run(folder.path(), "convert e.csv h.bin --source-column got --target-column gave")
+        .assert(0, "");
+    assert_eq!(edges(&io::load(folder.path().join("h.bin")).unwrap().graphs[0]), [(0, 1)]);
+    run(folder.path(), "info --edges a:b=e.csv").assert(1, "SRC:NAME:DST=FILE");
+    run(folder.path(), "info --id-column iban").assert(1, "no table");
+    run(folder.path(), "convert g.bin").assert(2, "<IN>");
+}
+
+#[test]
+fn node_data_may_be_a_table_with_ids_or_bare_numbers() {
+    let folder = scratch();
+    for (name, text) in [
+        ("e.txt", "b a\n"),
+        ("t.csv", "id,age\nc,1\nb,30\na,20\n"),
+        ("x.csv", "1,2\n3,4.5\n"),
+        ("few.csv", "id,age\na,1\n"),
+    ] {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    run(folder.path(), "convert e.txt g.bin --node-data t.csv --node-data feat=x.csv")
+        .assert(0, "1 rows have ids that are no nodes");
+    let lines =
+        ["_N 2 age=i64[2][20.0, 30.0] feat=f32[2, 2][1.0, 2.0, 3.0, 4.5]", "(_N, _E, _N) [(1, 0)]"];
+    assert_shows(io::load(folder.path().join("g.bin")), &lines);
+    run(folder.path(), "convert e.txt h.bin --node-data few.csv")
+        .assert(1, "no row has the id `b`");
+}
+
+#[test]
+fn what_is_past_a_limit_is_refused_at_once() {
+    let folder = scratch();
+    let ends = [0i64, 1, 2, 1, 2, 4_000_000_000].map(i64::to_le_bytes).concat();
+    fs::write(folder.path().join("far.npy"), npy("<i8", "(2, 3)", &ends)).unwrap();
+    run(folder.path(), "train far.npy --device cpu").assert(1, "budget");
+    write_into(
+        &folder.path().join("deep"),
+        &changed("csv", "meta.yaml", format!("a: {}", "[".repeat(100_000))),
+    );
+    run(folder.path(), "info deep")
+        .assert(1, "meta.yaml: row 1: brackets are nested more than 128 deep");
+}
+
+#[test]
+fn other_kinds_of_file_are_named_and_text_is_never_one() {
+    let folder = scratch();
+    for (start, name) in [
+        (&b"\xfd7zXZ\0\0\x04"[..], "an xz file; unpack it"),
+        (b"SQLite format 3\0", "an SQLite database"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "a .png file"),
+        (b"%PDF-1.7\n", "a PDF document"),
+    ] {
+        fs::write(folder.path().join("f.dat"), start).unwrap();
+        run(folder.path(), "info f.dat").assert(1, name);
+    }
+    fs::write(folder.path().join("f.dat"), "BMW MZ\nMZ Audi\n").unwrap();
+    assert_eq!(run(folder.path(), "info f.dat --json").json()["edges"], 2);
+}
+
+#[test]
+fn the_doctor_runs_a_kernel() {
+    let outcome = run(scratch().path(), "doctor");
+    assert!(
+        outcome
+            .out
+            .lines()
+            .any(|line| line.starts_with("cpu") && line.ends_with("the test kernel ran")),
+        "{}",
+        outcome.out
+    );
+    assert!(outcome.out.contains("CUDA"));
 }

@@ -1,12 +1,12 @@
 //! Named data sets, fetched from a server on the loopback interface.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use crate::commands::run_with_mirror;
+use crate::commands::{run_with, run_with_mirror};
 use crate::common::shared_path;
 use crate::support::*;
 
@@ -91,6 +91,96 @@ fn without_a_connection_the_message_says_what_to_put_where() {
     failed.assert(1, &format!("cache/datasets/MUTAG.zip: cannot download {url}MUTAG.zip"));
     fs::write(folder.path().join("cache/datasets/MUTAG.zip"), zip("", &seed_folder("tu"))).unwrap();
     assert_eq!(run_with_mirror(folder.path(), &url, "info MUTAG --json").json()["graphs"], 2);
+}
+
+#[test]
+fn a_socks_proxy_is_used_unless_no_proxy_names_the_host() {
+    let archive = zip("MUTAG/", &seed_folder("tu"));
+    let answer = whole(&archive);
+    let (url, asked) = serve(move |_| whole(&archive));
+    // A SOCKS5 proxy that answers in the host's place.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let proxy = format!("socks5://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().map(Result::unwrap) {
+            let mut greeting = [0; 2];
+            stream.read_exact(&mut greeting).unwrap();
+            stream.read_exact(&mut vec![0; greeting[1].into()]).unwrap();
+            stream.write_all(&[5, 0]).unwrap();
+            stream.read_exact(&mut [0; 10]).unwrap();
+            stream.write_all(&[5, 0, 0, 1, 127, 0, 0, 1, 0, 0]).unwrap();
+            BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+            stream.write_all(&answer).unwrap();
+        }
+    });
+    for (exceptions, direct) in [("localhost", 0), ("localhost, 127.0.0.1", 1)] {
+        let variables =
+            [("FUSEGRAPH_MIRROR", &*url), ("all_proxy", &proxy), ("no_proxy", exceptions)];
+        assert_eq!(run_with(scratch().path(), &variables, "info MUTAG --json").json()["graphs"], 2);
+        assert_eq!(asked.lock().unwrap().len(), direct, "no_proxy={exceptions}");
+    }
+}
+
+/// Small archives in the layouts of the named sets that have no prepared feature or no class.
+#[test]
+fn every_kind_of_named_set_trains_with_a_fitting_task() {
+    let rows = |count: usize, row: &dyn Fn(usize) -> String| {
+        (0..count).map(|at| row(at) + "\n").collect::<String>().into_bytes()
+    };
+    let named = |files: Vec<(&str, Vec<u8>)>| {
+        Files::from_iter(files.into_iter().map(|(name, own)| (name.into(), own)))
+    };
+    let molecules = |label: &dyn Fn(usize) -> String| {
+        named(vec![
+            ("raw/num-node-list.csv", rows(20, &|_| "2".into())),
+            ("raw/num-edge-list.csv", rows(20, &|_| "1".into())),
+            ("raw/edge.csv", rows(20, &|_| "0,1".into())),
+            ("raw/node-feat.csv", rows(40, &|at| format!("{},{}", at % 3 * 50, at % 2))),
+            ("raw/edge-feat.csv", rows(20, &|at| format!("{},0,1", at % 2))),
+            ("raw/graph-label.csv", rows(20, label)),
+        ])
+    };
+    let proteins = named(vec![
+        ("raw/num-node-list.csv", b"20\n".into()),
+        ("raw/num-edge-list.csv", b"19\n".into()),
+        ("raw/edge.csv", rows(19, &|at| format!("{},{}", at / 3, at + 1))),
+        ("raw/edge-feat.csv", rows(19, &|at| format!("0.{at},0.5"))),
+        ("raw/node_species.csv", rows(20, &|at| (9606 + at / 10).to_string())),
+        ("raw/node-label.csv", rows(20, &|at| format!("{},{}", at % 2, at / 2 % 2))),
+    ]);
+    let bare = named(vec![
+        ("COLLAB_A.txt", rows(20, &|at| format!("{}, {}", 3 * at + 1, 3 * at + 2))),
+        ("COLLAB_graph_indicator.txt", rows(60, &|at| (at / 3 + 1).to_string())),
+        ("COLLAB_graph_labels.txt", rows(20, &|at| (at % 2).to_string())),
+    ]);
+    for (name, file, files, task, said) in [
+        (
+            "ogbg-molhiv",
+            "hiv",
+            molecules(&|at| (at % 2).to_string()),
+            "class",
+            "2 columns of categories",
+        ),
+        (
+            "ogbg-molpcba",
+            "pcba",
+            molecules(&|at| format!("{},{}", at % 2, ["", "0", "1"][at % 3])),
+            "multilabel",
+            "3 columns of categories",
+        ),
+        ("ogbn-proteins", "proteins", proteins, "multilabel", "it serves the split"),
+        ("COLLAB", "COLLAB", bare, "class", "(in-degree)"),
+    ] {
+        let archive = zip(&format!("{file}/"), &files);
+        let (url, _) = serve(move |_| whole(&archive));
+        let outcome = run_with_mirror(
+            scratch().path(),
+            &url,
+            &format!("train {name} --epochs 1 --device cpu"),
+        );
+        outcome.assert(0, said);
+        outcome.assert(0, &format!("task {task}:"));
+    }
 }
 
 #[test]

@@ -16,4 +16,5 @@ mod other_libraries;
 mod plain_text;
 mod published;
 mod support;
+mod tables;
 mod xyz;

@@ -52,7 +52,9 @@ fn what_is_left_out_or_missing_is_named() -> Result<()> {
     assert_warns(&plain.warnings, "the columns after the position");
     let partial = load_bytes(TWO.replace("energy=-13.6", "source=dft"))?;
     assert!(values(&partial.labels["energy"])[1].is_nan());
-    assert!(partial.warnings[0].contains("`energy` is NaN") && partial.warnings[1].contains("source"));
+    assert!(
+        partial.warnings[0].contains("`energy` is NaN") && partial.warnings[1].contains("source")
+    );
     Ok(())
 }
 

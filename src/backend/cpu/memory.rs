@@ -27,24 +27,30 @@ pub(super) fn free(ptr: Ptr, bytes: usize) {
     }
 }
 
-/// What Linux and the process's control groups leave free; unlimited on other systems.
+/// What the system and the process's control groups leave free.
 pub(super) fn available() -> usize {
-    available_from(&|path| std::fs::read_to_string(path).ok())
+    let mut system = sysinfo::System::new();
+    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
+    // A system that `sysinfo` cannot ask has no memory at all.
+    let free = if system.total_memory() == 0 { u64::MAX } else { system.available_memory() };
+    left_by_groups(&|path| std::fs::read_to_string(path).ok())
+        .min(free.try_into().unwrap_or(usize::MAX))
 }
 
-fn available_from(read: &dyn Fn(&str) -> Option<String>) -> usize {
+/// The page cache gives way before a group's limit is reached, but `sysinfo` counts it as used.
+fn left_by_groups(read: &dyn Fn(&str) -> Option<String>) -> usize {
     let field = |path: &str, name: &str| -> Option<usize> {
         let text = read(path)?;
         text.lines()
             .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
     };
-    let mut least = field("/proc/meminfo", "MemAvailable:").map_or(usize::MAX, |kib| kib << 10);
+    let mut least = usize::MAX;
     for line in read("/proc/self/cgroup").unwrap_or_default().lines() {
-        let (root, [limit, usage, cache], group) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
+        let (root, [limit, usage, prefix], group) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
         {
-            [_, "", group] => ("", ["max", "current", "inactive_file "], group),
+            [_, "", group] => ("", ["max", "current", ""], group),
             [_, "memory", group] => {
-                ("/memory", ["limit_in_bytes", "usage_in_bytes", "total_inactive_file "], group)
+                ("/memory", ["limit_in_bytes", "usage_in_bytes", "total_"], group)
             }
             _ => continue,
         };
@@ -54,7 +60,9 @@ fn available_from(read: &dyn Fn(&str) -> Option<String>) -> usize {
                 format!("/sys/fs/cgroup{root}{}/memory.{name}", folder.trim_end_matches('/'))
             };
             if let (Some(limit), Some(usage)) = (field(&file(limit), ""), field(&file(usage), "")) {
-                let held = usage.saturating_sub(field(&file("stat"), cache).unwrap_or(0));
+                let cache = ["active_file ", "inactive_file "]
+                    .map(|name| field(&file("stat"), &format!("{prefix}{name}")));
+                let held = usage.saturating_sub(cache.iter().flatten().sum());
                 least = least.min(limit.saturating_sub(held));
             }
         }
@@ -69,16 +77,18 @@ mod tests {
         let read = |limit: &'static str| {
             move |path: &str| {
                 Some(String::from(match path {
-                    "/proc/meminfo" => "MemTotal: 99 kB\nMemAvailable:   64 kB\n",
                     "/proc/self/cgroup" => "0::/pod/job\n",
                     "/sys/fs/cgroup/pod/memory.max" => limit,
                     "/sys/fs/cgroup/pod/memory.current" => "3000\n",
-                    "/sys/fs/cgroup/pod/memory.stat" => "anon 5\ninactive_file 500\n",
+                    "/sys/fs/cgroup/pod/memory.stat" => {
+                        "anon 5\ninactive_file 500\nactive_file 2000\n"
+                    }
                     _ => return None,
                 }))
             }
         };
-        assert_eq!(super::available_from(&read("10000\n")), 7500);
-        assert_eq!(super::available_from(&read("max\n")), 64 << 10);
+        assert_eq!(super::left_by_groups(&read("10000\n")), 9500);
+        assert_eq!(super::left_by_groups(&read("max\n")), usize::MAX);
+        assert!((1..usize::MAX).contains(&super::available()));
     }
 }

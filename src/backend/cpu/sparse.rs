@@ -71,7 +71,13 @@ impl Cpu {
         });
     }
 
-    pub(in crate::backend) fn gather_cells(&self, matrix: &Nonzeros, right: View, n: usize, out: View) {
+    pub(in crate::backend) fn gather_cells(
+        &self,
+        matrix: &Nonzeros,
+        right: View,
+        n: usize,
+        out: View,
+    ) {
         let rows = matrix.shape[0];
         self.threads.ranges(rows, TASK_WORK / (n * (1 + matrix.len / rows)), |rows| {
             vectorized!(f32, self.simd, {
@@ -81,7 +87,8 @@ impl Cpu {
                         let mut sums = [0f32; LEN];
                         for cell in cells {
                             // SAFETY: `right` has `n` numbers for each column of the matrix.
-                            let line = unsafe { slice::<f32>(right, cell.column as usize * n + at, LEN) };
+                            let line =
+                                unsafe { slice::<f32>(right, cell.column as usize * n + at, LEN) };
                             (0..LEN).for_each(|i| sums[i] += cell.value * line[i]);
                         }
                         // SAFETY: `out` has `n` for each row, and a row is one task's.
@@ -125,8 +132,18 @@ impl Cpu {
             });
         });
         let (by, mask, factors, winners) = (Reduce::Sum, None, None, None);
-        let sum =
-            Reduction { by, outer: 1, len: parts, inner, piece: parts, input, mask, factors, out, winners };
+        let sum = Reduction {
+            by,
+            outer: 1,
+            len: parts,
+            inner,
+            piece: parts,
+            input,
+            mask,
+            factors,
+            out,
+            winners,
+        };
         super::reduce::reduce::<f32>(self, &sum);
         Ok(())
     }

@@ -62,9 +62,13 @@ fn loaded(_: &CStr) -> Option<*mut c_void> {
     None
 }
 
+pub(super) fn is_loaded() -> bool {
+    loaded(c"cublasCreate_v2").is_some()
+}
+
 pub(super) fn is_present() -> bool {
     // SAFETY: loading cuBLAS has no condition.
-    loaded(c"cublasCreate_v2").is_some() || unsafe { sys::is_culib_present() }
+    is_loaded() || unsafe { sys::is_culib_present() }
 }
 
 /// # Safety

@@ -28,7 +28,13 @@ pub(super) fn map(cuda: &Cuda, call: &calls::Map, narrowest: DType) -> Result<()
             && walk.strides[i][..last].iter().all(|stride| stride % pack == 0);
         packs &= step == 0 || (step == 1 && aligned);
         let narrow = view.is_some_and(|view| view.dtype.is_half()).into();
-        args::MapInput { data: pointer(view), narrow, constant, step, is_tensor: view.is_some().into() }
+        args::MapInput {
+            data: pointer(view),
+            narrow,
+            constant,
+            step,
+            is_tensor: view.is_some().into(),
+        }
     });
     packs &= walk.shape[last].is_multiple_of(pack) && call.out.ptr.0.is_multiple_of(16);
     let (name, threads) =
@@ -38,7 +44,10 @@ pub(super) fn map(cuda: &Cuda, call: &calls::Map, narrowest: DType) -> Result<()
     let settled = (walk.len() >= SETTLED_LEN).then(|| Settled {
         op: call.op,
         rank: walk.shape.len(),
-        inputs: map.inputs.each_ref().map(|own| [own.is_tensor, own.step, own.narrow].map(|is| is != 0)),
+        inputs: map
+            .inputs
+            .each_ref()
+            .map(|own| [own.is_tensor, own.step, own.narrow].map(|is| is != 0)),
         narrow: narrow != 0,
     });
     cuda.launch(File::Map(narrowest, settled), name, threads, &map)
@@ -103,7 +112,8 @@ pub(super) fn reduce(cuda: &Cuda, call: &calls::Reduction) -> Result<()> {
         winners: pointer(winners),
     };
     let (file, cells) = (File::Dense(input.dtype), outer * pieces * inner);
-    let packs = (inner / reduction.factors_a_row).is_multiple_of(4) && (input.ptr.0 | out.ptr.0) % 16 == 0;
+    let packs =
+        (inner / reduction.factors_a_row).is_multiple_of(4) && (input.ptr.0 | out.ptr.0) % 16 == 0;
     match by == Reduce::Sum && packs {
         true => cuda.launch(file, c"sum_columns", cells / 4, &reduction),
         false => cuda.launch(file, c"reduce", cells * lanes, &reduction),

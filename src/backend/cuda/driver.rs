@@ -2,14 +2,16 @@
 
 use std::any::Any;
 use std::ffi::{CStr, c_void};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
-use super::blas::Blas;
+use super::blas::{self, Blas};
 use super::closing::{Capturing, between_captures};
 use super::kernels::Kernels;
+use super::libraries::keep_cublas;
+use super::nvrtc::{self, Compiler};
 use super::staging::Staging;
 use crate::backend::{Ptr, Recording};
 use crate::{Error, Result};
@@ -62,24 +64,84 @@ fn unavailable(missing: impl Into<String>) -> Error {
     Error::CudaUnavailable { missing: missing.into() }
 }
 
-/// The number of GPUs, or what is missing.
-pub(in crate::backend) fn count() -> Result<usize> {
-    // SAFETY: the libraries are looked for first, because cudarc panics without them.
+/// The number of GPUs that the driver finds, and the version of CUDA that it is for, as in 12040.
+fn ask_driver() -> Result<(usize, i32)> {
+    // SAFETY: the library is looked for first, because cudarc panics without it.
     unsafe {
-        for (present, library) in [
-            (sys::is_culib_present as unsafe fn() -> bool, "the NVIDIA driver (libcuda)"),
-            (cudarc::nvrtc::sys::is_culib_present, "the run-time compiler (libnvrtc)"),
-            (super::blas::is_present, "cuBLAS (libcublas)"),
-        ] {
-            if !present() {
-                return Err(unavailable(format!("{library} is not on the library path")));
-            }
+        if !sys::is_culib_present() {
+            return Err(unavailable("the NVIDIA driver (libcuda) is not on the library path"));
         }
         cu!(cuInit(0))
             .map_err(|error| unavailable(format!("the driver finds no usable GPU ({error})")))?;
-        let mut count = 0;
-        cu!(cuDeviceGetCount(&mut count)).map(|()| count as usize)
+        let (mut count, mut version) = (0, 0);
+        cu!(cuDriverGetVersion(&mut version))?;
+        cu!(cuDeviceGetCount(&mut count)).map(|()| (count as usize, version))
     }
+}
+
+fn compute_capability(ordinal: usize) -> Result<i32> {
+    let (mut device, mut major, mut minor) = (0, 0, 0);
+    // SAFETY: the driver is there, and writes locals.
+    unsafe {
+        cu!(cuDeviceGet(&mut device, ordinal as i32))?;
+        cu!(cuDeviceGetAttribute(
+            &mut major,
+            Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+            device
+        ))?;
+        cu!(cuDeviceGetAttribute(
+            &mut minor,
+            Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            device
+        ))?;
+    }
+    Ok(10 * major + minor)
+}
+
+/// The compiler for a GPU, once there is a cuBLAS too.
+fn compiler_for(ordinal: usize) -> Result<Arc<Compiler>> {
+    let (count, driver) = ask_driver()?;
+    if ordinal >= count {
+        return Err(unavailable(format!("there is no GPU {ordinal}: the driver finds {count}")));
+    }
+    let compiler = Compiler::choose(compute_capability(ordinal)?, driver)?;
+    let major = compiler.library.abilities.version.0;
+    // The cuBLAS on the search path may be as unfit as the NVRTC there.
+    let has_own = compiler.is_apart() && !blas::is_loaded() && keep_cublas(major);
+    if has_own || blas::is_present() || keep_cublas(major) {
+        return Ok(compiler);
+    }
+    let package =
+        if major < 13 { format!("nvidia-cublas-cu{major}") } else { "nvidia-cublas".into() };
+    Err(unavailable(format!(
+        "cuBLAS (libcublas) is not found; install it with `pip install {package}`"
+    )))
+}
+
+/// The number of GPUs, or what the first one lacks.
+pub(in crate::backend) fn count() -> Result<usize> {
+    compiler_for(0).and_then(|_| Ok(ask_driver()?.0))
+}
+
+/// What is installed, in lines for a user, and how many GPUs the driver finds.
+pub(in crate::backend) fn findings() -> (Vec<String>, usize) {
+    let (mut lines, driver) = (Vec::new(), ask_driver());
+    lines.push(match &driver {
+        Ok((count, version)) => format!(
+            "NVIDIA driver for CUDA {}.{}; GPUs: {count}",
+            version / 1000,
+            version % 1000 / 10
+        ),
+        Err(error) => error.to_string(),
+    });
+    let count = driver.map_or(0, |own| own.0);
+    let chosen = (0..count).filter_map(|at| Some((at, compiler_for(at).ok()?)));
+    let chosen =
+        Vec::from_iter(chosen.map(|(at, own)| {
+            format!("cuda:{at} compiles for sm_{} with {}", own.target, own.library)
+        }));
+    lines.extend(nvrtc::all().map(|own| format!("found {own}")).chain(chosen));
+    (lines, count)
 }
 
 #[cfg(feature = "interop")]
@@ -98,12 +160,7 @@ impl Context {
     }
 
     fn open_with(ordinal: usize, borrowed: Option<sys::CUstream>) -> Result<Self> {
-        let count = count()?;
-        if ordinal >= count {
-            return Err(unavailable(format!(
-                "there is no GPU {ordinal}: the driver finds {count}"
-            )));
-        }
+        let (compiler, compute_capability) = (compiler_for(ordinal)?, compute_capability(ordinal)?);
         let (mut device, mut name) = (0, [0; 256]);
         let (mut context, mut stream) = (std::ptr::null_mut(), borrowed.unwrap_or_default());
         // SAFETY: all pointers are to locals of the types that the driver writes.
@@ -114,9 +171,6 @@ impl Context {
                 let mut value = 0;
                 cu!(cuDeviceGetAttribute(&mut value, which, device)).map(|()| value)
             };
-            let compute_capability = 10
-                * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
-                + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
             let multiprocessors =
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
             let l2_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
@@ -130,7 +184,7 @@ impl Context {
                 cu!(cuStreamCreate(&mut stream, flags))?;
             }
             let name = CStr::from_ptr(name.as_ptr()).to_string_lossy().into_owned();
-            let kernels = Kernels::new(&name, compute_capability);
+            let kernels = Kernels::new(&name, compiler);
             Ok(Self {
                 device,
                 context,
@@ -248,7 +302,7 @@ impl Drop for Context {
             device: self.device,
             context: self.context,
             own_stream: self.owns_stream.then_some(queue.stream),
-            kernels: std::mem::take(&mut queue.kernels),
+            kernels: queue.kernels.take(),
             blas: queue.blas.take(),
             staging: std::mem::take(&mut queue.staging),
         };

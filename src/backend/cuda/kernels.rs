@@ -1,18 +1,19 @@
 //! Compiles kernels with NVRTC, once, and keeps them in memory and on disk.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use cudarc::driver::sys;
-use cudarc::nvrtc::{result as nvrtc, sys as nvrtc_sys};
 use smallvec::SmallVec;
 
 use super::arguments::prelude;
 use super::driver::cu;
-use crate::{DType, Error, Result};
+use super::nvrtc::Compiler;
+use crate::{DType, Result};
 
 /// The bytes that a value feeds to a hasher: an exact key that needs no allocation.
 #[derive(Default)]
@@ -44,17 +45,21 @@ struct Module {
     functions: Vec<(&'static CStr, sys::CUfunction)>,
 }
 
-#[derive(Default)]
 pub(super) struct Kernels {
     modules: HashMap<Box<[u8]>, Module>,
     gpu: String,
-    compute_capability: i32,
+    compiler: Arc<Compiler>,
     pub compiled: usize,
 }
 
 impl Kernels {
-    pub fn new(gpu: &str, compute_capability: i32) -> Self {
-        Self { modules: HashMap::new(), gpu: gpu.into(), compute_capability, compiled: 0 }
+    pub fn new(gpu: &str, compiler: Arc<Compiler>) -> Self {
+        Self { modules: HashMap::new(), gpu: gpu.into(), compiler, compiled: 0 }
+    }
+
+    /// Moves the loaded modules out.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(&self.gpu, self.compiler.clone()))
     }
 
     /// Kernel `name` of the module that `identity` stands for, on rows of the floating-point type
@@ -93,14 +98,12 @@ impl Kernels {
             // SAFETY: the image is NVRTC's whole output, which a checksum protects on disk.
             unsafe { cu!(cuModuleLoadData(&mut module, image.as_ptr().cast())).map(|()| module) }
         };
-        let (mut major, mut minor) = (0, 0);
-        // SAFETY: NVRTC writes two locals.
-        unsafe { nvrtc_sys::nvrtcVersion(&mut major, &mut minor) };
+        let (major, minor) = self.compiler.library.abilities.version;
         let entry = DiskEntry::new(format!("{} nvrtc {major}.{minor}\n{source}", self.gpu));
         if let Some(module) = entry.read().and_then(|image| load(&image).ok()) {
             return Ok(module);
         }
-        let image = compile(source, self.compute_capability)?;
+        let image = self.compiler.compile(source)?;
         self.compiled += 1;
         // The cache only saves time, so a folder that cannot be written is no error.
         let _ = entry.write(&image);
@@ -114,30 +117,6 @@ impl Kernels {
             // SAFETY: the caller's promise.
             unsafe { sys::cuModuleUnload(module.handle) };
         }
-    }
-}
-
-/// A cubin rather than PTX, which an older driver could refuse.
-fn compile(source: &str, compute_capability: i32) -> Result<Vec<u8>> {
-    let failed = |problem: String| Error::Cuda { call: "nvrtcCompileProgram", problem };
-    let source = CString::new(source).map_err(|error| failed(error.to_string()))?;
-    let program = nvrtc::create_program(&source, Some(c"fusegraph.cu"))
-        .map_err(|error| failed(error.to_string()))?;
-    let options = [format!("--gpu-architecture=sm_{compute_capability}"), "--std=c++17".into()];
-    // SAFETY: the program lives until it is destroyed here, and the image has the size it asked for.
-    unsafe {
-        let image = nvrtc::compile_program(program, &options).and_then(|()| {
-            let mut size = 0;
-            nvrtc_sys::nvrtcGetCUBINSize(program, &mut size).result()?;
-            let mut image = vec![0u8; size];
-            nvrtc_sys::nvrtcGetCUBIN(program, image.as_mut_ptr().cast()).result().map(|()| image)
-        });
-        let image = image.map_err(|error| {
-            let log = nvrtc::get_program_log(program).unwrap_or_default();
-            failed(format!("{error}\n{}", String::from_utf8_lossy(bytemuck::cast_slice(&log))))
-        });
-        let _ = nvrtc::destroy_program(program);
-        image
     }
 }
 

@@ -9,8 +9,10 @@ mod driver;
 mod files;
 mod fold;
 mod kernels;
+mod libraries;
 mod network;
 mod network_source;
+mod nvrtc;
 mod pinned;
 mod staging;
 mod sweep;
@@ -32,8 +34,8 @@ use super::{
     Tile, TileAttention, TileGradients, Work, calls,
 };
 use crate::{DType, Result};
-pub(super) use driver::count;
 use driver::{Context, cu};
+pub(super) use driver::{count, findings};
 
 pub(super) struct Cuda {
     context: Context,
@@ -76,8 +78,7 @@ impl Backend for Cuda {
             chunk_elements: 1 << 24,
             networks: network::limits(&self.context),
             // Two lines of each node take a third of the cache.
-            block_size: BlockSize::Nodes((self.context.l2_bytes / (6 * 128)).max(1 << 15)
-),
+            block_size: BlockSize::Nodes((self.context.l2_bytes / (6 * 128)).max(1 << 15)),
             warps: Some(self.context.multiprocessors * 64),
         }
     }

@@ -19,8 +19,7 @@ pub(super) fn limits(context: &Context) -> Option<NetworkLimits> {
     (context.compute_capability >= 80).then(|| NetworkLimits {
         columns: context.shared_bytes / (4 * ROWS[2]) - pitch(0, DType::F32),
         wave: 2 * ROWS[0] * context.multiprocessors,
-        elements: 300 * 1024 * context.multiprocessors
-,
+        elements: 300 * 1024 * context.multiprocessors,
         most_waves: 8,
         interleaves_weights: true,
     })

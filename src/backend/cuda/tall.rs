@@ -24,7 +24,8 @@ pub(super) fn multiply(cuda: &Cuda, device: &Device, call: &Matmul) -> Option<Re
     // On other GPUs, TF32 products are not much faster than plain ones.
     let pays = [80, 90, 100].contains(&cuda.context.compute_capability) && !device.tf32();
     let is_short = |len: usize| SHORT.contains(&len) && len.is_multiple_of(4);
-    if !(pays && batch == 1 && left.view.dtype == DType::F32 && is_short(n)) || out.ptr.0 % 16 != 0 {
+    if !(pays && batch == 1 && left.view.dtype == DType::F32 && is_short(n)) || out.ptr.0 % 16 != 0
+    {
         None
     } else if m >= LONG && is_short(k) && is_packed(&left, [k, 1]) {
         Some(rows(cuda, device, call))
@@ -36,7 +37,8 @@ pub(super) fn multiply(cuda: &Cuda, device: &Device, call: &Matmul) -> Option<Re
 
 fn rows(cuda: &Cuda, device: &Device, call: &Matmul) -> Result<()> {
     let Matmul { m, n, k, left, right, accumulate, out, .. } = *call;
-    let copy = (!is_packed(&right, [n, 1])).then(|| Buffer::new(device, OP, &[k, n], 4)).transpose()?;
+    let copy =
+        (!is_packed(&right, [n, 1])).then(|| Buffer::new(device, OP, &[k, n], 4)).transpose()?;
     let weight = copy.as_ref().map_or(right.view, |copy| copy.view(0, DType::F32, k * n));
     if copy.is_some() {
         let walk = Walk::new(&[k, n], [&[right.row_stride, right.column_stride], &[n, 1]]);

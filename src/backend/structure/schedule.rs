@@ -38,12 +38,18 @@ impl Device {
 
     /// The same for edges that are sorted by their block of neighbours, and then by row. It waits
     /// for the number of edges in each block.
-    pub(crate) fn schedule_blocks(&self, sizes: Sizes, sorted: &Sorted, most_edges: usize) -> Result<Work> {
+    pub(crate) fn schedule_blocks(
+        &self,
+        sizes: Sizes,
+        sorted: &Sorted,
+        most_edges: usize,
+    ) -> Result<Work> {
         let (Sorted { offsets, neighbors }, rows) = (sorted, sizes.rows);
         self.check_graph().that(rows > 0 && offsets.len() > rows, "there is no block")?;
         let offset = |at: usize| Ok::<_, crate::Error>(offsets.part(at, 1).download()?[0] as usize);
         let block = |first: usize| {
-            let own = Sorted { offsets: offsets.part(first, rows + 1), neighbors: neighbors.clone() };
+            let own =
+                Sorted { offsets: offsets.part(first, rows + 1), neighbors: neighbors.clone() };
             let edges = offset(first + rows)?.saturating_sub(offset(first)?);
             self.schedule_part(sizes, &own, most_edges, edges)
         };
@@ -66,12 +72,21 @@ impl Device {
         check_len(count.saturating_mul(blocks))?;
         let (rows, neighbors) = (pointer(rows), pointer(neighbors));
         self.new_list(len, count * blocks, |keys| {
-            self.launch(BlockKeys { rows, neighbors, len, count, last: blocks - 1, scale, keys }, len)
+            self.launch(
+                BlockKeys { rows, neighbors, len, count, last: blocks - 1, scale, keys },
+                len,
+            )
         })
     }
 
     /// `sorted` has offsets for `edges` of the relation's edges.
-    fn schedule_part(&self, sizes: Sizes, sorted: &Sorted, most_edges: usize, edges: usize) -> Result<Work> {
+    fn schedule_part(
+        &self,
+        sizes: Sizes,
+        sorted: &Sorted,
+        most_edges: usize,
+        edges: usize,
+    ) -> Result<Work> {
         const WINDOW: usize = 512;
         let (Sizes { rows, others, .. }, check) = (sizes, self.check_graph());
         check.that(!sizes.complete, "a complete relation is not sorted")?;

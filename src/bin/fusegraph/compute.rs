@@ -1,16 +1,47 @@
 //! The flags of every command that computes.
 
 use clap::ValueEnum;
+use fusegraph::task::Precision;
 use fusegraph::{Device, MemoryLimit, Simd};
 
 use crate::Result;
+use crate::console::say;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq)]
 enum Choice {
-    /// The first GPU if there is one, and else the CPU
     Auto,
     Cpu,
-    Cuda,
+    /// With the GPU's number, if one is named.
+    Cuda(Option<usize>),
+}
+
+fn choice(text: &str) -> std::result::Result<Choice, String> {
+    match (text, text.strip_prefix("cuda:").and_then(|number| number.parse().ok())) {
+        ("auto", _) => Ok(Choice::Auto),
+        ("cpu", _) => Ok(Choice::Cpu),
+        ("cuda", number) | (_, number @ Some(_)) => Ok(Choice::Cuda(number)),
+        _ => Err("expected auto, cpu, cuda or cuda:N".into()),
+    }
+}
+
+/// The values of `--precision`.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Format {
+    F32,
+    Tf32,
+    Bf16,
+    F16,
+}
+
+impl From<Format> for Precision {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::F32 => Self::F32,
+            Format::Tf32 => Self::Tf32,
+            Format::Bf16 => Self::Bf16,
+            Format::F16 => Self::F16,
+        }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -23,8 +54,8 @@ enum Level {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device")]
 pub struct Compute {
-    /// Where to compute
-    #[arg(long, value_enum, default_value_t = Choice::Auto)]
+    /// Where to compute; auto is the first GPU if there is one, and else the CPU
+    #[arg(long, value_name = "auto|cpu|cuda|cuda:N", value_parser = choice, default_value = "auto")]
     device: Choice,
     /// CPU threads [default: all cores]
     #[arg(long, value_name = "N", value_parser = positive)]
@@ -62,13 +93,16 @@ impl Compute {
         }
         let gpu = || Device::cuda(local_rank % Device::cuda_count().max(1));
         let device = match self.device {
-            Choice::Cuda => gpu().map_err(|error| format!("--device cuda: {error}"))?,
+            Choice::Cuda(Some(number)) => {
+                Device::cuda(number).map_err(|error| format!("--device cuda:{number}: {error}"))?
+            }
+            Choice::Cuda(None) => gpu().map_err(|error| format!("--device cuda: {error}"))?,
             Choice::Auto if Device::cuda_count() > 0 => gpu()?,
             _ => self.cpu()?,
         };
         if self.device == Choice::Auto && announce {
             let why = (!device.is_cuda()).then(gpu).and_then(|opened| opened.err());
-            eprintln!("using {device}{}", why.map_or(String::new(), |why| format!("; {why}")));
+            say(format!("using {device}{}", why.map_or(String::new(), |why| format!("; {why}"))));
         }
         device.set_memory_limit(self.memory_limit.clone());
         Ok(device)

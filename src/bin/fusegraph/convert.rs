@@ -2,17 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use fusegraph::io::{self, Dataset};
+use fusegraph::io::{self, Dataset, Loader, Tables};
 use fusegraph::{HeteroGraph, Tensor};
 
-use crate::input;
+use crate::tables::{self, TableFlags};
+use crate::{console, input};
 
 /// Write graphs as a DGL file or a CSV folder, or weights as safetensors
 #[derive(clap::Args)]
+#[command(allow_missing_positional = true)]
 pub struct Args {
-    /// A graph file or folder, a data set's name, or a file of tensors
-    #[arg(value_name = "IN")]
-    input: PathBuf,
+    /// A graph file or folder, a data set's name, or a file of tensors; tables need none
+    #[arg(value_name = "IN", required_unless_present_any = ["nodes", "edges"])]
+    input: Option<PathBuf>,
     /// Where to write: NAME.bin, NAME.bin.gz, NAME.safetensors, or a folder with --to csv
     #[arg(value_name = "OUT")]
     output: PathBuf,
@@ -22,12 +24,15 @@ pub struct Args {
     /// Keep only these graphs, numbered from 0
     #[arg(long, value_delimiter = ',', value_name = "N,N,...")]
     graphs: Option<Vec<usize>>,
-    /// Add the tensors of a file, such as feat.npy, as node features; may be repeated
+    /// Add a table's columns, or the tensors of a file such as feat.npy, as node features; may be
+    /// repeated
     #[arg(long, value_name = "[NAME=]FILE")]
-    node_data: Vec<String>,
+    node_data: Vec<PathBuf>,
     /// Replace OUT if it exists
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    tables: TableFlags,
     #[command(flatten)]
     reading: input::Reading,
 }
@@ -62,45 +67,48 @@ pub fn run(args: Args) -> crate::Result {
     if output.symlink_metadata().is_ok() && !is_empty_folder && !args.force {
         return Err(format!("{} exists; replace it with --force", output.display()).into());
     }
+    let (file, has_tables) =
+        (args.input.as_deref(), args.tables.has_files() || args.tables.names_columns());
     if format == Format::Safetensors {
-        if args.graphs.is_some() || !args.node_data.is_empty() {
-            return Err("--graphs and --node-data apply to graphs, not to safetensors".into());
-        }
-        return Ok(io::save_safetensors(output, &io::load_tensors(&args.input)?)?);
+        let is_graph = args.graphs.is_some()
+            || !args.node_data.is_empty()
+            || has_tables
+            || args.tables.undirected;
+        let file = file
+            .filter(|_| !is_graph)
+            .ok_or("--graphs, --node-data and tables apply to graphs, not to safetensors")?;
+        return Ok(io::save_safetensors(output, &io::load_tensors(file)?)?);
     }
-    let mut dataset = match &args.graphs {
-        Some(_) if input::is_name(&args.input) => {
-            let name = args.input.display();
-            return Err(format!(
-                "--graphs needs a file, and `{name}` is none; convert a named data set whole first"
-            )
-            .into());
-        }
-        Some(indices) => args
+    let mut dataset = match (&args.graphs, file) {
+        (None, _) => args.reading.open_with(file, &args.tables, Tables::new())?,
+        (Some(indices), Some(file)) if !has_tables && !input::is_name(file) => args
             .reading
             .loader()?
-            .load_subset(&args.input, indices)
-            .inspect(|it| input::warn(&it.warnings))?,
-        None => args.reading.open(Some(&args.input))?,
+            .load_subset(file, indices)
+            .inspect(|it| console::warn(&it.warnings))?,
+        _ => {
+            return Err(
+                "--graphs needs a file; convert tables or a named data set whole first".into()
+            );
+        }
     };
     for given in &args.node_data {
-        add_node_data(&mut dataset, given)
-            .map_err(|error| format!("--node-data {given}: {error}"))?;
+        add_node_data(&mut dataset, given, &args.reading.loader()?)
+            .map_err(|error| format!("--node-data {}: {error}", given.display()))?;
+    }
+    if args.tables.undirected {
+        dataset = dataset.undirected()?;
     }
     let saved = match format {
         Format::Csv => io::save_csv(output, &dataset)?,
         _ => io::save_dgl(output, &dataset)?,
     };
-    input::warn(&saved.warnings);
+    console::warn(&saved.warnings);
     Ok(())
 }
 
-fn add_node_data(dataset: &mut Dataset, given: &str) -> crate::Result {
-    let named = given.split_once('=').filter(|_| !Path::new(given).exists());
-    let tensors = io::load_tensors(named.map_or(given, |(_, file)| file))?;
-    if named.is_some() && tensors.len() != 1 {
-        return Err(format!("the file has {} tensors, so it takes no name", tensors.len()).into());
-    }
+fn add_node_data(dataset: &mut Dataset, given: &Path, loader: &Loader) -> crate::Result {
+    let (named, file) = tables::named(given);
     let [graph] = &mut dataset.graphs[..] else {
         return Err("there is not exactly one graph".into());
     };
@@ -108,12 +116,23 @@ fn add_node_data(dataset: &mut Dataset, given: &str) -> crate::Result {
         return Err("there is not exactly one node type".into());
     };
     let kind = kind.clone();
-    for (name, tensor) in tensors {
-        if let Some(numbered) = numbered_by_id(graph, &kind, &tensor)? {
-            *graph = numbered;
+    let read = loader.load_node_data(file, graph.nodes(&kind)?)?;
+    console::warn(&read.warnings);
+    if named.is_some() && read.tensors.len() != 1 {
+        return Err(format!(
+            "the file has {} tensors or columns, so it takes no name",
+            read.tensors.len()
+        )
+        .into());
+    }
+    for (name, tensor) in read.tensors {
+        if !read.is_by_id {
+            if let Some(numbered) = numbered_by_id(graph, &kind, &tensor)? {
+                *graph = numbered;
+            }
+            input::warn_of_order(graph.nodes(&kind)?, &format!("`{name}`"));
         }
-        input::warn_of_order(graph.nodes(&kind)?, &format!("`{name}`"));
-        graph.nodes_mut(&kind)?.insert(named.map_or(&name, |(name, _)| name), tensor)?;
+        graph.nodes_mut(&kind)?.insert(named.unwrap_or(&name), tensor)?;
     }
     Ok(())
 }
@@ -144,7 +163,7 @@ fn numbered_by_id(
             numbered.edges_mut(relation)?.insert(name, tensor.clone())?;
         }
     }
-    input::warn(&[format!(
+    console::warn(&[format!(
         "ids are taken as row numbers, which adds {} nodes without edges",
         rows - ids.len()
     )]);

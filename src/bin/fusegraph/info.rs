@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::PathBuf;
 
-use fusegraph::io::Dataset;
-use fusegraph::{Features, Relation, Tensor};
+use fusegraph::io::{Dataset, Tables};
+use fusegraph::{DType, Features, Relation, Tensor};
 use serde::Serialize;
 
-use crate::input::{self, printable};
+use crate::console::printable;
+use crate::input;
+use crate::tables::TableFlags;
 
 /// Show the types, counts, degrees and features of a graph file
 #[derive(clap::Args)]
@@ -22,6 +24,8 @@ pub struct Args {
     #[arg(long)]
     time: bool,
     #[command(flatten)]
+    tables: TableFlags,
+    #[command(flatten)]
     reading: input::Reading,
 }
 
@@ -31,8 +35,8 @@ struct Summary<'a> {
     graphs: usize,
     nodes: usize,
     edges: usize,
-    node_types: Vec<NodeType<'a>>,
-    relations: Vec<Edges<'a>>,
+    node_types: Listed<&'a str, NodeType<'a>>,
+    relations: Listed<(&'a str, &'a str, &'a str), Edges<'a>>,
     labels: Vec<Field<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     load_ms: Option<f64>,
@@ -43,7 +47,7 @@ struct NodeType<'a> {
     name: &'a str,
     nodes: usize,
     original_ids: bool,
-    features: Vec<Field<'a>>,
+    features: Fields<'a>,
 }
 
 #[derive(Default, Serialize)]
@@ -55,7 +59,7 @@ struct Edges<'a> {
     self_loops: usize,
     in_degree: Degrees,
     out_degree: Degrees,
-    features: Vec<Field<'a>>,
+    features: Fields<'a>,
 }
 
 #[derive(Serialize)]
@@ -63,7 +67,38 @@ struct Field<'a> {
     name: &'a str,
     dtype: String,
     shape: Vec<usize>,
+    /// For a column of text, how many different cells it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    categories: Option<usize>,
 }
+
+/// Items in the order that their keys first came.
+#[derive(Serialize)]
+#[serde(transparent, bound = "T: Serialize")]
+struct Listed<K, T> {
+    items: Vec<T>,
+    #[serde(skip)]
+    places: HashMap<K, usize>,
+}
+
+impl<K, T> Default for Listed<K, T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), places: HashMap::new() }
+    }
+}
+
+impl<K: Eq + std::hash::Hash, T> Listed<K, T> {
+    fn entry(&mut self, key: K, new: impl FnOnce() -> T) -> &mut T {
+        let place = *self.places.entry(key).or_insert_with(|| {
+            self.items.push(new());
+            self.items.len() - 1
+        });
+        &mut self.items[place]
+    }
+}
+
+/// By name, type and the shape of a row.
+type Fields<'a> = Listed<(&'a str, DType, &'a [usize]), Field<'a>>;
 
 #[derive(Default, Serialize)]
 struct Degrees {
@@ -79,20 +114,25 @@ struct Degrees {
 }
 
 impl<'a> Field<'a> {
-    fn new(name: &'a str, tensor: &Tensor) -> Self {
-        Self { name, dtype: tensor.dtype().to_string(), shape: tensor.shape().into() }
+    fn new(name: &'a str, tensor: &Tensor, categories: Option<&[String]>) -> Self {
+        let (dtype, shape) = (tensor.dtype().to_string(), tensor.shape().into());
+        Self { name, dtype, shape, categories: categories.map(<[_]>::len) }
     }
 
-    /// Adds the rows of each feature to the field of its name, type and row shape.
-    fn add(fields: &mut Vec<Self>, table: &'a Features) {
-        for new in table.iter().map(|(name, tensor)| Self::new(name, tensor)) {
-            let same = |old: &&mut Self| {
-                (old.name, &old.dtype, &old.shape[1..]) == (new.name, &new.dtype, &new.shape[1..])
+    /// Adds the rows of each feature to its field.
+    fn add(
+        fields: &mut Fields<'a>,
+        table: &'a Features,
+        categories: impl Fn(&str) -> Option<&'a [String]>,
+    ) {
+        for (name, tensor) in table.iter() {
+            let empty = || {
+                let mut field = Self::new(name, tensor, categories(name));
+                field.shape[0] = 0;
+                field
             };
-            match fields.iter_mut().find(same) {
-                Some(old) => old.shape[0] += new.shape[0],
-                None => fields.push(new),
-            }
+            fields.entry((name, tensor.dtype(), &tensor.shape()[1..]), empty).shape[0] +=
+                table.rows();
         }
     }
 }
@@ -133,7 +173,7 @@ impl Degrees {
 }
 
 impl<'a> Edges<'a> {
-    fn add(&mut self, relation: &'a Relation, table: &'a Features) {
+    fn add(&mut self, relation: &'a Relation, table: &'a Features, dataset: &'a Dataset) {
         (self.src_type, self.name, self.dst_type) = key(relation);
         self.edges += relation.num_edges();
         if self.src_type == self.dst_type {
@@ -141,7 +181,7 @@ impl<'a> Edges<'a> {
         }
         self.in_degree.add(relation.num_dst(), relation.edges().map(|(_, v)| v));
         self.out_degree.add(relation.num_src(), relation.edges().map(|(u, _)| u));
-        Field::add(&mut self.features, table);
+        Field::add(&mut self.features, table, |name| dataset.edge_categories(name));
     }
 }
 
@@ -149,20 +189,14 @@ fn key(relation: &Relation) -> (&str, &str, &str) {
     (relation.src_type(), relation.name(), relation.dst_type())
 }
 
-/// The item that `matches`, which is added if there is none.
-fn entry<T: Default>(items: &mut Vec<T>, matches: impl Fn(&T) -> bool) -> &mut T {
-    let place = items.iter().position(matches).unwrap_or_else(|| {
-        items.push(T::default());
-        items.len() - 1
-    });
-    &mut items[place]
-}
-
 fn summarize(dataset: &Dataset) -> crate::Result<Summary<'_>> {
     let mut summary = Summary {
         graphs: dataset.graphs.len(),
-        labels: dataset.labels.iter().map(|(name, tensor)| Field::new(name, tensor)).collect(),
-
+        labels: dataset
+            .labels
+            .iter()
+            .map(|(name, tensor)| Field::new(name, tensor, dataset.graph_categories(name)))
+            .collect(),
         ..Summary::default()
     };
     for graph in &dataset.graphs {
@@ -170,18 +204,21 @@ fn summarize(dataset: &Dataset) -> crate::Result<Summary<'_>> {
         summary.edges += graph.num_edges();
         for name in graph.node_types() {
             let (table, total) =
-                (graph.nodes(name)?, entry(&mut summary.node_types, |it| it.name == name));
+                (graph.nodes(name)?, summary.node_types.entry(name, NodeType::default));
             total.name = name;
             total.nodes += table.rows();
             total.original_ids |= table.row_names().is_some();
-            Field::add(&mut total.features, table);
+            Field::add(&mut total.features, table, |column| dataset.node_categories(name, column));
         }
         for relation in graph.relations() {
-            let same = |it: &Edges| (it.src_type, it.name, it.dst_type) == key(relation);
-            entry(&mut summary.relations, same).add(relation, graph.edges(relation)?);
+            summary.relations.entry(key(relation), Edges::default).add(
+                relation,
+                graph.edges(relation)?,
+                dataset,
+            );
         }
     }
-    for relation in &mut summary.relations {
+    for relation in &mut summary.relations.items {
         relation.in_degree.finish(relation.edges);
         relation.out_degree.finish(relation.edges);
     }
@@ -194,20 +231,23 @@ fn counted(count: usize, noun: &str) -> String {
 
 fn print_fields(out: &mut impl Write, fields: &[Field]) -> std::io::Result<()> {
     let width = fields.iter().map(|field| field.name.chars().count()).fold(10, usize::max).min(40);
-    fields.iter().try_for_each(|Field { name, dtype, shape }| {
-        writeln!(out, "  {:width$}  {dtype:4} {shape:?}", printable(name))
+    fields.iter().try_for_each(|Field { name, dtype, shape, categories }| {
+        let text = categories
+            .map(|count| format!(", text with {}", counted(count, "value")))
+            .unwrap_or_default();
+        writeln!(out, "  {:width$}  {dtype:4} {shape:?}{text}", printable(name))
     })
 }
 
 fn print(out: &mut impl Write, summary: &Summary) -> std::io::Result<()> {
     let totals = [(summary.graphs, "graph"), (summary.nodes, "node"), (summary.edges, "edge")];
     writeln!(out, "{}", totals.map(|(count, noun)| counted(count, noun)).join(", "))?;
-    for NodeType { name, nodes, original_ids, features } in &summary.node_types {
+    for NodeType { name, nodes, original_ids, features } in &summary.node_types.items {
         let ids = if *original_ids { ", with their original ids" } else { "" };
         writeln!(out, "\nnode type {}: {}{ids}", printable(name), counted(*nodes, "node"))?;
-        print_fields(out, features)?;
+        print_fields(out, &features.items)?;
     }
-    for relation in &summary.relations {
+    for relation in &summary.relations.items {
         let names = printable(&[relation.src_type, relation.name, relation.dst_type].join(", "));
         let (edges, loops) =
             (counted(relation.edges, "edge"), counted(relation.self_loops, "self loop"));
@@ -222,7 +262,7 @@ fn print(out: &mut impl Write, summary: &Summary) -> std::io::Result<()> {
                 counted(*zero, "node")
             )?;
         }
-        print_fields(out, &relation.features)?;
+        print_fields(out, &relation.features.items)?;
     }
     if !summary.labels.is_empty() {
         writeln!(out, "\nlabels")?;
@@ -233,7 +273,10 @@ fn print(out: &mut impl Write, summary: &Summary) -> std::io::Result<()> {
 
 pub fn run(args: Args) -> crate::Result {
     let start = std::time::Instant::now();
-    let dataset = args.reading.open(args.file.as_deref())?;
+    let mut dataset = args.reading.open_with(args.file.as_deref(), &args.tables, Tables::new())?;
+    if args.tables.undirected {
+        dataset = dataset.undirected()?;
+    }
     let load_ms = args.time.then(|| 1000.0 * start.elapsed().as_secs_f64());
     let (summary, mut out) =
         (Summary { load_ms, ..summarize(&dataset)? }, std::io::stdout().lock());

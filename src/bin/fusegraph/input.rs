@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
-use fusegraph::io::{self, Dataset, Loader, Progress, TextFormat};
+use fusegraph::io::{self, Dataset, Loader, Progress, Tables, TextFormat};
 use fusegraph::{Error, Features};
 use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::console::{say, warn};
+use crate::tables::TableFlags;
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Text files, where the content leaves it in doubt")]
@@ -80,12 +83,26 @@ impl Reading {
         warn(&dataset.warnings);
         Ok(dataset)
     }
-}
 
-/// Prints what training or predicting has to say about the data.
-pub fn tell(warnings: &[String], notes: &[String]) {
-    warn(warnings);
-    notes.iter().for_each(|note| eprintln!("{note}"));
+    /// Like [`open`](Self::open), unless the `flags` speak of tables. Those are added to `known`.
+    pub fn open_with(
+        &self,
+        file: Option<&Path>,
+        flags: &TableFlags,
+        known: Tables,
+    ) -> crate::Result<Dataset> {
+        let needs_names = known.names_columns() && file.is_some_and(Path::is_dir);
+        if !flags.has_files() && !flags.names_columns() && !needs_names {
+            return self.open(file);
+        }
+        let tables = flags.add_to(file.into_iter().fold(known, Tables::folder))?;
+        if file.is_none() && !flags.has_files() {
+            return Err("a column is named, but no table; give --nodes, --edges or a folder".into());
+        }
+        let dataset = self.loader()?.load_tables(&tables)?;
+        warn(&dataset.warnings);
+        Ok(dataset)
+    }
 }
 
 /// Rows from another file carry no ids, so the user must know which node each one goes to.
@@ -94,19 +111,6 @@ pub fn warn_of_order(nodes: &Features, file: &str) {
         let first = names[..names.len().min(5)].join(", ");
         warn(&[format!("the rows of {file} are taken in the order of the ids {first}...")]);
     }
-}
-
-pub fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
-}
-
-/// Text from a file, without the control characters that a terminal would obey.
-pub fn printable(text: &str) -> String {
-    let shown = |letter: char| match letter.is_control() {
-        true => letter.escape_default().to_string(),
-        false => letter.into(),
-    };
-    text.chars().map(shown).collect()
 }
 
 /// A bare word that no file is called.
@@ -122,7 +126,7 @@ fn named(name: &str) -> crate::Result<Dataset> {
     let loaded = io::load_named(name, |Progress { file, done, total, .. }| {
         if file != current {
             bar.finish_and_clear();
-            eprintln!("downloading {file}");
+            say(format!("downloading {file}"));
             bar = total
                 .map_or_else(ProgressBar::no_length, ProgressBar::new)
                 .with_style(style.clone());

@@ -2,10 +2,13 @@
 
 mod bench;
 mod compute;
+mod console;
 mod convert;
+mod doctor;
 mod info;
 mod input;
 mod predict;
+mod tables;
 mod train;
 mod wording;
 
@@ -19,9 +22,10 @@ use clap::Parser;
 enum Command {
     Bench(bench::Args),
     Train(Box<train::Args>),
-    Predict(predict::Args),
+    Predict(Box<predict::Args>),
     Info(info::Args),
     Convert(convert::Args),
+    Doctor(doctor::Args),
 }
 
 /// Any failure of a command. Its text names the file or the argument.
@@ -31,9 +35,10 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Bench(args) => bench::run(args),
         Command::Train(args) => train::run(*args),
-        Command::Predict(args) => predict::run(args),
+        Command::Predict(args) => predict::run(*args),
         Command::Info(args) => info::run(args),
         Command::Convert(args) => convert::run(args),
+        Command::Doctor(args) => doctor::run(args),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     // A reader that has seen enough, such as `head`, is no failure.
@@ -43,9 +48,11 @@ fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    eprintln!("error: {error}");
+    console::say(format!("error: {error}"));
     if let Some(fusegraph::Error::OutOfMemory { .. }) = error.downcast_ref() {
-        eprintln!("the limit is set by --memory-limit, and `train --fanout 10,10` samples batches");
+        console::say(
+            "the limit is set by --memory-limit, and `train --fanout 10,10` samples batches",
+        );
     }
     ExitCode::FAILURE
 }

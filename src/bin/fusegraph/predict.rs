@@ -3,23 +3,30 @@
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
-use fusegraph::io;
-use fusegraph::task::Model;
+use fusegraph::task::{Model, Prediction, Task};
+use fusegraph::{Error, io};
 
-use crate::compute::Compute;
-use crate::{Result, input, wording};
+use crate::compute::{Compute, Format, positive};
+use crate::tables::TableFlags;
+use crate::{Result, console, input, wording};
 
-/// Classify nodes or graphs with a trained model
+/// Predict nodes, graphs or new links with a trained model
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder that `train --out` wrote
     #[arg(value_name = "DIR")]
     folder: PathBuf,
-    /// A graph file, folder or named data set [default: the built-in Cora]
+    /// A graph file, folder or named data set [default: the data of training]
     file: Option<PathBuf>,
-    /// Where to write each id, its class and that class's probability [default: standard output]
+    /// Where to write each id and its prediction [default: standard output]
     #[arg(long, value_name = "FILE.csv")]
     out: Option<PathBuf>,
+    /// For a model of links, how many new ones to list for each node [default: 10]
+    #[arg(long, value_name = "K", value_parser = positive)]
+    top: Option<usize>,
+    /// Where to write each row's last hidden vector: a table with ids, or a .npy matrix
+    #[arg(long, value_name = "FILE")]
+    embeddings: Option<PathBuf>,
     /// Where to write the attention weight of each layer, edge and head
     #[arg(long, value_name = "FILE.csv")]
     attention: Option<PathBuf>,
@@ -32,6 +39,11 @@ pub struct Args {
     /// The input feature, or a .npy file to map from disk [default: as in training]
     #[arg(long, value_name = "NAME")]
     feature: Option<String>,
+    /// The number format to compute in [default: f32]
+    #[arg(long, value_enum)]
+    precision: Option<Format>,
+    #[command(flatten)]
+    tables: TableFlags,
     #[command(flatten)]
     compute: Compute,
     #[command(flatten)]
@@ -44,41 +56,92 @@ pub fn run(args: Args) -> Result {
     if let Some(feature) = &args.feature {
         model = model.with_feature(feature);
     }
-    check_outputs(&args, Path::new(model.feature()))?;
+    if let Some(precision) = args.precision {
+        model = model.with_precision(precision.into())?;
+    }
+    if args.top.is_some() && model.task() != Task::Links {
+        return Err(format!(
+            "--top needs a model of links, and this one has the task {}",
+            model.task()
+        )
+        .into());
+    }
+    check_outputs(&args, &model)?;
     if args.attention.is_some() || args.picture.is_some() {
-        let refusal = "--attention and --picture need a gat, gatv2 or transformer model";
+        let refusal =
+            "--attention and --picture need a gat, gatv2 or transformer model of nodes or graphs";
         model = model.with_attention().map_err(|_| refusal)?;
     }
-    let for_user = wording::for_user(args.file.as_deref());
-    let prediction = model.predict(args.reading.open(args.file.as_deref())?).map_err(for_user)?;
-    input::tell(prediction.warnings(), prediction.notes());
+    let (file, is_given) = (args.file.as_deref(), args.file.is_some() || args.tables.has_files());
+    let stored = if is_given { None } else { model.stored_data().map_err(wording::lost_data)? };
+    let name = wording::data_name(file, !is_given && stored.is_none());
+    let for_user = wording::for_user(&name);
+    let mut dataset =
+        stored.map_or_else(|| args.reading.open_with(file, &args.tables, model.tables()), Ok)?;
+    if args.tables.undirected {
+        dataset = dataset.undirected()?;
+    }
+    let prediction = model.predict(dataset).map_err(for_user)?;
+    console::tell(prediction.warnings(), prediction.notes());
 
     // The picture is drawn first, so that an unknown node leaves no output.
     let picture = args.node.as_deref().map(|node| prediction.attention_svg(node)).transpose();
     let picture = picture.map_err(|error| format!("--node: {}", for_user(error)))?;
-    match &args.out {
-        Some(path) => io::write_atomically(path, prediction.to_csv()?.as_bytes())?,
-        None => std::io::stdout().write_all(prediction.to_csv()?.as_bytes())?,
-    }
+    args.embeddings.iter().try_for_each(|path| prediction.save_embeddings(path))?;
     if let Some(path) = &args.attention {
         io::write_atomically(path, prediction.attention_csv()?.as_bytes())?;
     }
     if let Some((path, picture)) = args.picture.as_ref().zip(picture) {
         io::write_atomically(path, picture.as_bytes())?;
     }
-    Ok(())
+    // This comes last, since a reader of standard output may leave early.
+    let top = (model.task() == Task::Links).then(|| args.top.unwrap_or(10));
+    let written = match &args.out {
+        Some(path) => io::write_with(path, |out| write_table(&prediction, top, out, path)),
+        None => write_table(
+            &prediction,
+            top,
+            &mut std::io::stdout().lock(),
+            Path::new("standard output"),
+        ),
+    };
+    match written {
+        Err(Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        other => Ok(other?),
+    }
+}
+
+/// The `top` links of each node, or else a row for each node or graph.
+fn write_table(
+    prediction: &Prediction,
+    top: Option<usize>,
+    out: &mut dyn Write,
+    name: &Path,
+) -> fusegraph::Result<()> {
+    match top.map(|top| prediction.write_links(top, &mut *out)) {
+        Some(Err(Error::Io { cause, .. })) => Err(Error::io(name, cause)),
+        Some(written) => written,
+        None => {
+            out.write_all(prediction.to_csv()?.as_bytes()).map_err(|cause| Error::io(name, cause))
+        }
+    }
 }
 
 /// No output may replace another, or what the command reads.
-fn check_outputs(args: &Args, feature: &Path) -> Result {
-    let inputs = args.file.as_deref().into_iter().chain([&*args.folder, feature]);
+fn check_outputs(args: &Args, model: &Model) -> Result {
+    let stored = model.stored_paths();
+    let data = args.file.iter().chain(&stored).map(|own| &**own).chain(args.tables.paths());
+    let inputs = data.chain([&*args.folder, Path::new(model.feature())]);
     let inputs: Vec<PathBuf> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
     let mut taken = Vec::new();
-    for path in [&args.out, &args.attention, &args.picture].into_iter().flatten() {
+    for path in [&args.out, &args.embeddings, &args.attention, &args.picture].into_iter().flatten()
+    {
         let place = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let problem = if taken.contains(&place) {
             "two outputs have this name"
-        } else if inputs.iter().any(|input| place.starts_with(input)) && !is_replaceable(&place) {
+        } else if inputs.contains(&place)
+            || (inputs.iter().any(|input| place.starts_with(input)) && !is_replaceable(&place))
+        {
             "this is the input; write to another file"
         } else {
             taken.push(place);
@@ -93,7 +156,10 @@ fn check_outputs(args: &Args, feature: &Path) -> Result {
 fn is_replaceable(path: &Path) -> bool {
     let Ok(file) = std::fs::File::open(path) else { return true };
     let mut start = Vec::new();
-    let starts = ["node_id,prediction,", "graph_id,prediction,", "layer,src_type,", "<svg"];
-    file.take(32).read_to_end(&mut start).is_ok()
-        && starts.iter().any(|own| start.starts_with(own.as_bytes()))
+    let is_read = file.take(64).read_to_end(&mut start).is_ok();
+    let start = String::from_utf8_lossy(&start);
+    let heading = start.lines().next().unwrap_or_default();
+    let marks =
+        ["_id,prediction", "_id,embedding_0", "src_id,dst_id,rank,score", "layer,src_type,"];
+    is_read && (heading.starts_with("<svg") || marks.iter().any(|own| heading.contains(own)))
 }

@@ -13,15 +13,15 @@ use crate::io::{Dataset, budget};
 use crate::{Result, Tensor};
 
 /// The graphs that rows can belong to.
-struct Graphs<'a> {
-    numbering: Numbering<'a>,
+struct Graphs {
+    numbering: Numbering,
     /// The place in the result of each id, in the order of `numbering`.
     places: Vec<u32>,
 }
 
-impl<'a> Graphs<'a> {
+impl Graphs {
     /// Those of the graph file in its order, or without one, those that have nodes.
-    fn new(file: Option<&Sheet<'a>>, nodes: &[Sheet<'a>]) -> Result<Self> {
+    fn new(file: Option<&Sheet>, nodes: &[Sheet]) -> Result<Self> {
         if let Some((Sheet { table, .. }, (at, keys))) =
             file.and_then(|it| Some((it, it.graphs.as_ref()?)))
         {
@@ -76,15 +76,15 @@ impl<'a> Graphs<'a> {
 }
 
 /// Finds the nodes of one type by graph and id.
-struct Nodes<'a> {
-    numbering: Numbering<'a>,
+struct Nodes {
+    numbering: Numbering,
     /// Each graph's ids as numbers of `numbering`, ascending, from its entry in `starts`.
     numbers: Vec<u32>,
     starts: Vec<usize>,
 }
 
-impl<'a> Nodes<'a> {
-    fn new(sheet: Sheet<'a>, graphs: &Graphs, escapes: bool) -> Result<(Self, Part)> {
+impl Nodes {
+    fn new(sheet: Sheet, graphs: &Graphs, escapes: bool) -> Result<(Self, Part)> {
         let (table, (at, keys)) = (&sheet.table, &sheet.ids[0]);
         let numbering = Numbering::new(&[keys])?;
         let too_many = |row| table.cell_error(row, *at, "is one node too many");

@@ -72,7 +72,7 @@ fn write_files(folder: &Path, name: &str, dataset: &Dataset) -> Result<Saved> {
         meta: format!("dataset_name: {}\n", yaml_text(name)),
         escapes: false,
         files: Vec::new(),
-        warnings: BTreeSet::new(),
+        warnings: dataset.lost_text().collect(),
     };
     let labels = writer.plan_graph_file();
     let numbered = |stem, index, count| match count {

@@ -20,7 +20,10 @@ use crate::{DType, Error, HeteroGraph, Relation, Result, Tensor};
 /// Returns a warning for each thing that the format cannot hold, such as string ids. Bool features
 /// become `u8`, as when DGL saves them.
 pub fn save_dgl(path: impl AsRef<Path>, dataset: &Dataset) -> Result<Saved> {
-    save(path.as_ref(), |writer| writer.graph_file(dataset))
+    save(path.as_ref(), |writer| {
+        writer.warnings.extend(dataset.lost_text());
+        writer.graph_file(dataset)
+    })
 }
 
 /// Writes a file for DGL's `load_tensors`, in the manner of [`save_dgl`].

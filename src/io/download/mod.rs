@@ -1,10 +1,10 @@
 //! Named data sets, fetched once into the cache.
 
 mod catalog;
+mod client;
 
 use std::io::{self, Read};
 use std::path::Path;
-use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
@@ -12,9 +12,6 @@ use super::folder::Folder;
 use super::source::Source;
 use super::{Dataset, atomic, identify, pickle};
 use crate::{Error, Result};
-
-/// How long a host may stay silent.
-const PATIENCE: Duration = Duration::from_secs(30);
 
 /// How far the download of one file has come.
 #[derive(Clone, Copy, Debug)]
@@ -67,16 +64,8 @@ fn fetch(url: &str, path: &Path, file: &str, progress: &mut dyn FnMut(Progress))
             )),
         )
     };
-    #[allow(deprecated, reason = "its successor needs minutes to build, and the data is public")]
-    let provider = rustls::crypto::ring::default_provider();
-    let tls = ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(provider.into());
-    let agent = ureq::Agent::config_builder()
-        .tls_config(tls.build())
-        .timeout_connect(Some(PATIENCE))
-        .timeout_per_read(Some(PATIENCE))
-        .build()
-        .new_agent();
-    let body = agent.get(url).call().map_err(|cause| failed(&cause))?.into_body();
+    let answer = client::agent().and_then(|agent| agent.get(url).call());
+    let body = answer.map_err(|cause| failed(&cause))?.into_body();
     let (total, mut reader) = (body.content_length(), body.into_reader());
     let staged = atomic::stage(path, |out| {
         let (mut done, mut chunk) = (0, vec![0; 1 << 16]);

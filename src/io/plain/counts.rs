@@ -58,5 +58,5 @@ pub(super) fn read(text: &Text, warnings: &mut Vec<String>) -> Result<HeteroGrap
     let has_zero =
         list.ends().iter().any(|ids| matches!(ids, Keys::Integers(ids) if ids.contains(&0)));
     budget::check("load", len, if has_zero { 0 } else { 2 * size_of::<String>() })?;
-    list.into_graph(Some(&Numbering::Range { first: (!has_zero).into(), len }), warnings)
+    list.into_graph(Some(Numbering::Range { first: (!has_zero).into(), len }), warnings)
 }

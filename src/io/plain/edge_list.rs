@@ -1,7 +1,9 @@
 //! Plain edge lists: a row for each edge, with any features after its two ends.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 
+use rayon::prelude::*;
 use unicode_normalization::UnicodeNormalization;
 
 use super::layout::Layout;
@@ -12,7 +14,7 @@ use crate::io::text::{Column, Keys, Kind, Table, integer, is_value, plain_name};
 use crate::{HeteroGraph, Result};
 
 /// The columns that hold features, with their names.
-pub(super) fn feature_columns(
+fn feature_columns(
     table: &Table,
     ids: &[usize],
     warnings: &mut Vec<String>,
@@ -65,18 +67,28 @@ fn check_ids(
 
 /// The warning for two names of `things` that differ only in case, Unicode form or a closing period.
 /// No list says whether they are one.
-pub(super) fn look_alikes(source: &Source, names: &[String], things: &str) -> Option<String> {
-    let mut seen = std::collections::HashMap::new();
-    names.iter().filter(|name| integer(name).is_none()).find_map(|name| {
-        let folded: String =
-            name.trim_end_matches('.').nfkc().flat_map(char::to_lowercase).collect();
-        let [a, b] = [seen.insert(folded, name)?, name].map(excerpt);
-        Some(
-            source
-                .error(format!("`{a}` and `{b}` look alike, but were read as two {things}"))
-                .to_string(),
-        )
-    })
+pub(in crate::io) fn look_alikes(
+    source: &Source,
+    names: &[String],
+    things: &str,
+) -> Option<String> {
+    let folded = |name: &str| -> String {
+        name.trim_end_matches('.').nfkc().flat_map(char::to_lowercase).collect()
+    };
+    // Sorting hashes keeps to the caches, where a table of millions of names would not.
+    let hasher = foldhash::fast::FixedState::default();
+    let words = names.par_iter().enumerate().filter(|(_, name)| integer(name).is_none());
+    let mut hashes: Vec<_> = words.map(|(at, name)| (hasher.hash_one(folded(name)), at)).collect();
+    hashes.par_sort_unstable();
+    let pairs = hashes.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+    let pairs = pairs.map(|pair| [pair[0].1, pair[1].1]);
+    let pair = pairs.filter(|&[a, b]| folded(&names[a]) == folded(&names[b])).min()?;
+    let [a, b] = pair.map(|at| excerpt(&names[at]));
+    Some(
+        source
+            .error(format!("`{a}` and `{b}` look alike, but were read as two {things}"))
+            .to_string(),
+    )
 }
 
 pub(super) struct EdgeList<'a> {
@@ -116,33 +128,32 @@ impl<'a> EdgeList<'a> {
     }
 
     pub fn len(&self) -> usize {
-        match &self.keys[0] {
-            Keys::Integers(ids) => ids.len(),
-            Keys::Text(ids) => ids.len(),
-        }
+        self.keys[0].len()
     }
 
     /// The graph on the nodes that are `listed`, or else on the ids that occur.
     pub fn into_graph(
         self,
-        listed: Option<&Numbering<'a>>,
+        listed: Option<Numbering>,
         warnings: &mut Vec<String>,
     ) -> Result<HeteroGraph> {
         let Self { layout: Layout { table, ends, .. }, keys, features } = self;
-        let (source, own) =
-            (table.text.source, if listed.is_some() { &[][..] } else { &keys.each_ref() });
-        let own = Numbering::new(own)?;
-        let numbering = listed.unwrap_or(&own);
-        let problem =
-            if listed.is_some() { "is not among the nodes" } else { "is one node too many" };
-        let number = |end: usize| {
-            numbering.apply(&keys[end]).map_err(|row| table.cell_error(row, ends[end], problem))
+        let (source, is_listed) = (table.text.source, listed.is_some());
+        let (numbering, mut numbers) = match listed {
+            None => Numbering::with_numbers(&keys.each_ref())?,
+            Some(listed) => {
+                let unknown =
+                    |end: usize, row| table.cell_error(row, ends[end], "is not among the nodes");
+                let number = |end: usize| listed.apply(&keys[end]).map_err(|row| unknown(end, row));
+                let numbers = vec![number(0)?, number(1)?];
+                (listed, numbers)
+            }
         };
         let builder = HeteroGraph::builder().nodes(NODES, numbering.len());
-        let mut graph =
-            builder.owned_edges((NODES, EDGES, NODES), Ok((number(0)?, number(1)?))).build()?;
+        let pairs = (numbers.remove(0), numbers.remove(0));
+        let mut graph = builder.owned_edges((NODES, EDGES, NODES), Ok(pairs)).build()?;
         let names = numbering.names();
-        let unlisted = names.as_deref().filter(|_| listed.is_none()).unwrap_or_default();
+        let unlisted = names.as_deref().filter(|_| !is_listed).unwrap_or_default();
         warnings.extend(look_alikes(source, unlisted, "nodes"));
         graph.nodes_mut(NODES)?.set_row_names(names)?;
         for ((position, name), column) in features {

@@ -13,7 +13,7 @@ const END_NAMES: [&[&str]; 2] = [
 ];
 
 /// Columns that count a table's rows.
-const ROW_NAMES: [&str; 9] =
+pub(in crate::io) const ROW_NAMES: [&str; 9] =
     ["edge_id", "edgeid", "eid", "index", "idx", "row_id", "rowid", "row_number", "link_id"];
 /// Columns that hold a value of the edge, even if it is a whole number.
 const VALUE_NAMES: [&str; 14] = [
@@ -33,7 +33,7 @@ const VALUE_NAMES: [&str; 14] = [
     "depth",
 ];
 
-pub(super) struct Layout<'a> {
+pub(in crate::io) struct Layout<'a> {
     pub table: Table<'a>,
     /// The columns of the sources and of the destinations.
     pub ends: [usize; 2],
@@ -44,10 +44,10 @@ pub(super) struct Layout<'a> {
 }
 
 /// Where a header has the sources and the destinations.
-pub(super) fn named_ends(row: &Row) -> Option<[usize; 2]> {
+pub(in crate::io) fn named_ends(header: &[impl AsRef<str>]) -> Option<[usize; 2]> {
+    let stem = |cell: &str| plain_name(cell).replace(['_', ':', '#'], "");
+    let stems: Vec<String> = header.iter().map(|cell| stem(cell.as_ref())).collect();
     let find = |names: &[&str]| {
-        let stems = row.cells.iter().map(|cell| plain_name(cell).replace(['_', ':', '#'], ""));
-        let stems: Vec<String> = stems.collect();
         let is = |stem: &str, name| stem.trim_end_matches("id").trim_end_matches("node") == name;
         names.iter().find_map(|&name| stems.iter().position(|stem| is(stem, name)))
     };
@@ -90,7 +90,7 @@ fn top(text: &Text, sample: &[Row]) -> Result<(Option<usize>, usize)> {
     let is_title = |row: &Row| !fits(row) || row.cells.iter().any(|cell| cell.is_empty());
     let first_full = sample.iter().position(|row| !is_title(row)).unwrap_or(0);
     let reach = if rows_above < sample.len() { rows_above } else { first_full + 2 };
-    let named = sample.iter().take(reach).position(|row| named_ends(row).is_some());
+    let named = sample.iter().take(reach).position(|row| named_ends(&row.cells).is_some());
     let named = named.filter(|&at| {
         let terse = sample[at].cells.iter().take(2).all(|cell| cell.len() == 1);
         !terse || rows_above < sample.len()
@@ -157,7 +157,7 @@ impl<'a> Layout<'a> {
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
         let text = table.text;
-        if let Some(ends) = named_ends(header) {
+        if let Some(ends) = named_ends(&header.cells) {
             return Ok(Self { table, ends, is_named: true, is_doubtful: false });
         }
         let is_titled =
@@ -191,7 +191,7 @@ impl<'a> Layout<'a> {
             comment.and_then(|line| line.trim_start().strip_prefix('#')).unwrap_or_default();
         let headers = [dialect, Dialect::new(SPACES, true)].map(|dialect| dialect.sample(comment));
         for header in headers.iter().flatten().filter(|header| header.width() == width) {
-            if let Some(ends) = named_ends(header) {
+            if let Some(ends) = named_ends(&header.cells) {
                 let table = Table { start, ..Table::below(text, dialect, header) };
                 return Self { table, ends, is_named: true, is_doubtful: false };
             }

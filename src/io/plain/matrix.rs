@@ -127,7 +127,8 @@ pub(super) fn read(text: &Text) -> Result<HeteroGraph> {
 /// The graph, if the text can be nothing but a matrix.
 pub(super) fn guess(text: &Text) -> Option<Result<HeteroGraph>> {
     let names_ends = text.dialect().sample(&text.content).iter().take(3).any(|row| {
-        super::layout::named_ends(row).is_some_and(|_| row.cells.iter().all(|cell| cell.len() > 1))
+        super::layout::named_ends(&row.cells)
+            .is_some_and(|_| row.cells.iter().all(|cell| cell.len() > 1))
     });
     Matrix::read(text)
         .ok()

@@ -8,10 +8,7 @@ mod graphml;
 mod layout;
 mod market;
 mod matrix;
-mod nodes;
-#[cfg(feature = "parquet")]
-pub(super) mod parquet;
-mod triples;
+pub(super) mod triples;
 mod xyz;
 
 use super::Dataset;
@@ -21,7 +18,9 @@ use super::stated::TextFormat;
 use super::text::Text;
 use crate::{HeteroGraph, Result};
 use edge_list::EdgeList;
-use layout::Layout;
+pub(super) use edge_list::look_alikes;
+pub(super) use layout::{Layout, ROW_NAMES, named_ends};
+use triples::Triples;
 
 fn single(read: impl FnOnce(&mut Vec<String>) -> Result<HeteroGraph>) -> Result<Dataset> {
     let mut warnings = Vec::new();
@@ -40,7 +39,9 @@ pub(super) fn file(source: &Source) -> Result<Dataset> {
         match source.stated.format {
             Some(TextFormat::EdgeList) => edges(Layout::new(text, warnings)?, warnings),
             Some(TextFormat::CountedEdges) => counts::read(text, warnings),
-            Some(TextFormat::Triples) => triples::read(&[(text, None)], warnings),
+            Some(TextFormat::Triples) => {
+                triples::graph(vec![(Triples::read(text, warnings)?, None)], warnings)
+            }
             Some(TextFormat::Matrix) => matrix::read(text),
             Some(TextFormat::AdjacencyList) => adjacency::read(text),
             Some(TextFormat::Metis) => adjacency::read_metis(text),
@@ -83,8 +84,8 @@ fn unnamed(text: &Text, warnings: &mut Vec<String>) -> Result<HeteroGraph> {
     }
     let mut notes = Vec::new();
     let layout = Layout::new(text, &mut notes)?;
-    if triples::are_triples(&layout, warnings) {
-        return triples::read(&[(text, None)], warnings);
+    if let Some(triples) = Triples::guess(&layout, warnings)? {
+        return triples::graph(vec![(triples, None)], warnings);
     }
     warnings.append(&mut notes);
     let doubt = adjacency::doubt(&layout);
@@ -99,21 +100,14 @@ fn table(folder: &Folder, stems: &[&str]) -> Result<Option<Source>> {
                 return Ok(Some(source));
             }
         }
-        #[cfg(feature = "parquet")]
-        if let Some(source) = folder.find(&format!("{stem}.parquet"))? {
-            return parquet::as_text(&source).map(Some);
-        }
     }
     Ok(None)
 }
 
-/// A folder with tables of nodes and of edges, or with the splits of a knowledge graph.
+/// A folder with an edge list, or with the splits of a knowledge graph.
 pub(super) fn folder(folder: &Folder) -> Result<Option<Dataset>> {
     if let Some(edges) = table(folder, &["edges", "links"])? {
-        let Some(nodes) = table(folder, &["nodes", "vertices"])? else {
-            return file(&edges).map(Some);
-        };
-        return single(|warnings| nodes::read(&nodes, &edges, warnings)).map(Some);
+        return file(&edges).map(Some);
     }
     let Some(train) = table(folder, &["train"])? else { return Ok(None) };
     let sources =
@@ -125,18 +119,18 @@ pub(super) fn folder(folder: &Folder) -> Result<Option<Dataset>> {
                 texts.push((Text::decode(source, warnings)?, mask));
             }
         }
-        let first = &texts[0].0;
-        let is_stated = first.source.stated.format == Some(TextFormat::Triples);
-        if !is_stated && !triples::are_triples(&Layout::new(first, &mut Vec::new())?, warnings) {
-            return Err(first.source.error(
-                "a folder of splits must hold triples, and these rows do not look like a head, a \
-                 relation and a tail; if they are, set `--format triples`",
-            ));
+        let (first, mask) = &texts[0];
+        let triples = match first.source.stated.format {
+            Some(TextFormat::Triples) => Some(Triples::read(first, warnings)?),
+            _ => Triples::guess(&Layout::new(first, &mut Vec::new())?, warnings)?,
+        };
+        let refusal = "a folder of splits must hold triples, and these rows do not look like a \
+                       head, a relation and a tail; if they are, set `--format triples`";
+        let mut all = vec![(triples.ok_or_else(|| first.source.error(refusal))?, Some(*mask))];
+        for (text, mask) in &texts[1..] {
+            all.push((Triples::read(text, warnings)?, Some(*mask)));
         }
-        triples::read(
-            &Vec::from_iter(texts.iter().map(|(text, mask)| (text, Some(*mask)))),
-            warnings,
-        )
+        triples::graph(all, warnings)
     };
     single(read).map(Some)
 }

@@ -1,18 +1,15 @@
 //! Knowledge graphs: a head, a relation and a tail in each row.
 
-use std::borrow::Cow;
-use std::collections::HashSet;
-
 use super::edge_list::look_alikes;
 use super::layout::Layout;
 use crate::graph::NODES;
 use crate::io::numbering::Numbering;
-use crate::io::text::{Column, Keys, Kind, Table, Text, is_value, plain_name};
+use crate::io::text::{Column, Keys, Kind, Row, Table, Text, is_value, plain_name};
 use crate::io::{budget, flat};
 use crate::{HeteroGraph, Result};
 
 /// More names than this are rather ids in the wrong column.
-const MAX_RELATIONS: usize = 1 << 16;
+pub(in crate::io) const MAX_RELATIONS: usize = 1 << 16;
 
 const COLUMN_NAMES: [&[&str]; 3] = [
     &["head", "subject", "h", "s", "source", "src", "from"],
@@ -21,7 +18,7 @@ const COLUMN_NAMES: [&[&str]; 3] = [
 ];
 
 /// The columns of the heads, the relations and the tails, if these are their names.
-fn named<'a>(names: impl Iterator<Item = &'a str>) -> Option<[usize; 3]> {
+pub(in crate::io) fn named<'a>(names: impl Iterator<Item = &'a str>) -> Option<[usize; 3]> {
     let names: Vec<String> = names.map(plain_name).collect();
     let find = |known: &[&str]| names.iter().position(|name| known.contains(&&**name));
     Some([find(COLUMN_NAMES[0])?, find(COLUMN_NAMES[1])?, find(COLUMN_NAMES[2])?])
@@ -47,76 +44,97 @@ fn table<'a>(text: &'a Text<'a>, warnings: &mut Vec<String>) -> Result<(Table<'a
     Ok((table, columns.filter(|_| stated != Some(false)).unwrap_or([0, 1, 2])))
 }
 
-fn texts<'a>(table: &Table<'a>, columns: [usize; 3]) -> Result<Vec<Vec<Cow<'a, str>>>> {
-    Ok(table
-        .read(&columns.map(|at| (at, Kind::Text)))?
-        .into_iter()
-        .map(Column::into_text)
-        .collect())
+/// Whether a header with these `columns` of heads, relations and tails is that of triples.
+/// `src,dst,relation` is an edge list with a feature.
+pub(in crate::io) fn are_named_so(names: &[String], columns: [usize; 3]) -> bool {
+    let is_head = matches!(&*plain_name(&names[columns[0]]), "head" | "subject");
+    names.len() == 3 && (columns[1] == 1 || is_head)
 }
 
-/// Whether a header says so, or else the second column holds a few words that are no nodes, and the
-/// third holds nodes.
-pub(super) fn are_triples(layout: &Layout, warnings: &mut Vec<String>) -> bool {
-    let Ok((table, columns)) = table(layout.table.text, &mut Vec::new()) else { return false };
-    if table.names.len() == 3 && named(table.names.iter().map(|name| &**name)).is_some() {
-        // `src,dst,relation` is an edge list with a feature.
-        return columns[1] == 1
-            || matches!(&*plain_name(&table.names[columns[0]]), "head" | "subject");
+/// The rows of one file.
+pub(in crate::io) struct Triples<'a> {
+    pub table: Table<'a>,
+    /// Of the heads, the relations and the tails.
+    pub columns: [usize; 3],
+    pub keys: Vec<Keys<'a>>,
+}
+
+impl<'a> Triples<'a> {
+    pub fn read(text: &'a Text<'a>, warnings: &mut Vec<String>) -> Result<Self> {
+        let (table, columns) = table(text, warnings)?;
+        let keys = table.read(&columns.map(|at| (at, Kind::Text)))?;
+        warnings.extend(table.doubtful_comment());
+        Ok(Self { table, columns, keys: keys.into_iter().map(Column::into_keys).collect() })
     }
-    let sample = table.dialect.sample(&table.text.content[table.start..]);
-    if layout.is_named
-        || sample.iter().any(|row| row.cells.get(1).is_none_or(|cell| is_value(cell)))
-    {
-        return false;
+
+    /// The triples, if a header says that they are, or else the second column holds a few words
+    /// that are no nodes, and the third holds nodes.
+    pub fn guess(layout: &Layout<'a>, warnings: &mut Vec<String>) -> Result<Option<Self>> {
+        let (text, mut notes) = (layout.table.text, Vec::new());
+        let Ok((table, _)) = table(text, &mut Vec::new()) else { return Ok(None) };
+        let names = &table.names;
+        if let Some(columns) = named(names.iter().map(|name| &**name)).filter(|_| names.len() == 3)
+        {
+            return are_named_so(names, columns).then(|| Self::read(text, warnings)).transpose();
+        }
+        let sample = table.dialect.sample(&text.content[table.start..]);
+        let is_number = |row: &Row| row.cells.get(1).is_none_or(|cell| is_value(cell));
+        if layout.is_named || sample.iter().any(is_number) {
+            return Ok(None);
+        }
+        let Ok(triples) = Self::read(text, &mut notes) else { return Ok(None) };
+
+        // For each word, a bit for each of the columns that it is in.
+        let (words, numbers) = Numbering::with_numbers(&Vec::from_iter(&triples.keys))?;
+        let mut roles = vec![0u8; words.len()];
+        for (column, numbers) in numbers.iter().enumerate() {
+            numbers.iter().for_each(|&word| roles[word as usize] |= 1 << column);
+        }
+        let [head, relation, tail] = [1, 2, 4];
+        let count = |bits: u8| roles.iter().filter(|&&own| own & bits == bits).count();
+        let is_node = count(relation | head) + count(relation | tail) > 0;
+        if is_node || count(relation) > count(tail) {
+            return Ok(None);
+        }
+        if count(head | tail) == 0 {
+            let is_number = |word: usize| roles[word] & tail != 0 && is_value(&words.name(word));
+            if names.len() != 3 || (0..roles.len()).any(is_number) {
+                return Ok(None);
+            }
+            let doubt = "this was read as triples; if it is an edge list, set `--format edge-list`";
+            warnings.push(text.source.error(doubt).to_string());
+        }
+        warnings.append(&mut notes);
+        Ok(Some(triples))
     }
-    let Ok(columns) = texts(&table, columns) else { return false };
-    let [heads, relations, tails] =
-        [0, 1, 2].map(|at| HashSet::<&Cow<str>>::from_iter(&columns[at]));
-    let are_kinds = relations.len() <= tails.len()
-        && relations.is_disjoint(&heads)
-        && relations.is_disjoint(&tails);
-    if !are_kinds || !heads.is_disjoint(&tails) {
-        return are_kinds;
-    }
-    let are_names = table.names.len() == 3 && !tails.iter().any(|tail| is_value(tail));
-    let doubt = "this was read as triples; if it is an edge list, set `--format edge-list`";
-    warnings.extend(are_names.then(|| table.text.source.error(doubt).to_string()));
-    are_names
 }
 
 /// One graph from all `files`. Each may name the mask that its edges get.
-pub(super) fn read(
-    files: &[(&Text, Option<&str>)],
+pub(super) fn graph(
+    files: Vec<(Triples, Option<&str>)>,
     warnings: &mut Vec<String>,
 ) -> Result<HeteroGraph> {
-    let (mut all, mut spans) = ([const { Vec::new() }; 3], Vec::new());
-    for &(text, mask) in files {
-        let ((table, columns), start) = (table(text, warnings)?, all[0].len());
-        all.iter_mut().zip(texts(&table, columns)?).for_each(|(all, own)| all.extend(own));
-        spans.extend(mask.map(|mask| (mask, start..all[0].len())));
-        warnings.extend(table.doubtful_comment());
+    let (source, mut spans, mut start) = (files[0].0.table.text.source, Vec::new(), 0);
+    for (triples, mask) in &files {
+        let end = start + triples.keys[0].len();
+        spans.extend(mask.map(|mask| (mask, start..end)));
+        start = end;
     }
-    let (keys, source) = (all.map(Keys::Text), files[0].0.source);
-    let (nodes, relations) = (Numbering::new(&[&keys[0], &keys[2]])?, Numbering::new(&[&keys[1]])?);
+    let column = |at: usize| files.iter().map(move |(triples, _)| &triples.keys[at]);
+    let (nodes, ends) = Numbering::with_numbers(&Vec::from_iter(column(0).chain(column(2))))?;
+    let (relations, kinds) = Numbering::with_numbers(&Vec::from_iter(column(1)))?;
     if relations.len() > MAX_RELATIONS {
         let problem =
             format!("there are {} relations; the most is {MAX_RELATIONS}", relations.len());
         return Err(source.error(problem));
     }
     budget::check("load", relations.len(), 4096)?;
-    let number = |numbering: &Numbering, at: usize| {
-        numbering.apply(&keys[at]).map_err(|_| source.error("there are too many nodes"))
-    };
-    let (heads, tails, mut rows) =
-        (number(&nodes, 0)?, number(&nodes, 2)?, vec![vec![]; relations.len()]);
-    (0..).zip(number(&relations, 1)?).for_each(|(row, kind)| rows[kind as usize].push(row));
+    let (heads, tails) = (ends[..files.len()].concat(), ends[files.len()..].concat());
+    let mut rows = vec![vec![]; relations.len()];
+    kinds.iter().flatten().enumerate().for_each(|(row, &kind)| rows[kind as usize].push(row));
 
-    let numbered = || (0..relations.len()).map(|number| number.to_string()).collect();
-    let (names, mut builder) = (
-        relations.names().unwrap_or_else(numbered),
-        HeteroGraph::builder().nodes(NODES, nodes.len()),
-    );
+    let names = relations.into_names();
+    let mut builder = HeteroGraph::builder().nodes(NODES, nodes.len());
     for (name, rows) in names.iter().zip(&rows) {
         let ends = rows.iter().map(|&row: &usize| (heads[row], tails[row])).unzip();
         builder = builder.owned_edges((NODES, name, NODES), Ok(ends));

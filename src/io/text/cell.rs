@@ -3,7 +3,7 @@
 use crate::shape::{MAX_RANK, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Scalar {
+pub(in crate::io) enum Scalar {
     Missing,
     Bool(bool),
     Integer(i64),
@@ -14,7 +14,7 @@ pub(super) enum Scalar {
 const MISSING: [&str; 7] = ["", "na", "n/a", "#n/a", "<na>", "null", "none"];
 
 #[inline]
-pub(super) fn scalar(cell: &str) -> Option<Scalar> {
+pub(in crate::io) fn scalar(cell: &str) -> Option<Scalar> {
     if let Ok(value) = cell.parse() {
         return Some(Scalar::Integer(value));
     }
@@ -52,11 +52,23 @@ pub(in crate::io) fn integer(cell: &str) -> Option<i64> {
 }
 
 /// A number, or a bool as 0 or 1.
-pub(in crate::io) fn number(cell: &str) -> Option<f64> {
+pub(crate) fn number(cell: &str) -> Option<f64> {
     match scalar(cell)? {
         Scalar::Missing => None,
         Scalar::Bool(bit) => Some(u8::from(bit).into()),
         Scalar::Integer(value) => Some(value as f64),
+        Scalar::Float(value) => Some(value),
+    }
+}
+
+/// A number that an `f64` holds whole, or NaN for a gap. `007` is rather a code.
+#[inline]
+pub(in crate::io) fn exact_number(cell: &str) -> Option<f64> {
+    match scalar(cell)? {
+        Scalar::Missing => Some(f64::NAN),
+        Scalar::Bool(_) => None,
+        Scalar::Integer(_) if matches!(cell.as_bytes(), [b'0', b'0'..=b'9', ..]) => None,
+        Scalar::Integer(value) => (value.unsigned_abs() <= 1 << 53).then_some(value as f64),
         Scalar::Float(value) => Some(value),
     }
 }
@@ -67,19 +79,19 @@ pub(in crate::io) fn is_value(cell: &str) -> bool {
 }
 
 /// Whether this reads as a vector of two, and also as one number with a comma in it.
-pub(super) fn may_be_one_number(cell: &str) -> bool {
+pub(in crate::io) fn may_be_one_number(cell: &str) -> bool {
     let made_of = |part: &str, others: &[u8]| {
         !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit() || others.contains(&byte))
     };
     cell.split_once(',').is_some_and(|(whole, rest)| made_of(whole, b"+-.") && made_of(rest, b""))
 }
 
-pub(super) const NOT_A_VALUE: &str = "is not a number, a bool or a vector of them";
+pub(in crate::io) const NOT_A_VALUE: &str = "is not a number, a bool or a vector of them";
 
 type Sink<'a> = dyn FnMut(Scalar) -> Result<(), &'static str> + 'a;
 
 /// Reads `1, 2`, `[1, 2]`, `[[1], [2]]` or NumPy's `[1 2]` into `sink`, and returns the shape.
-pub(super) fn vector(cell: &str, sink: &mut Sink) -> Result<Shape, &'static str> {
+pub(in crate::io) fn vector(cell: &str, sink: &mut Sink) -> Result<Shape, &'static str> {
     let mut rest = cell;
     let (shape, commas) = sequence(&mut rest, None, 1, sink)?;
     match (commas, &shape[..]) {

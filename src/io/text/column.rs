@@ -14,12 +14,25 @@ pub(in crate::io) enum Kind {
     Text,
     /// Numbers, bools or vectors of them.
     Values,
+    /// Plain numbers at full precision, with gaps.
+    Numbers,
+    /// Any text, even none.
+    Cells,
 }
 
 /// A column of ids.
 pub(in crate::io) enum Keys<'a> {
     Integers(Vec<i64>),
     Text(Vec<Cow<'a, str>>),
+}
+
+impl Keys<'_> {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Integers(ids) => ids.len(),
+            Self::Text(ids) => ids.len(),
+        }
+    }
 }
 
 /// What kinds of value a column has had.
@@ -46,7 +59,7 @@ pub(in crate::io) struct Column<'a> {
     /// The values until the first float comes; then `floats` takes them over.
     integers: Vec<i64>,
     floats: Vec<f32>,
-    /// What those floats were that `f32` rounds to 2 or more.
+    /// What those floats were that `f32` rounds to 2 or more; or all of [`Kind::Numbers`].
     coarse: Vec<f64>,
     text: Vec<Cow<'a, str>>,
 }
@@ -74,7 +87,8 @@ impl<'a> Column<'a> {
                 self.integers.push(cell::integer(cell).ok_or("is not a whole number")?);
             }
             Kind::Text if cell.is_empty() => return Err("is not an id".into()),
-            Kind::Text => self.text.push(cell.clone()),
+            Kind::Text | Kind::Cells => self.text.push(cell.clone()),
+            Kind::Numbers => self.coarse.push(cell::exact_number(cell).ok_or("is not a number")?),
             Kind::Values => match cell::scalar(cell) {
                 Some(value) if self.shape.is_empty() => {
                     self.seen.unambiguous = true;
@@ -186,6 +200,7 @@ impl<'a> Column<'a> {
         let mut all = Self { shape, seen, ..Self::new(kind) };
         all.integers.reserve_exact(parts.iter().map(|part| part.integers.len()).sum());
         all.floats.reserve_exact(parts.iter().map(|part| part.floats.len()).sum());
+        all.coarse.reserve_exact(parts.iter().map(|part| part.coarse.len()).sum());
         all.text.reserve_exact(parts.iter().map(|part| part.text.len()).sum());
         for part in parts {
             all.rows += part.rows;
@@ -213,6 +228,10 @@ impl<'a> Column<'a> {
 
     pub fn into_keys(self) -> Keys<'a> {
         if self.kind == Kind::Text { Keys::Text(self.text) } else { Keys::Integers(self.integers) }
+    }
+
+    pub fn into_numbers(self) -> Vec<f64> {
+        self.coarse
     }
 
     pub fn into_text(self) -> Vec<Cow<'a, str>> {

@@ -7,7 +7,8 @@ mod rows;
 mod table;
 mod yaml;
 
-pub(super) use cell::{integer, is_value, number};
+pub(crate) use cell::number;
+pub(super) use cell::{Scalar, exact_number, integer, is_value, may_be_one_number, scalar, vector};
 pub(super) use column::{Column, Keys, Kind};
 pub(super) use decode::Text;
 pub(super) use rows::{Dialect, Row, SPACES};
@@ -15,7 +16,7 @@ pub(super) use table::{Table, read_matrix, read_pairs};
 pub(super) use yaml::Yaml;
 
 /// A name without its letter case and spacing: `Node ID` becomes `node_id`.
-pub(super) fn plain_name(name: &str) -> String {
+pub(crate) fn plain_name(name: &str) -> String {
     let words = name.split(|letter: char| letter.is_whitespace() || letter == '-');
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_").to_lowercase()
 }

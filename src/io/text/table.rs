@@ -44,7 +44,7 @@ impl<'a> Table<'a> {
         let bytes = content.as_bytes();
         let count = |byte| memchr::memchr_iter(byte, &bytes[self.start..]).count();
         let cells = count(b'\n').saturating_mul(wanted.len()).max(count(b',')).min(bytes.len());
-        let has_text = wanted.iter().any(|(_, kind)| *kind == Kind::Text);
+        let has_text = wanted.iter().any(|(_, kind)| matches!(kind, Kind::Text | Kind::Cells));
         budget::check("load", cells, if has_text { size_of::<Cow<str>>() } else { 8 })?;
 
         let next = |&at: &usize| {

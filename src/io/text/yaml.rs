@@ -8,8 +8,10 @@ use super::{Text, plain_name};
 use crate::io::source::{Source, excerpt};
 use crate::{Error, Result};
 
-/// No list of files is this long, and the parser's time grows with the square of the nesting.
+/// No list of files is this long.
 const MAX_BYTES: usize = 1 << 20;
+/// The parser refuses deeper nesting too, but only after a time that grows with its square.
+const MAX_DEPTH: usize = 128;
 
 /// A value in a YAML file.
 #[derive(Clone)]
@@ -25,6 +27,16 @@ impl<'a> Yaml<'a> {
         let text = Text::decode(source, warnings)?;
         if text.content.len() > MAX_BYTES {
             return Err(source.error("the file is too large to be a data set's settings"));
+        }
+        let mut depth = 0usize;
+        for (at, byte) in text.content.bytes().enumerate() {
+            depth = (depth + usize::from(matches!(byte, b'[' | b'{')))
+                .saturating_sub(matches!(byte, b']' | b'}').into());
+            if depth > MAX_DEPTH {
+                return Err(
+                    text.error(at, format!("brackets are nested more than {MAX_DEPTH} deep"))
+                );
+            }
         }
         // What copying from a web page brings along: fences and no-break spaces.
         let lines =

@@ -104,7 +104,9 @@ impl Problem {
         let mut tensor = |name: &str, shape: &[usize], deviation: f64| -> Result<Tensor> {
             let Some((stored, file)) = stored.as_ref().zip(file) else {
                 let drawn = Tensor::randn(shape, seeds.next().unwrap_or(0), device)?;
-                return Ok(if deviation == 1.0 { drawn } else { drawn.mul(deviation)? }.cast(dtype)?);
+                return Ok(
+                    if deviation == 1.0 { drawn } else { drawn.mul(deviation)? }.cast(dtype)?
+                );
             };
             let found = stored.get(name).filter(|tensor| tensor.shape() == shape);
             let found = found.ok_or_else(|| {

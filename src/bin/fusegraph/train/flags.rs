@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use fusegraph::task::{Architecture, Training, TrainingBuilder};
+use fusegraph::task::{Architecture, Measure, Task, Training, TrainingBuilder};
 
 use crate::Result;
-use crate::compute::{Compute, non_negative, positive};
+use crate::compute::{Compute, Format, non_negative, positive};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Kind {
@@ -15,6 +15,9 @@ enum Kind {
     Gcn,
     Sage,
     Gin,
+    Gine,
+    Pna,
+    Rgcn,
 }
 
 impl From<Kind> for Architecture {
@@ -26,19 +29,47 @@ impl From<Kind> for Architecture {
             Kind::Gcn => Self::Gcn,
             Kind::Sage => Self::Sage,
             Kind::Gin => Self::Gin,
+            Kind::Gine => Self::Gine,
+            Kind::Pna => Self::Pna,
+            Kind::Rgcn => Self::Rgcn,
         }
     }
 }
 
-/// Train a node or graph classifier
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Question {
+    Class,
+    Multilabel,
+    Regress,
+    Links,
+}
+
+impl From<Question> for Task {
+    fn from(question: Question) -> Self {
+        match question {
+            Question::Class => Self::Class,
+            Question::Multilabel => Self::Multilabel,
+            Question::Regress => Self::Regress,
+            Question::Links => Self::Links,
+        }
+    }
+}
+
+/// Train a model of classes, numbers or links, on tables or a graph file
 ///
-/// A file with one graph trains a node classifier, and one with several a graph classifier. Unset
-/// flags follow the model's recipe in docs/commands.md.
+/// Unset flags follow the recipes in docs/commands.md and docs/tables.md.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A graph file, folder or named data set [default: the built-in Cora]
+    /// A graph file, folder or named data set [default: that of a resumed run, or else the built-in Cora]
     pub file: Option<PathBuf>,
-    /// The layer [default: gat for nodes, gin for graphs]
+    /// What to predict [default: what the label suggests]
+    #[arg(long, value_enum)]
+    task: Option<Question>,
+    /// What picks the best epoch: accuracy, macro-f1, roc-auc, average-precision, mae, rmse, mrr or
+    /// hits@K [default: what suits the task]
+    #[arg(long, value_name = "NAME", value_parser = measure)]
+    metric: Option<Measure>,
+    /// The layer [default: what suits the data]
     #[arg(long, value_enum)]
     model: Option<Kind>,
     /// Seeds the weights, dropout, sampling and any drawn split [default: 0]
@@ -47,6 +78,9 @@ pub struct Args {
     /// Passes over the training examples
     #[arg(long, value_name = "N", value_parser = positive)]
     epochs: Option<usize>,
+    /// Stop after N epochs without a better validation score
+    #[arg(long, value_name = "N", value_parser = positive)]
+    patience: Option<usize>,
     /// Message-passing layers
     #[arg(long, value_name = "N", value_parser = positive)]
     layers: Option<usize>,
@@ -71,40 +105,63 @@ pub struct Args {
     /// Sample this many in-edges a node in each layer, from the input on; -1 for all
     #[arg(long, value_name = "N,N", value_delimiter = ',', allow_hyphen_values = true, value_parser = fanout)]
     fanout: Option<Vec<usize>>,
-    /// Seed nodes or graphs in a step, over all processes [default: 1024]
+    /// Seed nodes, graphs or links in a step, over all processes
     #[arg(long, value_name = "N", value_parser = positive)]
     batch_size: Option<usize>,
     /// Test on this one of ten stratified folds, and train on the others
     #[arg(long, value_name = "0..9", value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(0..10))]
     fold: Option<usize>,
-    /// The input feature, or a .npy file to map from disk [default: the first of feat, node_attr,
-    /// attr and node_labels]
-    #[arg(long, value_name = "NAME")]
+    /// The input columns, or a .npy file to map from disk [default: all columns of tables; in a
+    /// graph file, the first of feat, node_attr, attr and node_labels]
+    #[arg(long, value_name = "NAME,...")]
     feature: Option<String>,
-    /// The feature that holds the classes, or a .npy file [default: label]
-    #[arg(long, value_name = "NAME")]
+    /// Columns to leave out of the input
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    ignore: Option<Vec<String>>,
+    /// The columns to predict, or a .npy file; for links, a relation [default: label]
+    #[arg(long, value_name = "NAME,...")]
     label: Option<String>,
-    /// The node type to classify [default: the one with labels]
+    /// The node type to predict [default: the one with labels]
     #[arg(long, value_name = "NAME")]
     node_type: Option<String>,
     /// The three masks of the split [default: train_mask,val_mask,test_mask]
     #[arg(long, value_name = "TRAIN,VAL,TEST", value_delimiter = ',', conflicts_with = "fold")]
     masks: Option<Vec<String>>,
+    /// The column that says train, val or test [default: split, if there is one]
+    #[arg(long, value_name = "COLUMN", conflicts_with_all = ["fold", "masks"])]
+    split: Option<String>,
+    /// The links for validation [default: a random 5%]
+    #[arg(long, value_name = "FILE")]
+    val_edges: Option<PathBuf>,
+    /// The links for test [default: a random 10%]
+    #[arg(long, value_name = "FILE")]
+    test_edges: Option<PathBuf>,
+    /// Let each class count as much in the loss as any other, however rare it is
+    #[arg(long)]
+    class_weights: bool,
+    /// Start from the model of another run
+    #[arg(long, value_name = "RUN")]
+    init: Option<PathBuf>,
+    /// The number format to compute in; weights stay f32 [default: f32]
+    #[arg(long, value_enum)]
+    precision: Option<Format>,
     /// The number of classes [default: the largest label plus one]
     #[arg(long, value_name = "N", value_parser = positive)]
     classes: Option<usize>,
-    /// Write the best weights, a description, the metrics and a checkpoint here
+    /// Write the best weights, a description, the metrics, a report and a checkpoint here
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Continue the run in --out, with its settings
+    /// Continue the run in --out, with its settings and data
     #[arg(long, requires = "out")]
     resume: bool,
-    /// Replace the run in --out
+    /// Replace the run in --out, once the new one is finished
     #[arg(long, requires = "out", conflicts_with = "resume")]
     force: bool,
     /// Print a JSON line for each epoch, and one with the result
     #[arg(long)]
     pub json: bool,
+    #[command(flatten)]
+    pub tables: crate::tables::TableFlags,
     #[command(flatten)]
     pub compute: Compute,
     #[command(flatten)]
@@ -113,6 +170,10 @@ pub struct Args {
 
 fn fanout(text: &str) -> std::result::Result<usize, String> {
     if text.trim() == "-1" { Ok(usize::MAX) } else { positive(text) }
+}
+
+fn measure(text: &str) -> std::result::Result<Measure, String> {
+    text.parse().map_err(|error| crate::wording::for_user("")(error).to_string())
 }
 
 impl Args {
@@ -130,7 +191,15 @@ impl Args {
             };
         }
         set!(model, seed, epochs, layers, hidden, heads, dropout, lr, weight_decay, halve_every,
-            batch_size, fold, classes; fanout, feature, label, node_type, out);
+            batch_size, fold, classes, task, metric, patience, precision;
+            fanout, feature, ignore, label, node_type, split, val_edges, test_edges, init, out);
+        // A flag that is absent leaves a resumed run's choice as it is.
+        if self.class_weights {
+            settings = settings.class_weights(true);
+        }
+        if self.tables.undirected {
+            settings = settings.undirected(true);
+        }
         match self.masks.as_deref() {
             None => Ok(settings),
             Some([train, val, test]) => Ok(settings.masks([train, val, test])),

@@ -1,0 +1,162 @@
+//! A model's answers for some examples beside the right ones, and their scores.
+
+use super::Measure;
+use crate::nn::metrics::{area_under_roc, mean_f1, precision_at_positives};
+
+/// Matrices have a row for each example, and `width` columns. An unknown truth is NaN.
+pub enum Outcome {
+    /// `probabilities` is empty if no measure needs it.
+    Classes {
+        truth: Vec<usize>,
+        predicted: Vec<usize>,
+        probabilities: Vec<f64>,
+        width: usize,
+    },
+    Labels {
+        truth: Vec<f64>,
+        probabilities: Vec<f64>,
+        width: usize,
+    },
+    Values {
+        truth: Vec<f64>,
+        predicted: Vec<f64>,
+        width: usize,
+    },
+    /// The score of each link and of as many other pairs; if needed, each end's rank, and among how
+    /// many candidates.
+    Links {
+        scores: Vec<(f64, bool)>,
+        ranks: Vec<(f64, usize)>,
+    },
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0usize), |(sum, count), own| (sum + own, count + 1));
+    (count > 0).then(|| sum / count as f64)
+}
+
+/// A measure of scores against yes and no.
+pub fn binary(measure: Measure, mut rows: Vec<(f64, bool)>) -> Option<f64> {
+    match measure {
+        Measure::RocAuc => area_under_roc(&mut rows),
+        Measure::AveragePrecision => precision_at_positives(&mut rows),
+        _ => {
+            let right = rows.iter().filter(|row| row.0 > 0.5 && row.1).count();
+            let seen: usize =
+                rows.iter().map(|row| usize::from(row.0 > 0.5) + usize::from(row.1)).sum();
+            (!rows.is_empty()).then(|| 2.0 * right as f64 / seen.max(1) as f64)
+        }
+    }
+}
+
+/// The known cells of one label.
+pub fn label_column(truth: &[f64], scores: &[f64], width: usize, at: usize) -> Vec<(f64, bool)> {
+    let cells = scores.iter().zip(truth).skip(at).step_by(width);
+    cells.filter(|cell| !cell.1.is_nan()).map(|(&score, &truth)| (score, truth == 1.0)).collect()
+}
+
+/// The first position of the largest value.
+pub fn largest(values: &[f64]) -> usize {
+    (0..values.len())
+        .reduce(|best, at| if values[at] > values[best] { at } else { best })
+        .unwrap_or(0)
+}
+
+impl Outcome {
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Classes { truth, .. } => truth.is_empty(),
+            Self::Labels { truth, .. } | Self::Values { truth, .. } => truth.is_empty(),
+            Self::Links { scores, .. } => scores.is_empty(),
+        }
+    }
+
+    pub fn score(&self, measure: Measure) -> Option<f64> {
+        match (self, measure) {
+            (Self::Classes { truth, predicted, .. }, Measure::Accuracy) => {
+                mean(truth.iter().zip(predicted).map(|(a, b)| f64::from(a == b)))
+            }
+            (Self::Classes { truth, predicted, width, .. }, Measure::MacroF1) => {
+                mean_f1(predicted.iter().copied().zip(truth.iter().copied()), *width)
+            }
+            (Self::Classes { truth, probabilities, width, .. }, _) => {
+                let of_class = |class: usize| {
+                    let scores = probabilities.iter().skip(class).step_by(*width);
+                    binary(
+                        measure,
+                        scores.zip(truth).map(|(&own, &truth)| (own, truth == class)).collect(),
+                    )
+                };
+                // Of two classes, the second is the positive one.
+                mean((usize::from(*width == 2)..*width).filter_map(of_class))
+            }
+            (Self::Labels { truth, probabilities, width }, Measure::Accuracy) => {
+                let is_right =
+                    |(truth, own): (&f64, &f64)| truth.is_nan() || (*truth == 1.0) == (*own > 0.5);
+                let rows = truth.chunks(*width).zip(probabilities.chunks(*width));
+                mean(rows.map(|(truth, own)| truth.iter().zip(own).all(is_right).into()))
+            }
+            (Self::Labels { truth, probabilities, width }, _) => {
+                mean((0..*width).filter_map(|at| {
+                    binary(measure, label_column(truth, probabilities, *width, at))
+                }))
+            }
+            (Self::Values { truth, predicted, width }, _) => {
+                let of_column = |at: usize| {
+                    let errors = truth.iter().zip(predicted).skip(at).step_by(*width);
+                    let errors = errors.filter(|pair| !pair.0.is_nan()).map(|(a, b)| (a - b).abs());
+                    match measure {
+                        Measure::Mae => mean(errors),
+                        _ => mean(errors.map(|error| error * error)).map(f64::sqrt),
+                    }
+                };
+                mean((0..*width).filter_map(of_column))
+            }
+            (Self::Links { ranks, .. }, Measure::Mrr) => {
+                mean(ranks.iter().map(|own| own.0.recip()))
+            }
+            (Self::Links { ranks, .. }, Measure::Hits(most)) => {
+                mean(ranks.iter().map(|own| f64::from(own.0 <= most as f64)))
+            }
+            (Self::Links { scores, .. }, _) => binary(measure, scores.clone()),
+        }
+    }
+
+    /// The score of giving every row `usual`, the mean of the training labels.
+    pub fn baseline(&self, measure: Measure, usual: &[f64]) -> Option<f64> {
+        let repeated = |truth: &[f64]| usual.iter().copied().cycle().take(truth.len()).collect();
+        let trivial = match (self, measure) {
+            (Self::Classes { truth, width, .. }, _) => Self::Classes {
+                predicted: vec![largest(usual); truth.len()],
+                probabilities: if measure.ranks() { usual.repeat(truth.len()) } else { Vec::new() },
+                truth: truth.clone(),
+                width: *width,
+            },
+            (Self::Labels { truth, width, .. }, _) => {
+                Self::Labels { probabilities: repeated(truth), truth: truth.clone(), width: *width }
+            }
+            (Self::Values { truth, width, .. }, _) => {
+                Self::Values { predicted: repeated(truth), truth: truth.clone(), width: *width }
+            }
+            (Self::Links { ranks, .. }, Measure::Mrr) => {
+                return mean(ranks.iter().map(|own| harmonic(own.1) / own.1 as f64));
+            }
+            (Self::Links { ranks, .. }, Measure::Hits(most)) => {
+                return mean(ranks.iter().map(|own| most.min(own.1) as f64 / own.1 as f64));
+            }
+            (Self::Links { scores, .. }, _) => Self::Links {
+                scores: scores.iter().map(|own| (0.0, own.1)).collect(),
+                ranks: Vec::new(),
+            },
+        };
+        trivial.score(measure)
+    }
+}
+
+/// 1 + 1/2 + ... + 1/count.
+fn harmonic(count: usize) -> f64 {
+    match count {
+        ..100 => (1..=count).map(|term| (term as f64).recip()).sum(),
+        _ => (count as f64 + 0.5).ln() + std::f64::consts::EULER_GAMMA,
+    }
+}
