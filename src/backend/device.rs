@@ -203,6 +203,17 @@ impl Device {
         self.0.id
     }
 
+    /// Refuses a list on the host of `count` items of `size` bytes, if the CPU's budget has no room.
+    pub(crate) fn check_host(op: &'static str, count: usize, size: usize) -> Result<()> {
+        // Small requests pass unasked, since the answer costs a system call.
+        let bytes = count.saturating_mul(size);
+        let stats = (bytes >= 1 << 20).then(|| Self::cpu().memory_stats());
+        match stats.is_some_and(|own| bytes > own.budget.saturating_sub(own.live)) {
+            true => Err(Self::cpu().out_of_memory(op, &[count], bytes)),
+            false => Ok(()),
+        }
+    }
+
     pub(crate) fn out_of_memory(&self, op: &'static str, shape: &[usize], bytes: usize) -> Error {
         let ((budget_text, stats), device) = (self.allocator().describe(), self.to_string());
         let [needed, in_use, budget] = [bytes, stats.live, stats.budget].map(|bytes| bytes as u64);

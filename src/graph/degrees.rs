@@ -107,6 +107,7 @@ impl Relation {
                     .degree_powers(&sorted.offsets, [least, power], out.view())
                     .map(|()| out);
             }
+            Device::check_host("degrees", shape[0], size_of::<u32>() + 2 * size_of::<f64>())?;
             let degrees = topology.degrees(end)?.into_iter();
             let values = degrees.map(|degree| f64::from(degree).max(least).powf(power));
             Tensor::from_vec(values.collect::<Vec<f64>>(), &shape, device)?.cast(dtype)
@@ -119,6 +120,7 @@ impl Relation {
     /// Not part of the stable interface.
     #[doc(hidden)]
     pub fn first_unreached(&self, end: End) -> Result<Option<usize>> {
+        Device::check_host("degrees", self.topology.count(end), size_of::<u32>())?;
         if self.topology.degree_facts(end)?.reaches_all {
             return Ok(None);
         }

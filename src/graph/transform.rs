@@ -97,6 +97,11 @@ impl HeteroGraph {
     /// All nodes as one type and all edges as one relation, type after type. `_TYPE` and `_ID` say
     /// what each was. Features that every type has in the same form are kept. The result is no batch.
     pub fn to_homogeneous(&self) -> Result<Self> {
+        Device::check_host(
+            "to_homogeneous",
+            self.num_nodes() + self.num_edges(),
+            4 * size_of::<i64>(),
+        )?;
         let firsts: Vec<usize> = (0..self.nodes.len())
             .map(|index| self.nodes[..index].iter().map(Features::rows).sum())
             .collect();

@@ -2,9 +2,6 @@
 
 use crate::{Device, Result};
 
-/// Smaller requests pass unasked, since the answer costs a system call.
-const SMALL: usize = 1 << 20;
-
 /// The bytes that the budget has left.
 pub(super) fn room() -> usize {
     let stats = Device::cpu().memory_stats();
@@ -13,11 +10,7 @@ pub(super) fn room() -> usize {
 
 /// Refuses `count` items of `size` bytes if they do not fit.
 pub(crate) fn check(op: &'static str, count: usize, size: usize) -> Result<()> {
-    let bytes = count.saturating_mul(size);
-    if bytes < SMALL || bytes <= room() {
-        return Ok(());
-    }
-    Err(Device::cpu().out_of_memory(op, &[count], bytes))
+    Device::check_host(op, count, size)
 }
 
 /// An empty vector with room for `count` items.

@@ -66,14 +66,14 @@ impl Loader {
                 ids.len() - order.len()
             ));
         }
-        for (name, (tensor, heading)) in columns {
-            if matches!(heading.meaning, Meaning::Text(_)) {
+        for (name, column) in columns {
+            if matches!(column.heading.meaning, Meaning::Text(_)) {
                 doubt(format!(
                     "the text of `{}` becomes its places in sorted order",
                     excerpt(&name)
                 ));
             }
-            data.tensors.insert(name, tensor.gather(&order)?);
+            data.tensors.insert(name, column.tensor.gather(&order)?);
         }
         Ok(NodeData { is_by_id: true, ..data })
     }

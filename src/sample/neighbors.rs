@@ -172,6 +172,11 @@ impl NeighborSampler {
     ) -> Result<T> {
         let spare = || self.spare.lock().unwrap_or_else(PoisonError::into_inner);
         let used = spare().pop();
+        Device::check_host(
+            OP,
+            if used.is_none() { self.graph.num_nodes() } else { 0 },
+            size_of::<u32>(),
+        )?;
         let mut numberings =
             used.unwrap_or_else(|| self.graph.empty_numberings(Renumbering::lasting));
         let result =

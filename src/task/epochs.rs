@@ -134,6 +134,7 @@ impl Epochs for WholeGraph {
     }
 }
 
+#[allow(clippy::large_enum_variant, reason = "a run has one")]
 enum Feed {
     Sampled(crate::sample::NeighborSampler, Batches),
     Graphs(Members),

@@ -18,6 +18,7 @@ pub struct Examples {
 }
 
 /// What a model should answer for some examples, on its device.
+#[allow(clippy::large_enum_variant, reason = "a step has one")]
 pub enum Wanted {
     Classes(Ids),
     /// The places of the right classes among all logits, and a weight for each.

@@ -160,3 +160,51 @@ fn harmonic(count: usize) -> f64 {
         _ => (count as f64 + 0.5).ln() + std::f64::consts::EULER_GAMMA,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::task::Task;
+
+    #[track_caller]
+    fn assert_scores(outcome: &Outcome, task: Task, want: &[f64]) {
+        for (&measure, want) in task.measures().iter().zip(want) {
+            let got = outcome.score(measure).unwrap();
+            assert!((got - want).abs() < 1e-9, "{measure}: {got} is not {want}");
+        }
+    }
+
+    /// The wanted figures are those of scikit-learn, with macro averages. Most scores are tied.
+    #[test]
+    fn scores_equal_scikit_learns() {
+        let truth = vec![0, 1, 2, 1, 0, 2, 2, 1, 0, 0];
+        let (a, b, c) = ([0.5, 0.25, 0.25], [0.25, 0.5, 0.25], [0.25, 0.25, 0.5]);
+        let rows = [a, b, c, a, a, b, [0.1, 0.1, 0.8], c, b, [0.8, 0.1, 0.1]];
+        let classes = |truth: Vec<usize>, probabilities: Vec<f64>, width| {
+            let predicted = probabilities.chunks(width).map(largest).collect();
+            Outcome::Classes { truth, predicted, probabilities, width }
+        };
+        assert_scores(
+            &classes(truth.clone(), rows.concat(), 3),
+            Task::Class,
+            &[0.6, 0.5833333333, 0.7539682540, 0.5879629630],
+        );
+        let pairs = rows.map(|own| [1.0 - own[0], own[0]]).concat();
+        let two = classes(truth.iter().map(|&own| usize::from(own == 0)).collect(), pairs, 2);
+        assert_scores(&two, Task::Class, &[0.7, 0.6, 0.8333333333, 0.7361111111]);
+
+        let is_set = |at: usize| truth[at / 3] == at % 3 || at % 9 == 1;
+        let (truth, probabilities) = (
+            Vec::from_iter((0..30).map(|at| f64::from(is_set(at)))),
+            Vec::from_iter(rows.concat().iter().map(|own| own + 0.1)),
+        );
+        let values =
+            Outcome::Values { truth: truth.clone(), predicted: probabilities.clone(), width: 3 };
+        assert_scores(&values, Task::Regress, &[0.4433333333, 0.4706379154]);
+        assert_scores(
+            &Outcome::Labels { truth, probabilities, width: 3 },
+            Task::Multilabel,
+            &[0.3, 0.5462962963, 0.6309523810, 0.6361111111],
+        );
+    }
+}

@@ -178,9 +178,12 @@ impl Topology {
                         first += counts[end as usize];
                     }
                 }
-                (Source::Looped(from), _) => ids.extend(
-                    from.endpoints(op, end)?.iter().copied().chain(0..self.counts[0] as u32),
-                ),
+                (Source::Looped(from), _) => {
+                    Device::check_host(op, edges, 2 * size_of::<u32>())?;
+                    ids.extend(
+                        from.endpoints(op, end)?.iter().copied().chain(0..self.counts[0] as u32),
+                    )
+                }
                 (Source::Grouped(..), End::Src) => ids.extend(0..edges as u32),
                 (Source::Grouped(from, groups), End::Dst) => {
                     ids.extend(from.endpoints(op, End::Src)?.iter().map(|&id| groups[id as usize]))
@@ -206,6 +209,7 @@ impl Topology {
     }
 
     fn sort(&self, end: End) -> Result<Arc<Adjacency>> {
+        Device::check_host("graph", self.count(end), 2 * size_of::<u32>())?;
         let [rows, neighbors] = [end, end.other()].map(|end| self.endpoints("graph", end));
         Ok(Adjacency::sort(self.count(end), rows?, neighbors?).into())
     }

@@ -133,6 +133,11 @@ FOLDERS: dict[str, dict[str, bytes | str]] = {
         "edges.csv": "graph_id,src_id,dst_id,weight\n2,c,c,0.5\n7,b,a,1.5\n",
         "graphs.csv": "graph_id,label\n7,1\n2,0\n",
     },
+    "tables": {
+        "graphs.csv": "graph,gap\na,1.5\nb,\n",
+        "nodes.csv": 'graph,id,kind,seen,vec\na,0,x,2024-01-31,"[1, 2]"\na,1,,1.2.2024,\nb,0,y,,\n',
+        "edges.csv": "graph;from;to;amount;at\na;0;1;1,5;2024-01-31T12:00Z\nb;0;0;2;\n",
+    },
     "tu": {
         "T_A.txt": "2, 1\n1, 2\n3, 4\n",
         "T_graph_indicator.txt": "1\n1\n2\n2\n2\n",

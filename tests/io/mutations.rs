@@ -69,7 +69,7 @@ fn damaged_files() {
 fn damaged_folders() {
     limit_memory();
     for (seed, name) in
-        ["csv", "tu", "ogb", "ogb_hetero", "graphbolt", "planetoid"].iter().enumerate()
+        ["csv", "tu", "ogb", "ogb_hetero", "graphbolt", "planetoid", "tables"].iter().enumerate()
     {
         let (files, mut rng) = (seed_folder(name), Rng::new(seed as u64));
         let refusals = (0..3 * setting("FUSEGRAPH_MUTATIONS", 200)).filter(|_| {

@@ -80,12 +80,35 @@ fn doubtful_cells_are_told_and_never_guessed() {
     for (column, cause) in [
         ("01/02/2024\n2,03/04/2024", "may start with the day or the month"),
         ("\"$1,200\"\n2,30", "is not a plain number"),
+        ("\"1,234.5\"\n2,\"2,000,000.25\"", "is not a plain number"),
         ("\"[1, 2]\"\n2,[3]", "is not a list of the length of those above"),
     ] {
         let dataset = pair(format!("id,x\n1,{column}\n"), "src,dst\n1,2\n").unwrap();
         assert_warns(&dataset.warnings, cause);
         assert!(dataset.node_categories("_N", "x").is_some());
     }
+}
+
+#[test]
+fn guesses_about_rows_and_columns_are_told() {
+    let dataset = pair("vip,client_id\nno,a\nno,b\n,Total\n", "src,dst\na,b\n").unwrap();
+    assert_warns(&dataset.warnings, "column 2 (`client_id`) is taken as the id");
+    assert_warns(&dataset.warnings, "row 4, column `client_id`: `Total` was read as a node");
+    let edge_list = load_bytes("src,dst,amount\n0,1,\"1,234.5\"\n").unwrap();
+    assert_warns(&edge_list.warnings, "`1,234.5` was read as a vector");
+}
+
+#[test]
+fn a_graph_with_billions_of_nodes_refuses_lists_of_them() -> Result<()> {
+    let ends = [0i64, 1, 2, 1, 2, 4_000_000_000].map(i64::to_le_bytes).concat();
+    let (graph, cpu) =
+        (&load_bytes(npy("<i8", "(2, 3)", &ends))?.graphs[0], fusegraph::Device::cpu());
+    cpu.set_memory_limit(Some("768MiB".parse()?));
+    assert_fails(graph.sole_relation()?.degrees(fusegraph::End::Dst, &cpu), "budget");
+    assert_fails(graph.to_homogeneous(), "budget");
+    let sampler = fusegraph::sample::NeighborSampler::new(graph, &[2]);
+    assert_fails(sampler.sample(&[("_N", &fusegraph::Ids::new(&[1])?)], 0), "budget");
+    Ok(())
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub(super) struct Piece<'a> {
     pub columns: Vec<Named<'a>>,
 }
 
-pub(super) struct Joined {
+pub(in crate::io) struct Joined {
     pub tensor: Tensor,
     pub heading: Heading,
     /// The pieces that have the column.

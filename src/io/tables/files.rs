@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::assemble;
-use super::columns::{self, Piece};
+use super::columns::{self, Joined, Piece};
 use super::names;
 use super::rows::{EdgeRows, FIRST, NodeRows, REPEATED, Rows};
 use super::sheet::{Opened, Sheet, is_parquet};
@@ -18,7 +18,7 @@ use crate::io::plain::triples::{self, Triples};
 use crate::io::source::{Source, blame, excerpt};
 use crate::io::stated::TextFormat;
 use crate::io::text::{Keys, Row, Table, Text, integer};
-use crate::{Error, Result, Tensor};
+use crate::{Error, Result};
 
 #[derive(Default)]
 struct Files {
@@ -172,14 +172,16 @@ fn node_rows<'a>(
         None => {
             // pandas writes its index as a first column without a name.
             let first = (0..free.len()).find(|&at| Some(at) != graph);
-            let named = first
-                .filter(|&at| !free[at].is_empty())
-                .or(free.iter().position(|name| name.ends_with("id")));
+            let is_clear = |&at: &usize| free[at].ends_with("id") || free[at] == "name";
+            let later = || free.iter().position(|name| name.ends_with("_id"));
+            let named =
+                first.filter(is_clear).or_else(later).or(first.filter(|&at| !free[at].is_empty()));
             let id = named
-                .or(names::find(&free, &["name"]))
+                .or((0..free.len()).find(is_clear))
                 .or(first)
                 .ok_or_else(|| sheet.lacks("of ids"))?;
-            if !free[id].ends_with("id") && free[id] != "name" {
+            if !is_clear(&id) || (Some(id) != first && first.is_some_and(|at| !free[at].is_empty()))
+            {
                 let note = format!(
                     "column {} (`{}`) is taken as the id; --id-column names another",
                     id + 1,
@@ -190,7 +192,16 @@ fn node_rows<'a>(
             id
         }
     };
-    Rows::read(sheet, [Some(id), None, None, graph], None, warnings)
+    let rows = Rows::read(sheet, [Some(id), None, None, graph], None, warnings)?;
+    if let Some(Keys::Text(ids)) = rows.keys(FIRST)
+        && ids.last().is_some_and(|id| {
+            matches!(&*names::bare(id), "total" | "totals" | "grandtotal" | "sum")
+        })
+    {
+        let doubt = "was read as a node; remove this row if it holds the sums of the others";
+        warnings.push(rows.error(FIRST, ids.len() - 1, doubt).to_string());
+    }
+    Ok(rows)
 }
 
 /// What tells the columns of a table of edges.
@@ -332,11 +343,11 @@ pub(crate) fn read_links<T>(
     (0..rows.len()).map(link).collect()
 }
 
-/// The ids and the columns of a table of nodes, in the order of the ids.
+/// The ids and the columns of a table of nodes, in the order of its rows.
 pub(in crate::io) fn node_data(
     source: &Source,
     warnings: &mut Vec<String>,
-) -> Result<(Vec<String>, BTreeMap<String, (Tensor, crate::io::heading::Heading)>)> {
+) -> Result<(Vec<String>, BTreeMap<String, Joined>)> {
     let opened = Opened::new(source, warnings)?;
     let mut rows = node_rows(source, &opened, NODES, (&[], &[]), warnings)?;
     let piece = Piece { source, rows: rows.len(), columns: std::mem::take(&mut rows.columns) };
@@ -349,6 +360,5 @@ pub(in crate::io) fn node_data(
         return Err(rows.error(FIRST, row, REPEATED));
     }
     let ids = numbers[0].iter().map(|&own| numbering.name(own as usize)).collect();
-    let columns = columns::join(vec![piece], warnings)?.into_iter();
-    Ok((ids, columns.map(|(name, own)| (name, (own.tensor, own.heading))).collect()))
+    Ok((ids, columns::join(vec![piece], warnings)?))
 }

@@ -13,7 +13,8 @@ pub(super) const SECOND: usize = 1;
 pub(super) const RELATION: usize = 2;
 pub(super) const GRAPH: usize = 3;
 
-pub(super) const REPEATED: &str = "is the id of an earlier row too";
+pub(super) const REPEATED: &str =
+    "is the id of an earlier row too; a column of ids has each only once";
 
 /// All that one file holds.
 pub(super) struct Rows<'a> {

@@ -5,7 +5,9 @@ use std::borrow::Cow;
 use rayon::prelude::*;
 
 use super::dates::{self, Dates};
-use crate::io::text::{Keys, Scalar, exact_number, may_be_one_number, scalar, vector};
+use crate::io::text::{
+    Keys, Scalar, exact_number, has_thousands, may_be_one_number, scalar, vector,
+};
 use crate::shape::Shape;
 
 /// A gap is NaN, or empty text.
@@ -126,7 +128,9 @@ impl<'a> Values<'a> {
         if let Some(numbers) = numbers {
             return (Self::Numbers(numbers), None);
         }
-        let may_be_number = |cell: &Cow<str>| scalar(cell).is_some() || may_be_one_number(cell);
+        let may_be_number = |cell: &Cow<str>| {
+            scalar(cell).is_some() || may_be_one_number(cell) || has_thousands(cell)
+        };
         let is_marked = |cell: &Cow<str>| cell.starts_with(['[', '(']) && cell.contains([',', '[']);
         let is_list = cells.iter().any(is_marked);
         match stray(&cells) {

@@ -86,6 +86,20 @@ pub(in crate::io) fn may_be_one_number(cell: &str) -> bool {
     cell.split_once(',').is_some_and(|(whole, rest)| made_of(whole, b"+-.") && made_of(rest, b""))
 }
 
+/// Whether this is a number with commas between its thousands, as in `1,234,567.5`.
+pub(in crate::io) fn has_thousands(cell: &str) -> bool {
+    let (whole, decimals) = cell
+        .trim_start_matches(['-', '+'])
+        .split_once('.')
+        .unwrap_or((cell.trim_start_matches(['-', '+']), ""));
+    let are_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+    let Some((first, rest)) = whole.split_once(',') else { return false };
+    (1..=3).contains(&first.len())
+        && are_digits(first)
+        && are_digits(decimals)
+        && rest.split(',').all(|part| part.len() == 3 && are_digits(part))
+}
+
 pub(in crate::io) const NOT_A_VALUE: &str = "is not a number, a bool or a vector of them";
 
 type Sink<'a> = dyn FnMut(Scalar) -> Result<(), &'static str> + 'a;

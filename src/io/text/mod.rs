@@ -8,7 +8,9 @@ mod table;
 mod yaml;
 
 pub(crate) use cell::number;
-pub(super) use cell::{Scalar, exact_number, integer, is_value, may_be_one_number, scalar, vector};
+pub(super) use cell::{
+    Scalar, exact_number, has_thousands, integer, is_value, may_be_one_number, scalar, vector,
+};
 pub(super) use column::{Column, Keys, Kind};
 pub(super) use decode::Text;
 pub(super) use rows::{Dialect, Row, SPACES};

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use rayon::prelude::*;
 
-use super::cell::{integer, is_value};
+use super::cell::{has_thousands, integer, is_value};
 use super::rows::{Comments, Dialect, Row, Rows};
 use super::{Column, Keys, Kind, Text};
 use crate::io::budget;
@@ -162,6 +162,13 @@ impl<'a> Table<'a> {
                 return Err(error);
             }
             warnings.push(format!("{error}. It was read as a vector"));
+        }
+        if !column.is_flat() {
+            let mut first = self.dialect.rows(&self.text.content, self.start).take(64);
+            if first.all(|row| row.cells.get(position).is_some_and(|cell| has_thousands(cell))) {
+                let doubt = "was read as a vector; if it is one number, write 1234.5";
+                warnings.push(self.cell_error(0, position, doubt).to_string());
+            }
         }
         let merged =
             column.merged().map(|problem| format!("the column `{}` {problem}", excerpt(name)));

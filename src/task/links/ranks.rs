@@ -97,3 +97,30 @@ impl Vectors {
         Ok(ranks)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Device;
+    use crate::task::joined::Joined;
+
+    #[test]
+    fn known_links_are_no_candidates_and_ties_count_half() -> Result<()> {
+        let nodes = Tensor::from_vec(vec![1f32, 2.0, 2.0, 3.0, 4.0], &[5, 1], &Device::cpu())?;
+        let joined = Joined { names: vec![None], firsts: vec![0, 5], edges: Vec::new() };
+        let links = [1, 4].map(|dst| Edge { src: 0, dst, kind: 0 });
+        let known = Known::new(
+            &joined,
+            (&["n"], &[["n", "r", "n"].map(String::from)]),
+            &[true],
+            links.into_iter(),
+        );
+        // For node 1, the source 0 is below 2, 3 and 4. For node 0, the destination 1 is below 3
+        // and level with 2, and 4 is known.
+        assert_eq!(
+            Vectors { nodes, relations: None }.ranks(&links[..1], &known)?,
+            [(4.0, 4), (2.5, 3)]
+        );
+        Ok(())
+    }
+}

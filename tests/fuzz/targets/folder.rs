@@ -1,4 +1,4 @@
-//! CSVDataset, GraphBolt, OGB, TU and Planetoid folders.
+//! CSVDataset, GraphBolt, OGB, TU and Planetoid folders, and tables of nodes, edges and graphs.
 //!
 //! The input is a run of files, each a line with its name and then its content, with `BOUNDARY`
 //! between them.
