@@ -198,7 +198,7 @@ impl Joined {
             encode(columns, frame, notes).map_err(|error| match error {
                 Error::NotFound { name, known, .. } => {
                     let files = frame.fields.values().find_map(|own| own.heading.files.clone());
-                    let (place, known) = (files.unwrap_or(format!("the {table}")), known.join(", "));
+                    let (place, known) = (files.unwrap_or(format!("the {table}")), if known.is_empty() { "none".into() } else { known.join(", ") });
                     bad_data(format!("{place}: there is no column `{}`, which the model reads; there are: {known}", excerpt(name)))
                 }
                 other => other,

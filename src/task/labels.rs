@@ -8,6 +8,7 @@ use super::frame::{Field, Frame};
 use super::selection::listed;
 use super::{Measure, Task, bad_data, bad_settings, chosen_by};
 use crate::Result;
+use crate::io::heading::Meaning;
 use crate::io::{budget, excerpt};
 
 /// The most classes, or categories of a prepared feature. More are taken for a mistake, such as ids.
@@ -62,7 +63,9 @@ fn task_of(fields: &[Field]) -> Result<Task> {
         }
     }
     Ok(match fields {
-        [field] if field.width() == 1 && are_whole => Task::Class,
+        [field] if field.width() == 1 && are_whole && field.heading.meaning != Meaning::Time => {
+            Task::Class
+        }
         _ if are_bits => Task::Multilabel,
         _ => Task::Regress,
     })
@@ -196,6 +199,13 @@ impl Labels {
                     "-1 is taken as a class of `{name}`; leave the cell empty if a row has no label"
                 ));
             }
+        }
+        let labelled = classes.iter().flatten().count();
+        if field.text().is_some() && names.len() > 20 && 2 * names.len() > labelled {
+            let (name, count) = (excerpt(&field.name), names.len());
+            warnings.push(format!(
+                "`{name}` has {count} classes in {labelled} rows, too few of each to learn from"
+            ));
         }
         Ok((Self::Classes(classes), target(names)))
     }

@@ -26,14 +26,12 @@ pub fn start_from(
         let given = weights.get(name).filter(|_| keeps_outputs || !is_output(description, name));
         match given.map(|given| (given, given.shape(), own.shape())) {
             Some((given, before, now)) if before == now => *own = given.clone(),
-            // New categories come after the known ones.
+            // New categories come after the known ones, and start as the unknown one does.
             Some((given, &[known, before], &[all, now]))
                 if name.contains(".tables.") && before == now && known < all =>
             {
-                *own = Tensor::concat(
-                    &[&given.to(own.device())?, &own.narrow(0, known, all - known)?],
-                    0,
-                )?;
+                let new = Tensor::zeros(&[all - known, now], given.dtype(), given.device())?;
+                *own = Tensor::concat(&[given, &new], 0)?;
             }
             _ => fresh.push(name.clone()),
         }

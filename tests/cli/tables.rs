@@ -110,7 +110,7 @@ fn every_model_reads_the_edges_columns() {
     ] {
         let tables = "--nodes accounts.csv --edges payments.csv";
         let line = format!(
-            "train {tables} --label kind --feature amount --hidden 8 --lr 0.03 --epochs 40 --model {model}"
+            "train {tables} --label kind --feature amount --hidden 16 --epochs 40 --model {model}"
         );
         assert!(test_score(folder.path(), &line) > 0.9, "{model}");
     }
@@ -146,6 +146,10 @@ fn numbers_come_back_in_their_own_units() {
     assert!(
         said(folder.path(), &format!("train {TABLES} --label num_visits --epochs 1"))
             .contains("looks like a count")
+    );
+    assert!(
+        said(folder.path(), &format!("train {TABLES} --label opened --epochs 1"))
+            .contains("task regress")
     );
 }
 
@@ -264,6 +268,10 @@ fn faults_in_columns_and_settings_are_named() {
         )
         .contains("most edges run one way")
     );
+    assert!(
+        said(folder.path(), "train --nodes accounts.csv --label email --epochs 1")
+            .contains("300 classes in 300 rows")
+    );
 }
 
 #[test]
@@ -286,7 +294,7 @@ fn patience_stops_a_run_and_another_starts_from_it() {
     );
     assert_eq!(lines.len() as u64 - 1, lines.last().unwrap()["best_epoch"].as_u64().unwrap() + 5);
     succeed(folder.path(), &format!("train {} --epochs 40 --out run --force", frauds()));
-    let new = "train --nodes new_accounts.csv --edges new_payments.csv --epochs 1";
+    let new = "train --nodes new_accounts.csv --edges new_payments.csv --epochs 1 --dropout 0";
     let loss = |flags: &str| {
         json_lines(folder.path(), &format!("{new} --label kind {flags}"))[0]["loss"]
             .as_f64()

@@ -77,6 +77,12 @@ impl fmt::Display for Nvrtc {
 impl Nvrtc {
     /// `None` if there is no such library, or if it is older than 11.2. It is never unloaded.
     fn open(path: &Path) -> Option<Self> {
+        if path.is_absolute() {
+            libraries::keep_beside(
+                path,
+                if cfg!(windows) { "nvrtc-builtins" } else { "libnvrtc-builtins.so." },
+            );
+        }
         // SAFETY: loading NVRTC has no condition, each function has its type from `nvrtc.h`, and
         // the list of architectures has the length that the library asks for.
         unsafe {
@@ -152,12 +158,6 @@ impl Compiler {
         for library in all() {
             match library.abilities.target(capability, driver) {
                 Ok(target) => {
-                    if library.path.is_absolute() {
-                        libraries::keep_beside(
-                            &library.path,
-                            if cfg!(windows) { "nvrtc-builtins" } else { "libnvrtc-builtins.so." },
-                        );
-                    }
                     let compiler = Arc::new(Self { library, target });
                     chosen.push((capability, compiler.clone()));
                     return Ok(compiler);
