@@ -167,7 +167,7 @@ impl Tensor {
 
     /// The memory from the first element to the last, for a kernel.
     pub(crate) fn view(&self) -> View<'_> {
-        self.buffer.view(self.offset, self.dtype, reach(&self.shape, &self.strides))
+        self.memory().view(self.offset, self.dtype, reach(&self.shape, &self.strides))
     }
 
     /// A vector, as one end of some edges.
