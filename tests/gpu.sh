@@ -49,14 +49,12 @@ stage_sanitize() {
     sanitize $tool "${groups[*]}" &
     jobs+=($!)
   done
-  # racecheck is far slower, runs one kernel at a time in a process, so each group gets a process
+  # racecheck is far slower, and runs one kernel at a time in a process, so each test gets a process
   # and one thread. cuBLAS's kernels are left out.
-  for group in "${groups[@]}"; do
-    RUST_TEST_THREADS=1 RAYON_NUM_THREADS=1 FUSEGRAPH_SMALL=1 \
-      sanitize racecheck "$group --skip an_added_edge" \
-      --kernel-name-exclude kns=gemm --kernel-name-exclude kns=gemv &
-    jobs+=($!)
-  done
+  export -f sanitize
+  $bundle/test-engine --list "${groups[@]}" --skip an_added_edge --skip old_gpus | sed -n 's/: test$//p' |
+    bundle=$bundle RAYON_NUM_THREADS=1 FUSEGRAPH_SMALL=1 xargs -P "$(nproc)" -I {} bash -c \
+      'sanitize racecheck "{} --exact" --kernel-name-exclude kns=gemm --kernel-name-exclude kns=gemv' || status=1
   for job in "${jobs[@]}"; do wait "$job" || status=1; done
   return $status
 }
