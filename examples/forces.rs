@@ -136,7 +136,7 @@ fn main() -> Result<()> {
     let [training, test, rest @ ..] = &arguments[..] else { return Err(usage()) };
     let steps = rest
         .first()
-        .map_or(Some(2000), |text| text.parse().ok())
+        .map_or(Some(3000), |text| text.parse().ok())
         .filter(|&steps| steps >= 10)
         .ok_or_else(usage)?;
     let (training, test, device) = (io::load(training)?, io::load(test)?, Device::auto()?);

@@ -72,9 +72,15 @@ impl Operands {
         Ok(Self { relations, inputs, tape, locations })
     }
 
-    fn run(&self, program: &Program, setting: Setting, orders: &[Order]) -> fusegraph::Result<Vec<Tensor>> {
+    fn run(
+        &self,
+        program: &Program,
+        setting: Setting,
+        orders: &[Order],
+    ) -> fusegraph::Result<Vec<Tensor>> {
         let unfit = || Error::invalid("run", "the tensors are not those of the differentiations");
-        let own = self.inputs.get(..orders.first().map_or(self.inputs.len(), |first| first.1.len()));
+        let own =
+            self.inputs.get(..orders.first().map_or(self.inputs.len(), |first| first.1.len()));
         let mut results = program.run(&self.relations, own.ok_or_else(unfit)?.into(), setting)?;
         for (present, wanted) in orders {
             let upstream = self.inputs.get(wanted.len()..).ok_or_else(unfit)?;
@@ -120,7 +126,8 @@ pub fn run<'py>(
     })?;
     let blocks = results.iter().map(|result| result.block.clone()).collect();
     let (context, Operands { inputs, tape, locations, .. }) = (context.clone().unbind(), operands);
-    let inputs = inputs.into_iter().zip(wanted).map(|(own, wanted)| wanted.then_some(own)).collect();
+    let inputs =
+        inputs.into_iter().zip(wanted).map(|(own, wanted)| wanted.then_some(own)).collect();
     Ok((results, Recording { context, tape, inputs, outputs, locations, blocks }))
 }
 
@@ -171,7 +178,8 @@ impl Recording {
         let pairs = self.outputs.iter().zip(&upstream);
         let seeds: Vec<_> = pairs.filter_map(|(out, grad)| Some((out, grad.as_ref()?))).collect();
         detached(py, || {
-            let asked = self.inputs.iter().zip(wanted).map(|(own, wanted)| own.as_ref().filter(|_| wanted));
+            let asked =
+                self.inputs.iter().zip(wanted).map(|(own, wanted)| own.as_ref().filter(|_| wanted));
             let inputs: Vec<_> = asked.clone().flatten().collect();
             let mut gradients = interop::gradients(&self.tape, &seeds, &inputs, false)?.into_iter();
             let each = asked.map(|own| own.and_then(|_| gradients.next()));

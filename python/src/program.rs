@@ -245,7 +245,11 @@ impl Program {
     }
 
     /// The value of each step.
-    fn expressions(&self, mut tensors: Vec<Tensor>, Setting { seeds, .. }: Setting) -> Result<Vec<Expr>> {
+    fn expressions(
+        &self,
+        mut tensors: Vec<Tensor>,
+        Setting { seeds, .. }: Setting,
+    ) -> Result<Vec<Expr>> {
         if (tensors.len(), seeds.len()) != (self.tensors, self.seeds) {
             let problem = format!("needs {} tensors and {} seeds", self.tensors, self.seeds);
             return Err(Error::invalid("run", problem));

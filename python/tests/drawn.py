@@ -40,7 +40,9 @@ class Drawn:
         self.graph = fusegraph.from_edge_index(self.ends, NODES)
         shapes = [(rows, HEADS, width) for rows in (NODES, NODES, EDGES)]
         shapes += [(HEADS, width), (width, width)]
-        self.tensors = [torch.randn(own, generator=generator, dtype=torch.float64) for own in shapes]
+        self.tensors = [
+            torch.randn(own, generator=generator, dtype=torch.float64) for own in shapes
+        ]
         self.tensors[-1] /= width**0.5
         self.task = TASKS[seed % len(TASKS)]
 
@@ -58,7 +60,8 @@ class Drawn:
             if choice == 2:
                 return first @ weight
             second = draw(depth - 1)
-            return [first + second, first - second, first * second.tanh(), first * mean(second)][choice - 3]  # fmt: skip
+            sums = [first + second, first - second]
+            return [*sums, first * second.tanh(), first * mean(second)][choice - 3]
 
         return mean(draw(2) * leaves[0]), draw(3) + leaves[2]
 

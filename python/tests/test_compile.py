@@ -78,9 +78,10 @@ def test_graphs_can_be_made_inside(device):
         both = fusegraph.heterograph(named, {"a": x.shape[0]})
         first, second = ops.attend_each(both, u(x).dot(v(x)), u(x))
         third = ops.copy_e_sum(both["to"], w)
-        return operations(fusegraph.from_edge_index(ends, x.shape[0]), first + 2 * second, w)[
-            :, :6
-        ] * third
+        return (
+            operations(fusegraph.from_edge_index(ends, x.shape[0]), first + 2 * second, w)[:, :6]
+            * third
+        )
 
     assert_compiles_once(
         function, lambda n, m: (edge_index(n, m, device), rows(n, device), rows(m, device))
@@ -213,7 +214,9 @@ class Model(torch.nn.Module):
 
     def forward(self, graph, x):
         if self.checkpointed:
-            return self.second(graph, checkpoint(lambda x: self.hidden(graph, x), x, use_reentrant=False))
+            return self.second(
+                graph, checkpoint(lambda x: self.hidden(graph, x), x, use_reentrant=False)
+            )
         return self.second(graph, self.hidden(graph, x))
 
 
@@ -234,7 +237,9 @@ def test_an_older_version_says_what_one_graph_needs():
 
 
 @whole
-@pytest.mark.parametrize("mode", ["default", pytest.param("reduce-overhead", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize(
+    "mode", ["default", pytest.param("reduce-overhead", marks=pytest.mark.cuda)]
+)
 def test_inductor_follows_new_edges_of_the_same_size(mode, device):
     model = Model().to(device)
     compiled = torch.compile(model, fullgraph=True, mode=mode)

@@ -23,7 +23,9 @@ def train(path, *launcher, flags=()):
 
 
 # gloo does not shard tensors that are on a GPU.
-newer = pytest.mark.skipif(not HAS_OPERATORS or DEVICE != "cpu", reason="needs PyTorch 2.8, on a CPU")
+newer = pytest.mark.skipif(
+    not HAS_OPERATORS or DEVICE != "cpu", reason="needs PyTorch 2.8, on a CPU"
+)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,11 @@ def test_two_ranks_get_the_gradients_of_one_process(flags, tmp_path):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2"]
     alone = train(tmp_path / "alone.pt")
     together = train(
-        tmp_path / "two.pt", *torchrun, "--master-addr=127.0.0.1", f"--master-port={port}", flags=flags.split()
+        tmp_path / "two.pt",
+        *torchrun,
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+        flags=flags.split(),
     )
     # Rank 0 saw half of the batch, so its own loss differs. Later steps amplify rounding.
     assert together[0][0] != alone[0][0]

@@ -95,13 +95,11 @@ def test_a_plan_keeps_no_tensor(device: torch.device) -> None:
     assert lines(plan, "input")
 
 
-def test_half_precision_needs_autocast(device: torch.device) -> None:
+def test_the_plan_follows_autocast(device: torch.device) -> None:
     graph, x = small_graph(), torch.randn(6, 8, device=device)
-    with pytest.raises(TypeError, match="outside autocast"):
-        explain(ops.apply_edges, graph, u(x.bfloat16()))
     with torch.autocast(device.type, torch.bfloat16):
-        widened = explain(ops.apply_edges, graph, u(x.bfloat16()))
-    assert str(widened) == str(explain(ops.apply_edges, graph, u(x)))
+        narrow = explain(ops.apply_edges, graph, u(x))
+    assert narrow.fused_bytes < explain(ops.apply_edges, graph, u(x)).fused_bytes
 
 
 def test_bad_arguments_fail_as_the_run_does(device: torch.device) -> None:

@@ -31,7 +31,10 @@ def test_periodic_neighbours_equal_ases(seed, device):
 
 
 def test_a_batch_is_sizes_or_a_vector(device):
-    pos, batch = torch.randn(7, 3, device=device), torch.tensor([0, 0, 0, 2, 2, 2, 2], device=device)
+    pos, batch = (
+        torch.randn(7, 3, device=device),
+        torch.tensor([0, 0, 0, 2, 2, 2, 2], device=device),
+    )
     for own in (batch, [3, 0, 4]):
         graph = fusegraph.knn_graph(pos, 2, own)
         assert graph.batch_num_nodes().tolist() == [3, 0, 4]

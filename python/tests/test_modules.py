@@ -111,7 +111,9 @@ def test_a_module_applies(source, dtype, device):
     value, rows = module(u(x) * v(x)), module(x[src] * x[dst])
     assert shape_of(value) == rows.shape[1:]
     got = [ops.apply_edges(graph, value), ops.update_all(graph, value, "sum")]
-    assert_alike(got, [rows, reduced(graph, rows, "sum")], [x, *module.parameters()])
+    # On a GPU, PyTorch's own has a constant in f32.
+    loose = 5e-5 if source == "Hardswish()" and device.type == "cuda" else None
+    assert_alike(got, [rows, reduced(graph, rows, "sum")], [x, *module.parameters()], loose)
 
 
 @each_dtype

@@ -69,7 +69,10 @@ def test_builtins_are_as_exact_as_pytorch(case, device, dtype):
     if how in ("max", "min"):
         # PyTorch shares a gradient among ties, and we give it to the first, so only values compare.
         inputs = [own.to(device, dtype) for own in tensors]
-        assert error(fused(*inputs), plain(*[own.double() for own in inputs])) <= torch.finfo(dtype).eps / 2
+        assert (
+            error(fused(*inputs), plain(*[own.double() for own in inputs]))
+            <= torch.finfo(dtype).eps / 2
+        )
     else:
         assert_as_exact_as_pytorch(fused, plain, tensors, device, dtype)
 
@@ -80,7 +83,9 @@ def test_softmax_is_as_exact_as_pytorch(case, device, dtype):
     graph, by = named_graph(case["graph"]), case["args"]["norm_by"]
 
     def plain(logits):
-        return plain_softmax(logits, graph.edges(device=logits.device)[by == "dst"], graph.num_nodes())
+        return plain_softmax(
+            logits, graph.edges(device=logits.device)[by == "dst"], graph.num_nodes()
+        )
 
     logits = stored(case["family"], case["inputs"]["logits"])
     assert_as_exact_as_pytorch(
@@ -145,4 +150,6 @@ def test_products_follow_the_tf32_setting(device, monkeypatch):
     want = ops.apply_edges(small_graph(), (u(x.double()) * v(x.double())).matmul(weight.double()))
     for allowed, low, high in [(True, 2e-5, 2e-3), (False, 0, 1e-5)]:
         monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", allowed)
-        assert low < error(ops.apply_edges(small_graph(), (u(x) * v(x)).matmul(weight)), want) < high
+        assert (
+            low < error(ops.apply_edges(small_graph(), (u(x) * v(x)).matmul(weight)), want) < high
+        )

@@ -1,4 +1,4 @@
-"""Tells whether `torch.compile` is reading the code, and whether it can take our operators whole."""
+"""Tells whether `torch.compile` is reading the code, and whether it can take our operators."""
 
 from collections.abc import Callable
 

@@ -93,7 +93,9 @@ def traced_index(
     if isinstance(counts, tuple | list):
         nodes = {"_U": counts[0], "_V": counts[1]}
         return TracedGraph((ends, recipe, [*counts, *rest]), nodes, {("_U", "_E", "_V"): size})
-    return TracedGraph((ends, recipe, [counts, counts, *rest]), {"_N": counts}, {_HOMOGENEOUS: size})
+    return TracedGraph(
+        (ends, recipe, [counts, counts, *rest]), {"_N": counts}, {_HOMOGENEOUS: size}
+    )
 
 
 def from_edge_index(edge_index: Tensor, num_nodes: int | tuple[int, int] | None = None) -> Graph:

@@ -275,7 +275,9 @@ class Graph:
 class TracedGraph(Graph):
     """A graph that comes into being in a compiled function. A size of -1 is not known there."""
 
-    def __init__(self, source: Source, nodes: Mapping[str, int], sizes: Mapping[Triple, int]) -> None:
+    def __init__(
+        self, source: Source, nodes: Mapping[str, int], sizes: Mapping[Triple, int]
+    ) -> None:
         self._source = source
         self._open(nodes.items(), sizes.items(), 1, False)
 

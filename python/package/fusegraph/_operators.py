@@ -1,7 +1,8 @@
 """The custom operators that stand for our calls under `torch.compile`. Eager calls bypass them.
 
 An operator takes only tensors, numbers and text. So an expression becomes text, with no line break,
-which Inductor would copy into its code. Its sizes and numbers stand beside it, and a graph becomes its `Source`.
+which Inductor would copy into its code. Its sizes and numbers stand beside it, and a
+graph becomes its `Source`.
 """
 
 from collections.abc import Sequence
@@ -145,7 +146,10 @@ def _messages(tensors: list[Tensor], others: list[Tensor], *settings: Any) -> li
         _autograd.refuse_captured_dropout(call, device)
         place, (autocast, wanted) = context(device), settings[-2:]
         results, recording = _native.run(place, call, tensors, wanted, (autocast, ()))
-    return [*_apart(results, tensors), _handles.anonymous((call, recording) if any(wanted) else None)]
+    return [
+        *_apart(results, tensors),
+        _handles.anonymous((call, recording) if any(wanted) else None),
+    ]
 
 
 def _messages_shapes(tensors: list[Tensor], others: list[Tensor], *settings: Any) -> list[Tensor]:
@@ -178,13 +182,13 @@ def _gradients(
     with selected(device):
         mode = (autocast, ())
         found = _autograd.gradients(context(device), call, mode, recording, saved, upstream, wanted)
-    pairs = zip(found, saved, wanted)  # noqa: B905
+    pairs = zip(found, saved, wanted)
     found = [torch.zeros_like(own) if new is None else new for new, own, asked in pairs if asked]
     return _apart(found, [*saved, *upstream])
 
 
 def _gradients_shapes(saved: list[Tensor], _: Any, __: Any, *settings: Any) -> list[Tensor]:
-    return [own.new_empty(own.shape) for own, wanted in zip(saved, settings[-1]) if wanted]  # noqa: B905
+    return [own.new_empty(own.shape) for own, wanted in zip(saved, settings[-1]) if wanted]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
@@ -205,7 +209,12 @@ def _backward(ctx: Any, upstream: list[Tensor]) -> tuple[Any, ...]:
 
 
 def _structure(
-    source: Tensor, recipe: str, counts: list[int], what: str, sizes: list[int], device: torch.device
+    source: Tensor,
+    recipe: str,
+    counts: list[int],
+    what: str,
+    sizes: list[int],
+    device: torch.device,
 ) -> Tensor:
     """A relation's edges, its degrees at one end, or whether every destination has an edge."""
     structure, number = resolve(source, recipe, counts), sizes[0]
@@ -237,7 +246,9 @@ if HAS_OPERATORS:
         "str program, SymInt[] sizes, float[] numbers, str recipe, SymInt[] counts, "
         "SymInt[] relations, ScalarType? autocast, bool[] wanted) -> Tensor[]"
     )
-    _define("messages", f"(Tensor[] tensors, Tensor[] others, {_SETTINGS}", _messages, _messages_shapes)
+    _define(
+        "messages", f"(Tensor[] tensors, Tensor[] others, {_SETTINGS}", _messages, _messages_shapes
+    )
     _define(
         "gradients",
         f"(Tensor[] saved, Tensor[] others, Tensor[] upstream, {_SETTINGS}",
@@ -246,7 +257,8 @@ if HAS_OPERATORS:
     )
     _define(
         "structure",
-        "(Tensor source, str recipe, SymInt[] counts, str what, SymInt[] sizes, Device device) -> Tensor",
+        "(Tensor source, str recipe, SymInt[] counts, str what, SymInt[] sizes, Device device)"
+        " -> Tensor",
         _structure,
         _structure_shape,
     )

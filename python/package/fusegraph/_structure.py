@@ -49,7 +49,7 @@ def groups(ids: Tensor, count: int) -> tuple[dict[str, int], Edges]:
 
 
 def with_new_loops(ends: Tensor, loops: int) -> tuple[Tensor, Tensor]:
-    """The edges that are no loops and then a loop for each of the first nodes; and the former's ids."""
+    """The edges but for loops, then a loop for each of the first nodes; and the former's ids."""
     kept = (ends[0] != ends[1]).nonzero().squeeze(1)
     nodes = torch.arange(loops, dtype=ends.dtype, device=ends.device)
     return torch.cat([ends[:, kept], nodes.expand(2, -1)], 1), kept

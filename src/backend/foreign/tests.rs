@@ -31,11 +31,7 @@ fn step(relation: &Relation, x: &Tensor, repeats: usize) -> Result<Vec<Tensor>> 
     let out = relation.attend(u(&x).dot(v(&x).matmul(&weight)) * 0.1, u(&x))?;
     let mut results = vec![out.detach()];
     for _ in 0..repeats {
-        results.extend(interop::backward(
-            &tape,
-            &[(&out, &out.detach())],
-            std::slice::from_ref(&x),
-        )?);
+        results.extend(interop::gradients(&tape, &[(&out, &out.detach())], &[&x], false)?);
     }
     Ok(results)
 }

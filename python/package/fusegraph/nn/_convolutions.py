@@ -8,7 +8,16 @@ from torch import Tensor, nn
 from .._convert import GraphLike, as_graph
 from .._graph import Graph, grouping
 from ..ops import apply_edges, copy_u_sum, e, u, update_all, v
-from ._inputs import Activation, DegreeChecked, Features, as_weights, biased, degrees, ends, weighted
+from ._inputs import (
+    Activation,
+    DegreeChecked,
+    Features,
+    as_weights,
+    biased,
+    degrees,
+    ends,
+    weighted,
+)
 
 
 def require_one_of(name: str, given: object, *known: object) -> None:

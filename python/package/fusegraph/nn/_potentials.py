@@ -109,7 +109,7 @@ class _PaiNNLayer(nn.Module):
     def forward(
         self, graph: Graph, scalars: Tensor, vectors: Tensor, toward: Expr, basis: Expr, fade: Expr
     ) -> tuple[Tensor, Tensor]:
-        pairs = zip(self.gates(scalars).chunk(3, 1), self.filters)  # noqa: B905
+        pairs = zip(self.gates(scalars).chunk(3, 1), self.filters)
         own, along, turned = (u(gate) * linear(basis) * fade for gate, linear in pairs)
         sums = update_many(graph, [(own, "sum"), (toward * along + u(vectors) * turned, "sum")])
         scalars, vectors = scalars + sums[0], vectors + sums[1]
