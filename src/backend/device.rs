@@ -83,6 +83,13 @@ impl Device {
         super::cuda::count().unwrap_or(0)
     }
 
+    /// For `fusegraph doctor`: what is installed, in lines, and how many GPUs the driver finds.
+    /// It is not part of the stable interface.
+    #[doc(hidden)]
+    pub fn cuda_findings() -> (Vec<String>, usize) {
+        super::cuda::findings()
+    }
+
     /// The first GPU, or the CPU if CUDA is not installed or finds none; [`cuda`](Self::cuda) tells
     /// why. Every call gives the same device.
     pub fn auto() -> Result<Self> {
@@ -194,6 +201,17 @@ impl Device {
 
     pub(crate) fn id(&self) -> u64 {
         self.0.id
+    }
+
+    /// Refuses a list on the host of `count` items of `size` bytes, if the CPU's budget has no room.
+    pub(crate) fn check_host(op: &'static str, count: usize, size: usize) -> Result<()> {
+        // Small requests pass unasked, since the answer costs a system call.
+        let bytes = count.saturating_mul(size);
+        let stats = (bytes >= 1 << 20).then(|| Self::cpu().memory_stats());
+        match stats.is_some_and(|own| bytes > own.budget.saturating_sub(own.live)) {
+            true => Err(Self::cpu().out_of_memory(op, &[count], bytes)),
+            false => Ok(()),
+        }
     }
 
     pub(crate) fn out_of_memory(&self, op: &'static str, shape: &[usize], bytes: usize) -> Error {

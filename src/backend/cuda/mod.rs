@@ -9,8 +9,10 @@ mod driver;
 mod files;
 mod fold;
 mod kernels;
+mod libraries;
 mod network;
 mod network_source;
+mod nvrtc;
 mod pinned;
 mod staging;
 mod sweep;
@@ -32,8 +34,8 @@ use super::{
     Tile, TileAttention, TileGradients, Work, calls,
 };
 use crate::{DType, Result};
-pub(super) use driver::count;
 use driver::{Context, cu};
+pub(super) use driver::{count, findings};
 
 pub(super) struct Cuda {
     context: Context,

@@ -14,7 +14,7 @@ use fusegraph::{DType, Error, Tensor};
 use rayon::prelude::*;
 
 use crate::Result;
-use crate::compute::{self, Compute, non_negative, positive};
+use crate::compute::{self, Compute, Format, non_negative, positive};
 use operators::{Op, Problem, Step};
 use report::{Costs, Figures, Line, Outcome};
 use timer::Timer;
@@ -25,14 +25,6 @@ enum Mode {
     Fused,
     Materialized,
     Both,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Precision {
-    F32,
-    Tf32,
-    Bf16,
-    F16,
 }
 
 /// Time a layer's forward and backward pass, fused and with per-edge tensors
@@ -57,8 +49,8 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = positive)]
     width: Option<usize>,
     /// The type of the rows; tf32 is f32 with rougher products on a GPU
-    #[arg(long, value_enum, default_value_t = Precision::F32)]
-    precision: Precision,
+    #[arg(long, value_enum, default_value_t = Format::F32)]
+    precision: Format,
     /// Inputs and upstream gradients, as `benches/peers.py --save-inputs` writes them
     #[arg(long, value_name = "FILE.npz")]
     inputs: Option<PathBuf>,
@@ -92,11 +84,11 @@ pub fn run(args: Args) -> Result {
     if sizes[0].checked_mul(sizes[1]).is_none_or(|total| total >= 1 << 30) {
         return Err("--heads times --width must be below 2^30".into());
     }
-    device.set_tf32(args.precision == Precision::Tf32)?;
+    device.set_tf32(matches!(args.precision, Format::Tf32))?;
     let dtype = match args.precision {
-        Precision::F32 | Precision::Tf32 => DType::F32,
-        Precision::Bf16 => DType::BF16,
-        Precision::F16 => DType::F16,
+        Format::F32 | Format::Tf32 => DType::F32,
+        Format::Bf16 => DType::BF16,
+        Format::F16 => DType::F16,
     };
     let file = args.inputs.as_deref();
     let problem = Problem::new(op, &workload, sizes, file, args.seed, dtype, &device)?;
