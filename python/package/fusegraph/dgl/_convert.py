@@ -15,6 +15,7 @@ from ._graph import DGLGraph, make, stacked
 from ._topology import HOMOGENEOUS, Pair, Schema, Topology, block_schema, named_schema
 from .random import choice
 
+_IDS = (torch.int64, torch.int32)
 Sizes = tuple[int | None, int | None]
 
 
@@ -97,6 +98,15 @@ def graph(
     col_sorted: bool = False,
 ) -> DGLGraph:
     """A graph with one node type and one relation, from `(src, dst)`."""
+    if type(data) is tuple and len(data) == 2 and type(num_nodes) is int and device is None:
+        # Small graphs are made by the hundred, mostly in this form.
+        src, dst = data
+        if type(src) is type(dst) is Tensor and src.is_cpu and dst.is_cpu and num_nodes >= 0:
+            if (kind := src.dtype) is dst.dtype in _IDS and idtype in (None, *_IDS):
+                if src.dim() == 1 == dst.dim():
+                    return make(
+                        Topology.build(HOMOGENEOUS, [num_nodes], [data], idtype or kind, CPU)
+                    )
     return _built(HOMOGENEOUS, [data], [num_nodes], idtype, device)
 
 

@@ -116,7 +116,7 @@ def to_networkx(
 
 def adopted(own: Graph, idtype: torch.dtype = torch.int64) -> DGLGraph:
     """The engine's graph on the host, with its features."""
-    topology = Topology(named_schema(own.ntypes, own.canonical_etypes), own, idtype, CPU)
+    topology = Topology.of(named_schema(own.ntypes, own.canonical_etypes), own, idtype, CPU)
     frames = [Frame(table._rows, dict(table)) for table in own._tables()]
     for table in own._tables():
         table.clear()

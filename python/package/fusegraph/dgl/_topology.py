@@ -119,12 +119,25 @@ class Topology:
     """It never changes, so graphs share it, and with it what the engine has prepared."""
 
     def __init__(
-        self, schema: Schema, graph: Graph, idtype: torch.dtype, device: torch.device
+        self,
+        schema: Schema,
+        counts: list[int],
+        sizes: list[int],
+        idtype: torch.dtype,
+        device: torch.device,
     ) -> None:
-        self.schema, self.graph, self.idtype, self.device = schema, graph, idtype, device
-        self.counts = [graph._counts[key] for key in schema.keys]
-        self.sizes = [graph._relations[name][1] for name in schema.triples]
+        """The caller sets `graph` or `structure`, and the other is made when it is needed."""
+        self.schema, self.idtype, self.device = schema, idtype, device
+        self.counts, self.sizes = counts, sizes
         self._known: dict[Any, Any] = {}
+
+    @staticmethod
+    def of(schema: Schema, graph: Graph, idtype: torch.dtype, device: torch.device) -> "Topology":
+        counts = [graph._counts[key] for key in schema.keys]
+        sizes = [graph._relations[name][1] for name in schema.triples]
+        new = Topology(schema, counts, sizes, idtype, device)
+        new.graph = graph
+        return new
 
     @staticmethod
     def build(
@@ -136,10 +149,11 @@ class Topology:
     ) -> "Topology":
         if idtype is torch.int32 and max(counts, default=0) >= 2**31:
             raise DGLError(f"{max(counts)} nodes do not fit int32 ids; use int64.")
+        new = Topology(schema, list(counts), [src.numel() for src, _ in edges], idtype, device)
         with translated:
             nodes = dict(zip(schema.keys, counts))
-            structure = build_structure(nodes, dict(zip(schema.triples, edges)))
-        return Topology(schema, Graph(structure, schema.is_block), idtype, device)
+            new.structure = build_structure(nodes, dict(zip(schema.triples, edges)))
+        return new
 
     def rebuilt(
         self,
@@ -156,10 +170,10 @@ class Topology:
             self.device,
         )
 
-    def around(self, structure: Any, schema: Schema | None = None) -> "Topology":
+    def around(self, structure: Any) -> "Topology":
         """For a structure that the engine has derived from this one."""
-        schema = schema or self.schema
-        return Topology(schema, Graph(structure, schema.is_block), self.idtype, self.device)
+        graph = Graph(structure, self.schema.is_block)
+        return Topology.of(self.schema, graph, self.idtype, self.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         edges = [self.relation(r).edges() for r in range(len(self.sizes))]
@@ -170,9 +184,13 @@ class Topology:
         return self
 
     @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.structure, self.schema.is_block)
+
+    @cached_property
     def structure(self) -> Any:
         """The engine's, with exactly these types in this order."""
-        return self.rebuilt().graph._structure if self.graph._is_slice else self.graph._structure
+        return self.rebuilt().structure if self.graph._is_slice else self.graph._structure
 
     def relation(self, number: int) -> Graph:
         """Always the same object, by which traced values know their edges."""
@@ -190,7 +208,7 @@ class Topology:
                 schema = block_schema([src], [dst], [(src, name, dst)])
             else:
                 schema = named_schema(list(dict.fromkeys((src, dst))), [(src, name, dst)])
-            part = Topology(schema, self.relation(number), self.idtype, self.device)
+            part = Topology.of(schema, self.relation(number), self.idtype, self.device)
             if len(self.sizes) == 1 and schema is not self.schema:
                 part.structure = part.rebuilt().structure
             self._known["slice", number] = part
@@ -243,7 +261,7 @@ class Topology:
             # A forked loader must be able to read the edges without the GPU.
             edges = [self.relation(number).edges() for number in range(len(self.sizes))]
             return Topology.build(self.schema, self.counts, edges, idtype, device)
-        new = Topology(self.schema, self.graph, idtype, device)
+        new = Topology.of(self.schema, self.graph, idtype, device)
         new._known = {key: own for key, own in self._known.items() if isinstance(key, int)}
         if "structure" in vars(self):
             new.structure = self.structure

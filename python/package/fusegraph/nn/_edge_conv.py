@@ -23,8 +23,8 @@ def _statistics(graph: Graph, value: Expr, norm: Any) -> tuple[Tensor, Tensor]:
     with torch.no_grad():
         norm.num_batches_tracked += 1
         rate = 1 / int(norm.num_batches_tracked) if norm.momentum is None else norm.momentum
-        norm.running_mean.lerp_(mean, rate)
-        norm.running_var.lerp_(variance * (count / (count - 1)), rate)
+        norm.running_mean.lerp_(mean.to(norm.running_mean), rate)
+        norm.running_var.lerp_(variance.to(norm.running_var) * (count / (count - 1)), rate)
     return mean, variance
 
 

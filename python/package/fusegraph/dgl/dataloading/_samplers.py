@@ -88,7 +88,7 @@ class NeighborSampler(BlockSampler):
                 followed(g, g._node_frames * 2, nodes, NID),
                 followed(g, g._edge_frames, edges, EID),
             )
-            blocks.append(make(Topology(schema, block, g.idtype, g.device), *frames))
+            blocks.append(make(Topology.of(schema, block, g.idtype, g.device), *frames))
         return blocks
 
     def _layer_by_layer(self, g: DGLGraph, nodes: Any, exclude_eids: Any) -> list[DGLGraph]:
