@@ -117,7 +117,8 @@ def _module(layer: nn.Module, key: list[Any], tensors: list[Tensor], depth: int)
     if type(layer).__call__ is not nn.Module.__call__ or own.get("_compiled_call_impl"):
         return False
     # Held in a variable, it could be asked for an attribute that is meant for tensors.
-    tables = (own, own["_parameters"], own["_buffers"], own["_modules"])
+    tables = [own, own["_parameters"], own["_buffers"], own["_modules"]]
+    tables += [vars(kind) for kind in type(layer).__mro__ if kind is not nn.Module]
     if not all(map(_ATTRIBUTES.isdisjoint, tables)):
         return False
     key.append(type(layer))
