@@ -200,6 +200,8 @@ def subgraph(draw, g):
 
 @call
 def edge_subgraph(draw, g):
+    if not g.num_edges():  # DGL may crash.
+        return None
     ids = {name: draw.ids(g.num_edges(name), distinct=True) for name in g.canonical_etypes}
     return _function("edge_subgraph", ids, relabel_nodes=draw.flag(), store_ids=draw.flag())
 

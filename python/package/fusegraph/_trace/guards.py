@@ -30,7 +30,7 @@ _LOCAL = tuple(
 )
 _IDLE = {"CACHE", "EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL", "RESUME"}
 _FUNCTIONS = {*kinds.NAMES, torch.ones, torch.zeros, torch.full, len, math.sqrt, math.log, math.exp}
-_ATTRIBUTES = {own.__name__ for own in kinds.NAMES} | set(kinds.NAMES.values())
+_ATTRIBUTES = {own.__name__ for own in kinds.NAMES if not own.__name__.startswith("_")}
 _ATTRIBUTES |= {*"src dst data mailbox dtype device values T mT ndim dim".split()}
 # Their first argument is the number of rows, which the tracer does not put into the expression.
 _SIZED = {*"ones zeros full new_ones new_zeros new_full view reshape expand".split()}
