@@ -1,6 +1,6 @@
 """Seeded sequences of calls on a graph give what they give under real DGL.
 
-FUSEGRAPH_SEQUENCES=N draws more of them.
+FUSEGRAPH_SEQUENCES=N draws more of them, up to 1,750: DGL itself crashes on a later one.
 """
 
 import os
