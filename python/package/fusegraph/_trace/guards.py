@@ -30,7 +30,7 @@ _LOCAL = tuple(
 )
 _IDLE = {"CACHE", "EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL", "RESUME"}
 _FUNCTIONS = {*kinds.NAMES, torch.ones, torch.zeros, torch.full, len, math.sqrt, math.log, math.exp}
-_ATTRIBUTES = {own.__name__ for own in kinds.NAMES} | set(kinds.NAMES.values())
+_ATTRIBUTES = {own.__name__ for own in kinds.NAMES if not own.__name__.startswith("_")}
 _ATTRIBUTES |= {*"src dst data mailbox dtype device values T mT ndim dim".split()}
 # Their first argument is the number of rows, which the tracer does not put into the expression.
 _SIZED = {*"ones zeros full new_ones new_zeros new_full view reshape expand".split()}
@@ -117,7 +117,8 @@ def _module(layer: nn.Module, key: list[Any], tensors: list[Tensor], depth: int)
     if type(layer).__call__ is not nn.Module.__call__ or own.get("_compiled_call_impl"):
         return False
     # Held in a variable, it could be asked for an attribute that is meant for tensors.
-    tables = (own, own["_parameters"], own["_buffers"], own["_modules"])
+    tables = [own, own["_parameters"], own["_buffers"], own["_modules"]]
+    tables += [vars(kind) for kind in type(layer).__mro__ if kind is not nn.Module]
     if not all(map(_ATTRIBUTES.isdisjoint, tables)):
         return False
     key.append(type(layer))
