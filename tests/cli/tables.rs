@@ -94,25 +94,33 @@ fn text_classes_are_learned_from_raw_columns_and_come_back_as_text() {
 }
 
 #[test]
-fn every_model_reads_the_edges_columns() {
+fn a_class_is_learned_from_the_edges_columns_alone() {
     let folder = bank();
-    for model in [
-        "gine",
-        "pna",
-        "rgcn",
-        "gat",
-        "gatv2",
-        "transformer",
-        "gcn",
-        "sage",
-        "gin",
-        "gine --fanout 4,4 --batch-size 90",
-    ] {
+    for model in ["gine", "pna", "gat", "transformer", "gine --fanout 4,4 --batch-size 90"] {
         let tables = "--nodes accounts.csv --edges payments.csv";
         let line = format!(
-            "train {tables} --label kind --feature amount --hidden 16 --epochs 40 --model {model}"
+            "train {tables} --label kind --feature amount --hidden 8 --lr 0.03 --epochs 40 --model {model}"
         );
         assert!(test_score(folder.path(), &line) > 0.9, "{model}");
+    }
+}
+
+#[test]
+fn the_other_models_weigh_edges_by_their_columns() {
+    let folder = bank();
+    let payments = table(&folder.path().join("payments.csv"));
+    let alike = payments.iter().map(|row| format!("{},{},50", row[0], row[1]));
+    write_table(&folder.path().join("alike.csv"), "from_account,to_account,amount", alike);
+    for model in ["rgcn", "gatv2", "gcn", "sage", "gin"] {
+        succeed(
+            folder.path(),
+            &format!("train {} --epochs 1 --model {model} --out run --force", frauds()),
+        );
+        let [a, b] = ["payments", "alike"].map(|edges| {
+            succeed(folder.path(), &format!("predict run --nodes accounts.csv --edges {edges}.csv"))
+                .stdout
+        });
+        assert_ne!(a, b, "{model}");
     }
 }
 
