@@ -63,7 +63,7 @@ fn add_feature(
     graph: &mut HeteroGraph,
     folder: &Folder,
     entry: &Yaml,
-    warnings: &mut Vec<String>,
+    Dataset { labels, warnings, .. }: &mut Dataset,
 ) -> Result<()> {
     let domain = entry.require("domain")?;
     let mut table = match &*domain.text()?.to_lowercase() {
@@ -71,7 +71,13 @@ fn add_feature(
         "edge" => {
             edge_type(entry).and_then(|[src, name, dst]| graph.edges_mut((&*src, &*name, &*dst)))?
         }
-        other => return Err(domain.error(format!("`{}` is neither node nor edge", excerpt(other)))),
+        "graph" => {
+            labels.insert(entry.require("name")?.text()?, tensor(folder, entry, warnings)?);
+            return Ok(());
+        }
+        other => {
+            return Err(domain.error(format!("`{}` is not node, edge or graph", excerpt(other))));
+        }
     };
     table.insert(&entry.require("name")?.text()?, tensor(folder, entry, warnings)?)
 }
@@ -110,7 +116,7 @@ pub(super) fn read(folder: &Folder, metadata: &Source) -> Result<Dataset> {
     let described = root.require("graph")?;
     let mut graph = structure(folder, &described, &mut dataset.warnings)?;
     for entry in described.list("feature_data").iter().chain(&root.list("feature_data")) {
-        add_feature(&mut graph, folder, entry, &mut dataset.warnings)?;
+        add_feature(&mut graph, folder, entry, &mut dataset)?;
     }
 
     let mut classes: BTreeMap<String, Option<Vec<i64>>> = BTreeMap::new();

@@ -80,6 +80,14 @@ fn impossible_numbers_are_refused() {
 }
 
 #[test]
+fn a_cut_graph_file_names_the_offset() {
+    let folder = scratch();
+    let path = folder.path().join("cora.bin");
+    _ = io::save_dgl(&path, &io::cora().unwrap()).unwrap();
+    assert_fails(load_bytes(&std::fs::read(path).unwrap()[..9000]), "ends at byte 9000");
+}
+
+#[test]
 fn a_file_cut_anywhere_is_refused() {
     let graphs = fs::read(case_file("hetero_int32_csr.bin")).unwrap();
     let seed = |name| fs::read(in_tests("fuzz/seeds/binary").join(name)).unwrap();

@@ -73,6 +73,19 @@ fn graphbolt_seeds_become_masks_and_labels() {
 }
 
 #[test]
+fn a_graphbolt_feature_of_the_whole_graph_is_a_label() {
+    let mut files = seed_folder("graphbolt");
+    let settings = &mut files.iter_mut().find(|own| own.0 == "metadata.yaml").unwrap().1;
+    *settings = String::from_utf8_lossy(settings)
+        .replace("domain: node, type: item", "domain: graph")
+        .into();
+    assert_eq!(
+        show_tensor(&load_folder(&files).unwrap().labels["feat"]),
+        "f32[2, 2][1.0, 2.0, 3.0, 4.0]"
+    );
+}
+
+#[test]
 fn planetoid_test_rows_move_to_their_places() {
     assert_shows(
         load_folder(&seed_folder("planetoid")),

@@ -103,7 +103,8 @@ fn index(mut cursor: Cursor<'_>) -> Result<Index<'_>> {
         let frames = |at| cursor.at(at, "").and_then(|mut at| at.u64("")).ok() == Some(index_len);
         let start = (len - 8).checked_sub(index_len).filter(|&start| start >= HEADER);
         let Some(start) = start.filter(|&start| frames(start - 8) && frames(len - 8)) else {
-            let problem = "the index at the end of the file is missing; the file is cut or damaged";
+            let problem =
+                format!("the file ends at byte {len} without its index; it is cut or damaged");
             return Err(Error::invalid("load", problem));
         };
         Index { offsets: offsets(&mut cursor.at(start, "the index")?)?, labels, node_counts: None }
