@@ -25,8 +25,8 @@ OPERATIONS = {
     "softmax": lambda g, x, w, _: ops.edge_softmax(g, plain(x, w)),
     "by source": lambda g, x, w, _: ops.edge_softmax(g, plain(x, w), norm_by="src"),
     "edges": lambda g, x, w, _: ops.apply_edges(g, plain(x, w)),
-    "network": lambda g, x, w, m: ops.update_all(g, (plain(x, w).matmul(m) + shared(m[0])).silu(), "sum"),
-    "many": lambda g, x, w, _: tuple(ops.update_many(g, [(plain(x, w), "max"), (e(w).sin(), None)])),
+    "network": lambda g, x, w, m: ops.update_all(g, (plain(x, w) @ m + shared(m[0])).silu(), "sum"),
+    "many": lambda g, x, w, _: (*ops.update_many(g, [(plain(x, w), "max"), (e(w).sin(), None)]),),
     "builtin": lambda g, x, w, _: ops.u_mul_e_sum(g, x, w),
     "linear": lambda g, x, *_: ops.copy_u_sum(g, x),
 }  # fmt: skip

@@ -6,6 +6,9 @@ use crate::ir::Op;
 use crate::shape::{elements, split_last};
 use crate::{Error, Result};
 
+/// The gradients of two factors.
+type Pair = [Option<Tensor>; 2];
+
 impl Tensor {
     /// `[..., k] x [k, n]`, or `[batch, m, k] x [batch, k, n]`. Transposed views are read in place.
     pub fn matmul(&self, other: &Self) -> Result<Self> {
@@ -106,7 +109,7 @@ impl Tensor {
         other: &Self,
         out: &Self,
         accumulate: bool,
-    ) -> Result<impl Fn(&Self, &[bool]) -> Result<[Option<Self>; 2]> + use<>> {
+    ) -> Result<impl Fn(&Self, &[bool]) -> Result<Pair> + use<>> {
         let ((leading, k), n) = (split_last(&self.shape), split_last(&other.shape).1);
         let (batches, m) = split_last(leading);
         let (a, b) = (self.as_matrix()?, other.as_matrix()?);

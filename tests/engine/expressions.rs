@@ -229,7 +229,7 @@ fn random_expressions_have_second_derivatives() {
 /// The Python tests compare the errors with PyTorch's own.
 #[test]
 fn random_expressions_stay_near_the_reference_in_16_bits() {
-    let far = std::sync::atomic::AtomicUsize::new(0);
+    let far = std::sync::Mutex::new(Vec::new());
     in_parallel(count() / 2, |seed| {
         let ((mut case, relations), dtype) = (Case::drawn(seed), HALVES[seed / 8 % 2]);
         for tensor in case.tensors.iter_mut().filter(|own| own.dtype().is_float()) {
@@ -243,13 +243,12 @@ fn random_expressions_stay_near_the_reference_in_16_bits() {
         assert!(got.iter().all(|own| own.dtype() == dtype), "seed {seed}");
         let errors: Vec<f64> = got.iter().zip(&want).map(|(got, want)| error(got, want)).collect();
         assert!(errors.iter().all(|own| own.is_finite()), "seed {seed}: {errors:?}");
-        far.fetch_add(
-            errors.iter().any(|&own| own > rounding(dtype)).into(),
-            std::sync::atomic::Ordering::Relaxed,
-        );
+        let worst = errors.into_iter().fold(0.0, f64::max) / rounding(dtype);
+        far.lock().unwrap().extend((worst > 1.0).then_some((seed, worst)));
     });
-    let far = far.into_inner();
-    assert!(far <= count() / 20 + 1, "{far} cases are far from the reference");
+    let far = far.into_inner().unwrap();
+    println!("seeds, and by what factor they are too far from the reference: {far:.1?}");
+    assert!(far.len() <= count() / 20 + 1);
 }
 
 #[test]

@@ -59,7 +59,7 @@ impl Scene {
             sizes,
             width,
             points,
-            loops: seed % 5 == 0,
+            loops: seed.is_multiple_of(5),
         }
     }
 
@@ -140,7 +140,8 @@ fn neighbor_lists_equal_brute_force_and_both_devices_agree() {
         assert_eq!(got, want, "seed {seed}");
 
         let positions = doubles(&scene.points, &[scene.points.len() / scene.width, scene.width]);
-        let nearest: [(f64, &dyn Fn(&Tensor) -> NeighborSearch); 2] = [
+        type Search<'a> = &'a dyn Fn(&Tensor) -> NeighborSearch;
+        let nearest: [(f64, Search); 2] = [
             (2.1, &|own| radius_graph(own, 2.1).max_neighbors(4)),
             (if scene.cells.is_some() { 20.0 } else { 1e9 }, &|own| knn_graph(own, 4)),
         ];

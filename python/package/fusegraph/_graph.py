@@ -18,6 +18,7 @@ from ._structure import build_structure as build_structure  # noqa: PLC0414
 EdgeType = str | Triple
 Table = dict[str, Tensor]
 Device = torch.device | str | int
+_FIELDS = "_source _counts _batch_size _is_block _relations _node_data _edge_data _is_slice".split()
 
 
 def _indexed(device: Device) -> torch.device:
@@ -181,7 +182,16 @@ class Graph:
 
     def __copy__(self) -> "Graph":
         twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
+        if uses_operators():
+            # The compiler cannot copy a `__dict__`.
+            for name in [
+                *_FIELDS,
+                "_memberships",
+                *["_structure"] * (type(self) is not TracedGraph),
+            ]:
+                setattr(twin, name, getattr(self, name))
+        else:
+            vars(twin).update(vars(self))
         return twin
 
     def __getstate__(self) -> tuple[Any, ...]:

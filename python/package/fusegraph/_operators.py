@@ -92,8 +92,8 @@ def _read(
 ) -> tuple[str, list[Expr]]:
     """The task and its expressions. `others` are the seeds and the types."""
     head, *lines = program.split(";")
-    next_size, next_number, steps = iter(sizes[1:]), iter(numbers[1:]), []
-    others = iter(others)
+    next_size, next_number, others = iter(sizes[1:]), iter(numbers[1:]), iter(others)
+    steps: list[Expr] = []
     for line in lines:
         name, children, reads, count = line.split(" ")
         setting: Any = None

@@ -30,7 +30,7 @@ macro_rules! in_blocks {
         in_blocks!($n, $at, $len, $body, 64 16 4 1);
     };
     ($n:expr, $at:ident, $len:ident, $body:block, $($size:literal)*) => {$(
-        while $at + $size <= $n {
+        for _ in 0..($n - $at) / $size {
             const $len: usize = $size;
             $body
             $at += $len;
