@@ -13,6 +13,8 @@ TRACERS = {
     "jit": lambda function, x: torch.jit.trace(function, x),
     "make_fx": lambda function, x: make_fx(function)(x),
 }
+if not hasattr(torch.jit, "trace"):
+    del TRACERS["jit"]
 
 
 @pytest.mark.filterwarnings("ignore")
