@@ -14,6 +14,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: runs only with FUSEGRAPH_DEVICE=cuda")
     config.addinivalue_line("markers", "dgl: needs DGL; leave out with -m 'not dgl'")
     config.addinivalue_line("markers", "pyg: needs PyG; leave out with -m 'not pyg'")
+    config.addinivalue_line("markers", "shared: needs the reference data; leave out likewise")
     config.addinivalue_line("filterwarnings", "error:.* is not fused:UserWarning")
     if DEVICE not in ("cpu", "cuda"):
         raise pytest.UsageError(f"FUSEGRAPH_DEVICE must be cpu or cuda, not {DEVICE}")

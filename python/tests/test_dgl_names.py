@@ -221,6 +221,7 @@ def server(tmp_path, monkeypatch):
         own.shutdown()
 
 
+@pytest.mark.shared
 def test_cora_is_downloaded_to_where_dgl_finds_it(dgl, server, tmp_path):
     (server / "dataset").mkdir()
     with zipfile.ZipFile(server / "dataset/cora_v2.zip", "w") as packed:

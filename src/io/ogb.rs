@@ -13,31 +13,13 @@ use super::{Dataset, budget, detect, npz};
 use crate::graph::{EDGES, NODES};
 use crate::{Result, Tensor};
 
-/// The sets that store each edge once, by their names and those of their archives. The files do not
-/// say so; the `ogb` package has this in a table too.
-const UNDIRECTED: [&str; 21] = [
-    "proteins",
-    "products",
-    "ppa",
-    "ppassoc",
-    "ppi_medium",
-    "collab",
-    "ddi",
-    "bace",
-    "bbbp",
-    "clintox",
-    "muv",
-    "pcba",
-    "sider",
-    "tox21",
-    "toxcast",
-    "hiv",
-    "esol",
-    "freesolv",
-    "lipo",
-    "lipophilicity",
-    "chembl",
-];
+/// Some sets store each edge once. The files do not say which, and the `ogb` package has a table.
+/// These splits belong only to such sets, and the second list only to the others and to `collab`.
+const UNDIRECTED_SPLITS: &str = "scaffold species sales_ranking throughput target";
+const DIRECTED_SPLITS: &str = "time project spatial";
+/// The same sets by their names and those of their archives.
+const UNDIRECTED_NAMES: &str = "proteins products ppa ppassoc ppi_medium collab ddi bace bbbp \
+    clintox muv pcba sider tox21 toxcast hiv esol freesolv lipo lipophilicity chembl";
 
 const SPLITS: [(&str, &str); 3] =
     [("train", "train_mask"), ("valid", "val_mask"), ("test", "test_mask")];
@@ -48,14 +30,26 @@ pub(super) fn is_raw(names: &[String]) -> bool {
     names.iter().any(|name| marks.contains(&name.to_lowercase().trim_end_matches(".gz")))
 }
 
-fn is_undirected(root: &Folder) -> bool {
+/// The files decide. Only a folder that has lost its split is known by its name.
+fn is_undirected(root: &Folder, relations: &[FlatRelation]) -> bool {
+    let splits = root.child("split");
+    let has_any = |names: &str| {
+        names.split(' ').any(|name| splits.as_ref().is_some_and(|own| own.child(name).is_some()))
+    };
+    if has_any(UNDIRECTED_SPLITS) {
+        return true;
+    }
+    if has_any(DIRECTED_SPLITS) {
+        return matches!(relations, [own] if own.edges.features.keys().eq(["weight", "year"]));
+    }
     let path = root.path.canonicalize().unwrap_or_else(|_| root.path.clone());
     let name =
         path.file_name().unwrap_or_default().to_string_lossy().to_lowercase().replace('-', "_");
     // The `ogb` package adds these to the folders of its own loaders.
     let name = name.trim_end_matches("_dgl").trim_end_matches("_pyg");
     let prefixes = ["ogbn_", "ogbl_", "ogbg_mol", "ogbg_"];
-    UNDIRECTED.contains(&prefixes.iter().find_map(|it| name.strip_prefix(it)).unwrap_or(name))
+    let name = prefixes.iter().find_map(|it| name.strip_prefix(it)).unwrap_or(name);
+    UNDIRECTED_NAMES.split(' ').any(|own| own == name)
 }
 
 struct Reader {
@@ -89,7 +83,7 @@ pub(super) fn read(root: &Folder, raw: &Folder) -> Result<Dataset> {
         reader.split(&splits, count)?;
     }
     let Reader { nodes, mut relations, labels, warnings } = reader;
-    if is_undirected(root) {
+    if is_undirected(root, &relations) {
         relations.iter_mut().try_for_each(add_inverse_edges)?;
     }
     let mut dataset = Dataset { labels, warnings, ..Dataset::default() };

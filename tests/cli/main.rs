@@ -3,6 +3,7 @@
 mod bench;
 #[path = "../common/mod.rs"]
 mod common;
+mod completions;
 mod docs;
 mod links;
 #[cfg(feature = "mpi")]

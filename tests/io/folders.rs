@@ -32,17 +32,33 @@ fn ogb_graphs_have_their_labels_and_split() {
         load_folder(&files),
         &[
             "_N 2 feat=i64[2, 2][1.0, 2.0, 3.0, 4.0]",
-            "(_N, _E, _N) [(0, 1)] feat=f32[1, 1][0.5]",
+            "(_N, _E, _N) [(0, 1), (1, 0)] feat=f32[2, 1][0.5, 0.5]",
             "_N 3 feat=i64[3, 2][5.0, 6.0, 7.0, 8.0, 9.0, 10.0]",
-            "(_N, _E, _N) [(1, 0), (2, 1)] feat=f32[2, 1][1.5, 2.5]",
+            "(_N, _E, _N) [(1, 0), (0, 1), (2, 1), (1, 2)] feat=f32[4, 1][1.5, 1.5, 2.5, 2.5]",
             "labels=f32[2, 2][NaN, NaN, 1.0, 0.0]",
             "train_mask=bool[2][0.0, 1.0]",
         ],
     );
-    let undirected = show(&load_bytes(zip("hiv/", &files)).unwrap());
-    assert!(
-        undirected.contains("[(1, 0), (0, 1), (2, 1), (1, 2)] feat=f32[4, 1][1.5, 1.5, 2.5, 2.5]")
-    );
+}
+
+#[test]
+fn ogb_gets_inverse_edges_by_its_files_and_only_without_a_split_by_its_name() {
+    let (weights, years) = ("raw/edge_weight.csv", "raw/edge_year.csv");
+    for (folder, more, edges) in [
+        ("copy", &["split/sales_ranking/train.csv"][..], 2),
+        ("copy", &["split/time/train.csv", weights, years], 2),
+        ("products", &["split/time/train.csv"], 1),
+        ("ogbn_products_dgl", &[], 2),
+        ("copy", &[], 1),
+    ] {
+        let fixed =
+            [("raw/edge.csv", "0,1"), ("raw/num-node-list.csv", "2"), ("raw/num-edge-list.csv", "1")];
+        let files = fixed.into_iter().chain(more.iter().map(|&name| (name, "1")));
+        let files: Vec<_> = files.map(|(name, text)| (name.into(), text.into())).collect();
+        let dataset = load_bytes(zip(&format!("{folder}/"), &files)).unwrap();
+        let found = dataset.graphs[0].sole_relation().unwrap().num_edges();
+        assert_eq!(found, edges, "{folder} with {more:?}");
+    }
 }
 
 #[test]

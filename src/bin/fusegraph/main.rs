@@ -1,6 +1,7 @@
 //! The `fusegraph` command.
 
 mod bench;
+mod completions;
 mod compute;
 mod console;
 mod convert;
@@ -14,7 +15,7 @@ mod wording;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Fused message passing for graph neural networks, on CPU and CUDA.
 #[derive(Parser)]
@@ -26,6 +27,7 @@ enum Command {
     Info(info::Args),
     Convert(convert::Args),
     Doctor(doctor::Args),
+    Completions(completions::Args),
 }
 
 /// Any failure of a command. Its text names the file or the argument.
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
         Command::Info(args) => info::run(args),
         Command::Convert(args) => convert::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Completions(args) => completions::run(args, Command::command()),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     // A reader that has seen enough, such as `head`, is no failure.
