@@ -31,8 +31,8 @@ const MESSAGES: &[(&str, Message)] = &[
     ("layer_norm", |x, _| x.layer_norm(1e-5)),
     ("softmax", |x, _| x.softmax()),
     ("log_softmax", |x, _| x.log_softmax()),
-    ("narrow", |x, _| x.tanh().narrow(3, 20)),
-    ("outer", |x, _| x.clone().narrow(0, 3).outer(x)),
+    ("narrow", |x, _| x.tanh().narrow_last(3, 20)),
+    ("outer", |x, _| x.clone().narrow_last(0, 3).outer(x)),
     ("matmul", |x, weight| x.relu().matmul(weight).relu()),
 ];
 

@@ -273,7 +273,7 @@ impl Program {
                 Step::Select([condition, x, y]) => at(condition).select(at(x), at(y)),
                 Step::WithNumber(function, x, number) => function(at(x), number),
                 Step::SumOver { value, axis } => at(value).sum_over(axis),
-                Step::Narrow { value, start, len } => at(value).narrow(start, len),
+                Step::Narrow { value, start, len } => at(value).narrow_last(start, len),
                 Step::Reshape(x, ref shape) => at(x).reshape(shape),
                 Step::Dropout { value, probability, seed } => {
                     at(value).dropout(probability, seeds[seed])

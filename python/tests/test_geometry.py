@@ -26,7 +26,7 @@ def test_periodic_neighbours_equal_ases(seed, device):
     cell[~pbc] *= seed % 2
     dst, src, shifts = neighbor_list("ijS", Atoms(positions=pos, cell=cell, pbc=pbc), 3.5)
     pos, cell = (torch.tensor(own, device=device) for own in (pos, cell))
-    graph = fusegraph.radius_graph(pos, 3.5, cell=cell, pbc=pbc.tolist())
+    graph = geometry.radius_graph(pos, 3.5, cell=cell, pbc=pbc.tolist())
     assert triples(graph) == sorted(zip(dst.tolist(), src.tolist(), map(tuple, shifts.tolist())))
 
 
@@ -35,8 +35,8 @@ def test_a_batch_is_sizes_or_a_vector(device):
         torch.randn(7, 3, device=device),
         torch.tensor([0, 0, 0, 2, 2, 2, 2], device=device),
     )
-    for own in (batch, [3, 0, 4]):
-        graph = fusegraph.knn_graph(pos, 2, own)
+    for own in ({"batch": batch}, {"batch": batch.tolist()}, {"sizes": [3, 0, 4]}):
+        graph = geometry.knn_graph(pos, 2, **own)
         assert graph.batch_num_nodes().tolist() == [3, 0, 4]
         apart = torch.cdist(pos, pos) + 1e6 * ((batch[:, None] != batch) + torch.eye(7).to(pos))
         assert graph.edges()[0].tolist() == apart.topk(2, largest=False).indices.flatten().tolist()
@@ -46,12 +46,12 @@ def test_a_batch_is_sizes_or_a_vector(device):
 
 
 MISTAKES = {
-    "cutoff must be": lambda pos: fusegraph.radius_graph(pos, -1),
-    "at least 1": lambda pos: fusegraph.knn_graph(pos, -1),
-    "singular": lambda pos: fusegraph.radius_graph(pos, 1, cell=torch.ones_like(pos)),
-    "position 0 is not finite": lambda pos: fusegraph.radius_graph(pos / 0, 1),
-    "must ascend": lambda pos: fusegraph.knn_graph(pos, 1, torch.tensor([1, 0, 1])),
-    "give the cell": lambda pos: geometry.edge_vectors(fusegraph.knn_graph(pos, 1), pos, pos),
+    "cutoff must be": lambda pos: geometry.radius_graph(pos, -1),
+    "at least 1": lambda pos: geometry.knn_graph(pos, -1),
+    "singular": lambda pos: geometry.radius_graph(pos, 1, cell=torch.ones_like(pos)),
+    "position 0 is not finite": lambda pos: geometry.radius_graph(pos / 0, 1),
+    "must ascend": lambda pos: geometry.knn_graph(pos, 1, torch.tensor([1, 0, 1])),
+    "give the cell": lambda pos: geometry.edge_vectors(geometry.knn_graph(pos, 1), pos, pos),
 }
 
 
@@ -79,7 +79,7 @@ def test_a_potential_gives_forces_and_stress_that_can_be_trained_on(kind, device
     model = kind(2.5, width=6, layers=2, basis=5, species=3).to(device, torch.float64)
     pos = torch.randn(5, 3, dtype=torch.float64).to(device).requires_grad_()
     cell = (3 * torch.eye(3) + 0.2 * torch.rand(2, 3, 3)).to(pos).requires_grad_()
-    graph = fusegraph.radius_graph(pos, 2.5, [2, 3], cell=cell)
+    graph = geometry.radius_graph(pos, 2.5, sizes=[2, 3], cell=cell)
     species = torch.tensor([0, 1, 2, 1, 0], device=device)
     assert torch.autograd.gradgradcheck(
         lambda *own: fusegraph.sum_nodes(graph, model(graph, species, *own)),
@@ -87,5 +87,5 @@ def test_a_potential_gives_forces_and_stress_that_can_be_trained_on(kind, device
         fast_mode=True,
     )
     moved = pos + cell[[0, 0, 1, 1, 1], 0] * torch.arange(5).to(pos)[:, None]
-    again = fusegraph.radius_graph(moved, 2.5, [2, 3], cell=cell)
+    again = geometry.radius_graph(moved, 2.5, sizes=[2, 3], cell=cell)
     assert error(model(again, species, moved, cell), model(graph, species, pos, cell)) < 1e-12

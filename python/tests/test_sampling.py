@@ -101,7 +101,7 @@ def test_a_store_gathers_the_input_rows(device, cache_bytes, cached):
     assert store.cached_rows == (cached if device.type == "cuda" else 50)
     for place in (device, "cpu"):
         batch = NeighborSampler(graph, [3], device=place).sample([1, 2, 3])
-        assert torch.equal(store.gather(batch), rows[batch.input_nodes.cpu()].to(device))
+        assert torch.equal(store.inputs(batch), rows[batch.input_nodes.cpu()].to(device))
 
 
 def test_bad_input_names_its_cause(device):
@@ -126,7 +126,7 @@ def test_bad_input_names_its_cause(device):
         (
             ValueError,
             "has 7 rows",
-            lambda: FeatureStore(torch.ones(7), device=device).gather(sampler().sample([0])),
+            lambda: FeatureStore(torch.ones(7), device=device).inputs(sampler().sample([0])),
         ),
     ]
     for kind, cause, action in cases:

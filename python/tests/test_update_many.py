@@ -74,7 +74,7 @@ def test_bad_messages(device):
         ([value], TypeError, "pairs, not Expr"),
         ([(value, "median")], ValueError, "not 'median'"),
         ([(torch.ones(8), "sum")], TypeError, "wrap a tensor"),
-        ([(value.narrow(2, 2), None), (value, "sum")], ValueError, "outside the last axis"),
+        ([(value.reshape(2, 2), None), (value, "sum")], ValueError, "reshape"),
     ):
         with pytest.raises(kind, match=cause):
             ops.update_many(graph, messages)

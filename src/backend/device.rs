@@ -18,6 +18,8 @@ struct Inner {
     allocator: Allocator,
     shelf: Shelf,
     tf32: AtomicBool,
+    /// How many `Tf32Hold` live.
+    tf32_holds: AtomicU64,
     /// Serves all requests in the place of `allocator`.
     #[cfg(feature = "interop")]
     foreign: Option<Box<dyn super::foreign::Allocate>>,
@@ -33,9 +35,19 @@ impl Inner {
             allocator: Allocator::default(),
             shelf: Shelf::default(),
             tf32: false.into(),
+            tf32_holds: 0.into(),
             #[cfg(feature = "interop")]
             foreign: None,
         }
+    }
+}
+
+/// Allows TF32 while it lives, and leaves the user's own setting alone.
+pub(crate) struct Tf32Hold(Device);
+
+impl Drop for Tf32Hold {
+    fn drop(&mut self) {
+        self.0.0.tf32_holds.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
@@ -146,9 +158,15 @@ impl Device {
         Ok(())
     }
 
-    /// Whether [`set_tf32`](Self::set_tf32) has allowed TF32.
+    /// Whether TF32 is [allowed](Self::set_tf32).
     pub fn tf32(&self) -> bool {
-        self.0.tf32.load(Ordering::Relaxed)
+        self.0.tf32.load(Ordering::Relaxed) || self.0.tf32_holds.load(Ordering::Relaxed) > 0
+    }
+
+    pub(crate) fn hold_tf32(&self) -> Result<Tf32Hold> {
+        self.require_modern("set_tf32", "TF32")?;
+        self.0.tf32_holds.fetch_add(1, Ordering::Relaxed);
+        Ok(Tf32Hold(self.clone()))
     }
 
     /// Refuses a type that the device cannot multiply matrices in.

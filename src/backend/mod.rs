@@ -34,6 +34,7 @@ use buffer::{Address, Ptr};
 pub(crate) use capabilities::Capabilities;
 pub use cpu::Simd;
 pub(crate) use cpu::prefetch;
+pub(crate) use device::Tf32Hold;
 pub use device::{CpuBuilder, Device};
 pub(crate) use ids::{HostIds, IdList};
 pub use limit::MemoryLimit;

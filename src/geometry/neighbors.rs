@@ -1,12 +1,13 @@
 //! The result of a neighbour search.
 
 use crate::graph::{EDGES, NODES};
-use crate::{Expr, HeteroGraph, Relation, Result, Tensor, e, shared, u, v};
+use crate::{Error, Expr, HeteroGraph, Relation, Result, Tensor, e, shared, u, v};
 
 /// The edges that a [`NeighborSearch`](super::NeighborSearch) found, with their periodic shifts.
 #[derive(Clone, Debug)]
 pub struct Neighbors {
     graph: HeteroGraph,
+    cutoff: Option<f64>,
     /// The shifts and the cells.
     periodic: Option<(Tensor, Tensor)>,
 }
@@ -15,11 +16,21 @@ impl Neighbors {
     pub(super) fn new(
         sizes: Vec<usize>,
         [src, dst]: [Tensor; 2],
+        cutoff: Option<f64>,
         periodic: Option<(Tensor, Tensor)>,
     ) -> Result<Self> {
         let builder = HeteroGraph::builder().nodes(NODES, sizes.iter().sum());
         let graph = builder.edge_tensors((NODES, EDGES, NODES), &src, &dst).build()?;
-        Ok(Self { graph: graph.into_batch(vec![sizes])?, periodic })
+        Ok(Self { graph: graph.into_batch(vec![sizes])?, cutoff, periodic })
+    }
+
+    /// The [`vectors`](Self::vectors) for a model that expects all pairs up to `reach`.
+    pub(crate) fn vectors_within(&self, reach: f64, positions: &Tensor) -> Result<Expr> {
+        if let Some(cutoff) = self.cutoff.filter(|&own| own < reach) {
+            let problem = format!("the model reaches {reach}, but the search stopped at {cutoff}");
+            return Err(Error::invalid("forward", problem));
+        }
+        self.vectors(positions)
     }
 
     /// The edges, from each neighbour to the point that it is near.

@@ -20,6 +20,7 @@ pub fn radius_graph(positions: &Tensor, cutoff: f64) -> NeighborSearch {
 }
 
 /// An edge into each point from the `k` others that are nearest, or from all if there are fewer.
+/// Unlike [`Relation::knn_graph`](crate::Relation::knn_graph), it counts no point as its own neighbour.
 pub fn knn_graph(positions: &Tensor, k: usize) -> NeighborSearch {
     NeighborSearch::new("knn_graph", positions, None, Some(k))
 }
@@ -102,7 +103,7 @@ impl NeighborSearch {
         let finish = |(ends, shifts): (_, Option<Tensor>)| {
             let dtype = self.positions.dtype().wide();
             let shifts = shifts.map(|shifts| shifts.cast(dtype)).transpose()?;
-            Neighbors::new(sizes, ends, shifts.zip(self.cells.clone()))
+            Neighbors::new(sizes, ends, self.cutoff, shifts.zip(self.cells.clone()))
         };
         if positions.is_empty() {
             return finish(room(0)?);

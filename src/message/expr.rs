@@ -164,7 +164,7 @@ impl Expr {
     }
 
     /// `len` positions of the last axis from `start`.
-    pub fn narrow(self, start: usize, len: usize) -> Self {
+    pub fn narrow_last(self, start: usize, len: usize) -> Self {
         Self::new(Kind::Narrow { start, len }, smallvec![self])
     }
 

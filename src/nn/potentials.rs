@@ -68,7 +68,7 @@ impl SchNet {
         species: &Ids,
         positions: &Tensor,
     ) -> Result<Tensor> {
-        let length = neighbors.vectors(positions)?.norm();
+        let length = neighbors.vectors_within(self.cutoff, positions)?.norm();
         let (basis, fade) = (self.basis.expand(length.clone()), cosine_cutoff(length, self.cutoff));
         let mut features = self.embedding.forward(pass, species)?;
         for (project, filter, update) in &self.layers {
@@ -163,7 +163,7 @@ impl Painn {
         species: &Ids,
         positions: &Tensor,
     ) -> Result<(Tensor, Tensor)> {
-        let gap = neighbors.vectors(positions)?;
+        let gap = neighbors.vectors_within(self.cutoff, positions)?;
         let length = gap.clone().norm();
         let direction = (gap / length.clone().maximum(1e-9 * self.cutoff)).reshape(&[3, 1]);
         let (basis, fade) = (self.basis.expand(length.clone()), cosine_cutoff(length, self.cutoff));

@@ -1,13 +1,13 @@
 //! Draws the loss and the scores against the epoch.
 
-use super::progress::{Metrics, Progress};
+use super::progress::{Epoch, Progress};
 use super::svg::{COLORS, FAINT, INK, Svg};
 
 const TOP: f64 = 50.0;
 const HEIGHT: f64 = 250.0;
 const WIDTH: f64 = 360.0;
 
-type Series<'a> = (&'a str, &'static str, fn(&Metrics) -> Option<f64>);
+type Series<'a> = (&'a str, &'static str, fn(&Epoch) -> Option<f64>);
 
 pub fn draw(progress: &Progress) -> String {
     let mut svg = Svg::new(900.0, 360.0);
@@ -77,7 +77,7 @@ fn panel(svg: &mut Svg, progress: &Progress, left: f64, largest: f64, series: &[
         &format!("epoch (the dot is the saved one, {best})"),
     );
     for (index, (name, color, value)) in series.iter().enumerate() {
-        let point = |metrics: &Metrics| Some(place(metrics.epoch as f64, value(metrics)?));
+        let point = |metrics: &Epoch| Some(place(metrics.epoch as f64, value(metrics)?));
         if let Some(saved) = progress.best().and_then(point) {
             svg.text((left + 220.0 * index as f64, 24.0), "start", color, name);
             svg.line(progress.history().iter().filter_map(point), color, 2.0);

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use super::description::Description;
 use super::learner::Learner;
-use super::progress::{Metrics, Progress};
+use super::progress::{Epoch, Progress};
 use super::{ByType, Measure, bad_settings};
 use crate::io::atomic::TEMPORARY;
 use crate::{Device, Error, Result, Tensor, io};
@@ -211,7 +211,7 @@ impl Folder {
     }
 
     pub fn save_checkpoint(&self, learner: &mut Learner, progress: &Progress) -> Result<()> {
-        let table = |cells: &dyn Fn(&Metrics) -> Vec<Option<f64>>| {
+        let table = |cells: &dyn Fn(&Epoch) -> Vec<Option<f64>>| {
             let all = progress.history().iter().flat_map(cells).map(|own| own.unwrap_or(f64::NAN));
             let (all, rows) = (Vec::from_iter(all), progress.history().len());
             let width = all.len() / rows.max(1);
@@ -268,7 +268,7 @@ impl Folder {
         let mut progress = Progress::new(measure);
         for (epoch, &[loss, ref scores @ ..]) in (1..).zip(rows.as_chunks::<5>().0) {
             let [val_accuracy, test_accuracy, val_score, test_score] = scores.map(known);
-            progress.push(Metrics {
+            progress.push(Epoch {
                 epoch,
                 loss,
                 val_accuracy,

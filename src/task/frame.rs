@@ -183,7 +183,7 @@ impl Source {
 
     /// The columns of all relations' edges, one relation after another. A column that a relation
     /// lacks has gaps there.
-    pub fn edges(&self) -> Result<Frame> {
+    pub fn edges(&self, warnings: &mut Vec<String>) -> Result<Frame> {
         let tables = self.graph.relations().iter().map(|own| self.graph.edges(own));
         let tables: Vec<&Features> = tables.collect::<Result<_>>()?;
         let mut firsts = BTreeMap::<&str, (&Tensor, bool)>::new();
@@ -193,7 +193,13 @@ impl Source {
         }
         let (headings, cpu) = (self.dataset.headings.get(&Owner::Edges), &Device::cpu());
         let mut joined = BTreeMap::new();
-        for (name, (first, _)) in firsts.into_iter().filter(|own| own.1.1) {
+        for (name, (first, has_one_shape)) in firsts {
+            if !has_one_shape {
+                warnings.push(format!(
+                    "the edge column `{name}` is left out, as its width differs between relations"
+                ));
+                continue;
+            }
             let is_alike =
                 |table: &&Features| table.get(name).is_ok_and(|own| own.dtype() == first.dtype());
             let dtype = if tables.iter().all(is_alike) { first.dtype() } else { DType::F64 };

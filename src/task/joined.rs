@@ -3,6 +3,8 @@
 //! Types and relations then count only as an input of each node and edge, so the cost of a layer
 //! does not grow with their number.
 
+use std::sync::OnceLock;
+
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
@@ -47,6 +49,7 @@ pub struct Joined {
     pub firsts: Vec<usize>,
     /// One relation after another, in the data set's order.
     pub edges: Vec<Edge>,
+    degrees: OnceLock<[Vec<f64>; 2]>,
 }
 
 /// The kind of the edges of a relation that only mirrors another, in a model of links.
@@ -120,7 +123,7 @@ impl Joined {
             };
             edges.extend(relation.edges().map(edge));
         }
-        Ok(Self { names, firsts, edges })
+        Ok(Self { names, firsts, edges, degrees: OnceLock::new() })
     }
 
     pub fn of_model(
@@ -136,6 +139,18 @@ impl Joined {
         self.firsts[self.names.len()]
     }
 
+    /// Each node's in-degree and out-degree.
+    fn degrees(&self) -> &[Vec<f64>; 2] {
+        self.degrees.get_or_init(|| {
+            let [mut ins, mut outs] = [0; 2].map(|_| vec![0.0; self.num_nodes()]);
+            for edge in &self.edges {
+                ins[edge.dst as usize] += 1.0;
+                outs[edge.src as usize] += 1.0;
+            }
+            [ins, outs]
+        })
+    }
+
     /// The columns of the node type at this place, and those of `derived` that the graph gives it.
     pub fn frame(
         &self,
@@ -147,11 +162,7 @@ impl Joined {
         let (mut frame, cpu) = (source.frame(name)?.clone(), &Device::cpu());
         let (first, rows) = (self.firsts[place], frame.rows);
         for (end, column) in DEGREES.into_iter().enumerate().filter(|own| derived(own.1)) {
-            let mut degrees = vec![0f64; rows];
-            let nodes = self.edges.iter().map(|edge| [edge.dst, edge.src][end] as usize);
-            nodes
-                .filter(|node| (first..first + rows).contains(node))
-                .for_each(|node| degrees[node - first] += 1.0);
+            let degrees = &self.degrees()[end][first..first + rows];
             let logs = degrees.iter().map(|own| own.ln_1p()).collect();
             frame.add(Field::new(
                 column,
@@ -214,7 +225,7 @@ impl Joined {
             });
         }
         let mut rows = (!columns.edges.is_empty())
-            .then(|| read("edges", &columns.edges, &source.edges()?))
+            .then(|| read("edges", &columns.edges, &source.edges(&mut Vec::new())?))
             .transpose()?;
         let mut edges = std::borrow::Cow::from(&self.edges);
         if let Some(links) = links {

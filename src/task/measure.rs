@@ -50,8 +50,7 @@ impl Task {
 /// A score of predictions. It is written and parsed as on the command line, such as `roc-auc`.
 ///
 /// With several classes or labels, the scores other than accuracy are means over those.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Measure {
     /// The share of rows that are wholly right.
@@ -115,10 +114,10 @@ impl FromStr for Measure {
         let name = text.to_lowercase().replace(['-', '_', '@', ' '], "");
         let rank = name.strip_prefix("hits").and_then(|rank| rank.parse().ok());
         Ok(match (&*name, rank) {
-            ("accuracy" | "acc", _) => Self::Accuracy,
-            ("macrof1" | "f1", _) => Self::MacroF1,
-            ("rocauc" | "auc", _) => Self::RocAuc,
-            ("averageprecision" | "ap", _) => Self::AveragePrecision,
+            ("accuracy", _) => Self::Accuracy,
+            ("macrof1", _) => Self::MacroF1,
+            ("rocauc", _) => Self::RocAuc,
+            ("averageprecision", _) => Self::AveragePrecision,
             ("mae", _) => Self::Mae,
             ("rmse", _) => Self::Rmse,
             ("mrr", _) => Self::Mrr,
@@ -133,17 +132,15 @@ impl FromStr for Measure {
     }
 }
 
-impl From<Measure> for String {
-    fn from(measure: Measure) -> Self {
-        measure.to_string()
+impl Serialize for Measure {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
     }
 }
 
-impl TryFrom<String> for Measure {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self, Error> {
-        text.parse()
+impl<'de> Deserialize<'de> for Measure {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
     }
 }
 

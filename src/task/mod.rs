@@ -12,8 +12,8 @@
 //! let device = Device::auto()?;
 //! let settings = Training::builder().model(Architecture::Gcn).epochs(3).out(folder);
 //! let mut training = settings.start(io::cora()?, &device)?;
-//! while let Some(metrics) = training.next_epoch()? {
-//!     println!("epoch {}: loss {:.3}", metrics.epoch(), metrics.loss());
+//! while let Some(epoch) = training.next_epoch()? {
+//!     println!("epoch {}: loss {:.3}", epoch.number(), epoch.loss());
 //! }
 //! training.finish()?;
 //!
@@ -21,10 +21,6 @@
 //! assert_eq!(prediction.logits().shape(), [2708, 7]);
 //! # Ok::<(), fusegraph::Error>(())
 //! ```
-//!
-//! An [`Error::Invalid`] from this module has the `op` `"settings"` if the settings or the run
-//! folder are at fault, and `"data"` if the data set is. Its text names a setting by its method,
-//! as in `` `.fanout()` ``.
 
 mod attention;
 mod batches;
@@ -69,7 +65,8 @@ pub use measure::{Measure, Score, Task};
 pub use model::Model;
 pub use precision::Precision;
 pub use prediction::Prediction;
-pub use progress::Metrics;
+pub use problem::ColumnUse;
+pub use progress::Epoch;
 pub use training::Training;
 
 use std::fmt::Display;
@@ -79,6 +76,8 @@ use crate::{Error, Tensor};
 /// Tensors by node type, or by parameter name.
 type ByType = std::collections::BTreeMap<String, Tensor>;
 
+/// The command tells the two kinds apart by their `op`. Their text names a setting by its method,
+/// as in `` `.fanout()` ``.
 fn bad_settings(problem: impl Display) -> Error {
     Error::invalid("settings", problem)
 }

@@ -11,7 +11,7 @@ use super::joined::Joined;
 use super::links::{Known, Ranking};
 use super::network::{Answer, Network};
 use super::prediction::{Candidates, Keys};
-use super::{Precision, Prediction, Task, bad_data, bad_settings, learner, prepared};
+use super::{Precision, Prediction, Task, bad_data, bad_settings, learner, prepared, problem};
 use crate::graph::NODES;
 use crate::io::origin::Origin;
 use crate::io::{Dataset, Tables};
@@ -25,8 +25,6 @@ pub struct Model {
     network: Network,
     params: Params,
     keeps_attention: bool,
-    /// Another input than that of training, for a model that cannot take one.
-    refused_feature: Option<String>,
 }
 
 impl Model {
@@ -37,7 +35,7 @@ impl Model {
         description.settings.precision = Precision::F32;
         let (network, mut params) = learner::build(&description, device)?;
         folder.with_weights(|weights| params.load(weights))?;
-        Ok(Self { description, network, params, keeps_attention: false, refused_feature: None })
+        Ok(Self { description, network, params, keeps_attention: false })
     }
 
     /// What it predicts.
@@ -51,20 +49,24 @@ impl Model {
         &self.description.feature
     }
 
-    /// Reads the input from another feature or `.npy` file than in training. Predicting then fails
-    /// if the model reads several columns of its nodes.
-    #[must_use]
-    pub fn with_feature(mut self, feature: &str) -> Self {
+    /// Reads the input from another feature or `.npy` file than in training. It fails if the model
+    /// reads several columns of its nodes.
+    pub fn with_feature(mut self, feature: &str) -> Result<Self> {
         if let Some(columns) =
             self.description.columns.as_mut().filter(|_| feature != self.description.feature)
         {
             match columns.nodes.get_mut(&self.description.node_type).map(|own| &mut own[..]) {
                 Some([only]) => only.name = feature.into(),
-                _ => self.refused_feature = Some(feature.into()),
+                _ => {
+                    return Err(bad_settings(format!(
+                        "the model reads several columns by their names, and `{feature}` cannot \
+                         replace them"
+                    )));
+                }
             }
         }
         self.description.feature = feature.into();
-        self
+        Ok(self)
     }
 
     /// Computes in another number format.
@@ -92,7 +94,8 @@ impl Model {
         self.description.origin.clone().map(Origin::load).transpose()
     }
 
-    /// The files and folders that [`stored_data`](Self::stored_data) reads.
+    /// For the command: the files and folders that [`stored_data`](Self::stored_data) reads.
+    #[doc(hidden)]
     pub fn stored_paths(&self) -> Vec<std::path::PathBuf> {
         self.description
             .origin
@@ -116,23 +119,11 @@ impl Model {
     ///
     /// The nodes of a graph that does not fit the device are predicted layer by layer, with the
     /// same result up to rounding.
-    pub fn predict(&self, mut dataset: Dataset) -> Result<Prediction> {
+    pub fn predict(&self, dataset: Dataset) -> Result<Prediction> {
         let description @ Description { level, settings, columns, .. } = &self.description;
         let (is_links, of_graphs) = (self.task() == Task::Links, *level == Level::Graph);
-        if let Some(name) = &self.refused_feature {
-            return Err(bad_settings(format!(
-                "`.feature()`: the model reads several columns by their names, and `{name}` cannot replace them"
-            )));
-        }
-        if is_links && dataset.graphs.len() > 1 {
-            return Err(bad_data(format!(
-                "links are predicted in one graph, not in {}",
-                dataset.graphs.len()
-            )));
-        }
-        if settings.undirected && !is_links {
-            dataset = dataset.undirected()?;
-        }
+        let dataset = problem::directed_as(settings, is_links, dataset)?;
+        let _tf32 = settings.precision.hold(self.params.device())?;
         let members = if of_graphs { Vec::new() } else { dataset.graphs.clone() };
         let is_plain = description.relations.len() == 1
             && columns.as_ref().is_none_or(|own| own.nodes.len() == 1);

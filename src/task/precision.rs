@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::backend::Tf32Hold;
 use crate::nn::Params;
 use crate::{DType, Device, Result};
 
@@ -14,7 +15,7 @@ pub enum Precision {
     /// 32-bit floats.
     #[default]
     F32,
-    /// The same, but it calls [`Device::set_tf32`], which holds for all work on that device.
+    /// The same, but while the model works, its device is as after [`Device::set_tf32`].
     Tf32,
     /// Rows in bfloat16, with sums in `f32`.
     Bf16,
@@ -32,9 +33,12 @@ impl Precision {
     }
 
     pub(super) fn params(self, device: &Device, seed: u64) -> Result<Params> {
-        if self == Self::Tf32 {
-            device.set_tf32(true)?;
-        }
+        // A GPU that is too old refuses now, and not at the first step.
+        self.hold(device)?;
         Params::with_dtype(device, seed, self.dtype())
+    }
+
+    pub(super) fn hold(self, device: &Device) -> Result<Option<Tf32Hold>> {
+        (self == Self::Tf32).then(|| device.hold_tf32()).transpose()
     }
 }

@@ -9,7 +9,7 @@ use super::examples::download;
 use super::frame::row_name;
 use super::links::Ranking;
 use super::network::Answer;
-use super::table::{Table, cell, in_memory};
+use super::table::{Table, cell};
 use super::{Task, bad_data, bad_settings};
 use crate::io::{atomic, npy};
 use crate::{Device, Error, Features, Ids, Result, Tensor};
@@ -121,7 +121,7 @@ impl Prediction {
     }
 
     /// `[rows, outputs]` in `f64`: the probability of each class or label, or the predicted numbers
-    /// in their own units.
+    /// in their own units. Links have no such outputs, and give their embeddings.
     pub fn values(&self) -> &Tensor {
         &self.values
     }
@@ -147,6 +147,11 @@ impl Prediction {
         self.keys.names.as_deref()
     }
 
+    /// Each row's graph or node type, if there are several and ids count only within one.
+    pub fn row_groups(&self) -> Option<&[String]> {
+        self.keys.groups.as_ref().map(|own| &own.1[..])
+    }
+
     /// What was chosen on the caller's behalf, such as predicting layer by layer, in sentences for
     /// a user.
     pub fn notes(&self) -> &[String] {
@@ -158,9 +163,9 @@ impl Prediction {
         &self.warnings
     }
 
-    /// A table of each row's id and prediction, with probabilities for classes and labels. For
-    /// links, call [`write_links`](Self::write_links).
-    pub fn to_csv(&self) -> Result<String> {
+    /// Writes a table of each row's id and prediction, with probabilities for classes and labels.
+    /// For links, call [`write_links`](Self::write_links).
+    pub fn write_csv(&self, out: impl Write) -> Result<()> {
         let (Target { task, names, .. }, values) = (&self.target, self.values.to_vec::<f64>()?);
         let (rows, width) = (self.values.shape()[0], self.values.shape()[1]);
         let each = |word: &str| Vec::from_iter(names.iter().map(|name| format!("{word}_{name}")));
@@ -199,14 +204,14 @@ impl Prediction {
             };
             first.into_iter().chain(own.iter().map(figure)).take(columns).collect()
         };
-        in_memory(|out| self.keys.write(out, titles, rows, cells))
+        self.keys.write(out, titles, rows, cells)
     }
 
     /// Writes a table of the best `top` new links of each node in each relation, while it finds
     /// them. Links that the graph has, and loops, are left out.
     pub fn write_links(&self, top: usize, out: impl Write) -> Result<()> {
         let Some(Candidates { ranking, relations }) = &self.candidates else {
-            return Err(bad_settings("`.top()` needs a model of links"));
+            return Err(bad_settings("`write_links` needs a model of links; call `write_csv`"));
         };
         let typed = if relations.len() > 1 || self.keys.groups.is_some() { 3 } else { 0 };
         let titles = ["src_type", "relation", "dst_type"][..typed]
@@ -240,10 +245,10 @@ impl Prediction {
         })
     }
 
-    /// A table of the attention weight of each layer, edge and head. It needs
+    /// Writes a table of the attention weight of each layer, edge and head. It needs
     /// [`Model::with_attention`](super::Model::with_attention).
-    pub fn attention_csv(&self) -> Result<String> {
-        in_memory(|out| self.attention()?.table(out))
+    pub fn write_attention(&self, out: impl Write) -> Result<()> {
+        self.attention()?.table(out)
     }
 
     /// A picture of the last layer's heaviest edges into the node with this name or row number. It

@@ -8,7 +8,7 @@ use super::{ByType, Measure};
 
 /// The result of one epoch. It serializes to a line of the run folder's `metrics.jsonl`.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Metrics {
+pub struct Epoch {
     pub(super) epoch: usize,
     pub(super) loss: f64,
     pub(super) val_accuracy: Option<f64>,
@@ -19,9 +19,9 @@ pub struct Metrics {
     pub(super) duration: Option<Duration>,
 }
 
-impl Metrics {
-    /// The epoch's number, from 1.
-    pub fn epoch(&self) -> usize {
+impl Epoch {
+    /// Which epoch it was, from 1.
+    pub fn number(&self) -> usize {
         self.epoch
     }
 
@@ -59,9 +59,9 @@ impl Metrics {
 /// The epochs so far, and the weights of the best.
 pub struct Progress {
     pub measure: Measure,
-    history: Vec<Metrics>,
+    history: Vec<Epoch>,
     /// The epoch with the best validation score; without one, the last.
-    best: Option<Metrics>,
+    best: Option<Epoch>,
     /// The last epoch that was better than all before it.
     improved: usize,
     pub best_weights: ByType,
@@ -74,7 +74,7 @@ impl Progress {
 
     /// Adds an epoch, and says whether it is the best so far. Of equals that is the first, unless the
     /// measure sees only ranks: those may be perfect long before the probabilities are of any use.
-    pub fn push(&mut self, next: Metrics) -> bool {
+    pub fn push(&mut self, next: Epoch) -> bool {
         let scores = next.val_score.zip(self.best.and_then(|best| best.val_score));
         let is_better = scores.is_none_or(|(next, best)| self.measure.is_better(next, best));
         let is_best =
@@ -90,11 +90,11 @@ impl Progress {
         self.history.len() - self.improved
     }
 
-    pub fn history(&self) -> &[Metrics] {
+    pub fn history(&self) -> &[Epoch] {
         &self.history
     }
 
-    pub fn best(&self) -> Option<&Metrics> {
+    pub fn best(&self) -> Option<&Epoch> {
         self.best.as_ref()
     }
 }

@@ -240,11 +240,9 @@ impl Report<'_> {
             "The baseline is the test score of a trivial model: the commonest class, the mean, or links in random order.",
         );
         page += &(element("h2", "Training") + &curves::draw(self.progress) + &self.answers());
-        let columns = self
-            .remarks
-            .columns
-            .iter()
-            .map(|row| row.iter().map(|cell| element("td", cell)).collect());
+        let columns = self.remarks.columns.iter().map(|own| {
+            [&own.table, &own.name, &own.treatment].map(|cell| element("td", cell)).concat()
+        });
         page += &(element("h2", "Columns") + &table("words", ["table", "column", "use"], columns));
         for (title, lines) in [("Warnings", &self.remarks.warnings), ("Notes", &self.remarks.notes)]
         {

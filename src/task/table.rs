@@ -34,13 +34,6 @@ impl<W: Write> Table<W> {
     }
 }
 
-/// What `write` writes.
-pub fn in_memory(write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<String> {
-    let mut bytes = Vec::new();
-    write(&mut bytes)?;
-    String::from_utf8(bytes).map_err(failed)
-}
-
 /// Text as a cell. What a spreadsheet would run as a formula goes after an apostrophe, as in the
 /// CSV folders that `io` writes.
 pub fn cell(text: &str) -> String {

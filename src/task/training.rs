@@ -12,7 +12,8 @@ use super::progress::Progress;
 use super::recipe::Choices;
 use super::report::Report;
 use super::team::Team;
-use super::{Measure, Metrics, Score, Task, bad_data, bad_settings, epochs, transfer};
+use super::{ColumnUse, Epoch, Measure, Score, Task, bad_data, bad_settings, epochs, transfer};
+use crate::backend::Tf32Hold;
 use crate::io::Dataset;
 use crate::optim::Optimizer;
 use crate::{Device, Error, Result};
@@ -150,8 +151,8 @@ impl Training {
         &self.remarks.warnings
     }
 
-    /// For each column of the data: its table, its name, and in words what was done with it.
-    pub fn columns(&self) -> &[[String; 3]] {
+    /// What was done with each column of the data.
+    pub fn columns(&self) -> &[ColumnUse] {
         &self.remarks.columns
     }
 
@@ -171,13 +172,13 @@ impl Training {
     }
 
     /// The epochs so far, with those before a resumption.
-    pub fn history(&self) -> &[Metrics] {
+    pub fn history(&self) -> &[Epoch] {
         self.progress.history()
     }
 
     /// Trains and evaluates once, and writes the checkpoint. After the last epoch it gives `None`,
     /// and the run folder is complete.
-    pub fn next_epoch(&mut self) -> Result<Option<Metrics>> {
+    pub fn next_epoch(&mut self) -> Result<Option<Epoch>> {
         let done = self.history().len();
         let waited = self.progress.waited();
         if done >= self.epochs()
@@ -217,22 +218,26 @@ impl Training {
 
     /// Ends the run, also before its last epoch, and gives the epoch whose weights the run folder
     /// holds: that with the best validation score, or without one the last.
-    pub fn finish(mut self) -> Result<Metrics> {
+    pub fn finish(mut self) -> Result<Epoch> {
         self.complete()?;
         let best = self.best();
         self.learner.team.finish();
         best
     }
 
-    fn best(&self) -> Result<Metrics> {
+    fn allow_tf32(&self) -> Result<Option<Tf32Hold>> {
+        self.description.settings.precision.hold(self.learner.params.device())
+    }
+
+    fn best(&self) -> Result<Epoch> {
         self.progress.best().copied().ok_or_else(|| Error::invalid("train", "no epoch has run"))
     }
 
-    fn run(&mut self, epoch: usize) -> Result<Metrics> {
+    fn run(&mut self, epoch: usize) -> Result<Epoch> {
         let Settings { lr, halve_every, .. } = self.description.settings;
         let halvings = (epoch - 1).checked_div(halve_every).unwrap_or(0);
         self.learner.optimizer.set_learning_rate(lr * 0.5f64.powf(halvings as f64))?;
-        let start = Instant::now();
+        let (_tf32, start) = (self.allow_tf32()?, Instant::now());
         let (loss, outcomes) = self.epochs.run(&self.description, &mut self.learner, epoch)?;
         if !loss.is_finite() {
             let advice = match &self.description.columns {
@@ -256,7 +261,7 @@ impl Training {
                 "the predictions are not finite after epoch {epoch}; lower `.lr()`"
             )));
         }
-        Ok(Metrics {
+        Ok(Epoch {
             epoch,
             loss,
             val_accuracy,
@@ -273,6 +278,7 @@ impl Training {
         if self.judged.as_ref().is_some_and(|own| own.0 == epoch) {
             return Ok(());
         }
+        let _tf32 = self.allow_tf32()?;
         let (mut network, mut params) =
             learner::build(&self.description, self.learner.params.device())?;
         params.load(&self.progress.best_weights)?;

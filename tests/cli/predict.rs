@@ -34,6 +34,9 @@ fn predictions_and_attention_come_under_the_users_ids() {
     assert!(picture.contains("=01&#60;x&#62;&#38;") && !picture.contains("<x>"));
     fail(folder.path(), "predict run named --picture a.svg --node nobody", 1, "`nobody`");
     fail(folder.path(), "predict run hetero.bin", 1, "3 relations");
+    for flags in ["--separator ;", "--id-column x"] {
+        fail(folder.path(), &format!("predict run {flags}"), 1, "name the files too");
+    }
     fail(folder.path(), "predict run nodes.bin --out nodes.bin", 1, "this is the input");
     fail(folder.path(), "predict run nodes.bin --out run/model.json", 1, "this is the input");
     fail(folder.path(), "predict run named --out named/meta.yaml", 1, "this is the input");

@@ -10,8 +10,11 @@ use crate::common::*;
 use crate::kernels::blocks;
 use crate::reference::{HALVES, Layer, check_curvature, inputs, rounding, spoil, step};
 
+type Stage<'a> = &'a dyn Fn(Expr) -> Expr;
+
 /// Draws an expression of shape `[heads, width]`, or `[heads, 1]` if not `wide`, or narrower.
-fn draw(rng: &mut Rng, tensors: &[Tensor], wide: bool, depth: usize) -> Expr {
+/// Each operand goes through `stage`.
+fn draw(rng: &mut Rng, tensors: &[Tensor], stage: Stage, wide: bool, depth: usize) -> Expr {
     let [
         src,
         dst,
@@ -35,7 +38,7 @@ fn draw(rng: &mut Rng, tensors: &[Tensor], wide: bool, depth: usize) -> Expr {
     let types = || Ids::new(&(0..edges).map(|edge| edge * edge % 3).collect::<Vec<_>>()).unwrap();
     let cut = rng.below(width);
     let mixed = wide && rng.below(3) > 0;
-    let mut next = |wide| draw(rng, tensors, wide, depth.saturating_sub(1));
+    let mut next = |wide| stage(draw(rng, tensors, stage, wide, depth.saturating_sub(1)));
     match (choice, wide) {
         (0, _) => u(if wide { src } else { src_scalar }),
         (1, _) => v(if wide { dst } else { dst_scalar }),
@@ -75,7 +78,7 @@ fn draw(rng: &mut Rng, tensors: &[Tensor], wide: bool, depth: usize) -> Expr {
         }
         (34, _) => next(wide) + e(edge_scalar).relu().eq(0.0) * next(false).ne(7.0),
         (35 | 36, false) => (next(true) + 0.555).norm() * 0.3,
-        (37 | 38, false) => next(true).narrow(cut, 1),
+        (37 | 38, false) => next(true).narrow_last(cut, 1),
         (39 | 40, false) => next(true).matmul(&square.narrow(1, cut, 1).unwrap()) * 0.3,
         (_, false) => next(false).sum_over(0) * next(false) * 0.3,
         (35, true) => next(true).layer_norm(0.1),
@@ -83,7 +86,7 @@ fn draw(rng: &mut Rng, tensors: &[Tensor], wide: bool, depth: usize) -> Expr {
         (37, true) => next(true).log_softmax() * 0.3,
         (38, true) => {
             let value = next(true);
-            concat([value.clone().narrow(cut, width - cut), value.narrow(0, cut)])
+            concat([value.clone().narrow_last(cut, width - cut), value.narrow_last(0, cut)])
         }
         (39, true) => {
             next(true).outer(next(true)).tanh().sum_over(1).reshape(&[heads, width]) * 0.3
@@ -134,10 +137,19 @@ impl Case {
     }
 
     fn run(&self, relations: &[Relation], tensors: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.run_in(&|value| value, relations, tensors)
+    }
+
+    /// As PyTorch would run it: each operand becomes a tensor, and so is rounded to its type.
+    fn run_stepwise(&self, relations: &[Relation], tensors: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.run_in(&|value| e(&relations[0].apply_edges(value).unwrap()), relations, tensors)
+    }
+
+    fn run_in(&self, stage: Stage, on: &[Relation], tensors: &[Tensor]) -> Result<Vec<Tensor>> {
         let (seed, mut rng) = (self.seed, self.rng.clone());
-        let (relation, keep) = (&relations[0], e(&tensors[10]));
-        let (score, message) =
-            (draw(&mut rng, tensors, seed % 5 == 0, 3), draw(&mut rng, tensors, true, 3));
+        let (relation, keep) = (&on[0], e(&tensors[10]));
+        let [score, message] =
+            [seed % 5 == 0, true].map(|wide| stage(draw(&mut rng, tensors, stage, wide, 3)));
         let masked = |expr: Expr| if seed % 3 == 0 { expr.mask(keep.clone()) } else { expr };
         // The edge's own term rules out ties, at which there is no derivative.
         let distinct = |expr: Expr| expr + e(&tensors[2]).tanh();
@@ -225,8 +237,8 @@ fn random_expressions_have_second_derivatives() {
     });
 }
 
-/// A rounding may cross a kink or change a winner, so the bound is on most cases and not on each.
-/// The Python tests compare the errors with PyTorch's own.
+/// A case is far if its error is over a few roundings, and also over twice that of rounding after
+/// each step. A rounding may cross a kink or change a winner, so a few cases may be far.
 #[test]
 fn random_expressions_stay_near_the_reference_in_16_bits() {
     let far = std::sync::Mutex::new(Vec::new());
@@ -241,9 +253,13 @@ fn random_expressions_stay_near_the_reference_in_16_bits() {
                 .unwrap();
         let got = step(layer, &relations, &case.spoiled(&relations[0]), dtype, &device()).unwrap();
         assert!(got.iter().all(|own| own.dtype() == dtype), "seed {seed}");
-        let errors: Vec<f64> = got.iter().zip(&want).map(|(got, want)| error(got, want)).collect();
-        assert!(errors.iter().all(|own| own.is_finite()), "seed {seed}: {errors:?}");
-        let worst = errors.into_iter().fold(0.0, f64::max) / rounding(dtype);
+        let stepwise: Layer = &|relations, tensors| case.run_stepwise(relations, tensors);
+        let plain = step(stepwise, &relations, &case.tensors, dtype, &Device::cpu()).unwrap();
+        let [ours, plain] = [got, plain].map(|found| {
+            let errors = found.iter().zip(&want).map(|(found, want)| error(found, want));
+            errors.inspect(|own| assert!(own.is_finite(), "seed {seed}")).fold(0.0, f64::max)
+        });
+        let worst = ours / rounding(dtype).max(2.0 * plain);
         far.lock().unwrap().extend((worst > 1.0).then_some((seed, worst)));
     });
     let far = far.into_inner().unwrap();

@@ -244,7 +244,7 @@ fn radial_functions_have_their_textbook_values() -> Result<()> {
         (
             RadialBasis::gaussian(2, 2.0, DType::F64, &device())?
                 .expand(e(&lengths) * 2.0)
-                .narrow(1, 1),
+                .narrow_last(1, 1),
             [(-0.5f64).exp(), 1.0, rest],
         ),
         (
@@ -267,6 +267,15 @@ fn radial_functions_have_their_textbook_values() -> Result<()> {
     }
     assert_fails(RadialBasis::gaussian(1, 2.0, DType::F32, &device()), "from 2");
     assert_fails(RadialBasis::bessel(1, 0.0, DType::F32, &device()), "cutoff");
+    Ok(())
+}
+
+#[test]
+fn a_potential_refuses_neighbors_that_stop_short_of_its_cutoff() -> Result<()> {
+    let (mut params, points) = (Params::new(&device(), 0)?, Tensor::randn(&[2, 3], 0, &device())?);
+    let model = SchNet::builder(5.0).width(4).build(params.scope(""))?;
+    let (found, species) = (radius_graph(&points, 4.0).build()?, Ids::new(&[1, 1])?);
+    assert_fails(model.forward(&params.eval(), &found, &species, &points), "stopped at 4");
     Ok(())
 }
 

@@ -190,7 +190,7 @@ fn a_cut_network_carries_its_products_from_kernel_to_kernel() -> Result<()> {
         let layer: Layer = &|relations, x| {
             let pair = (u(&x[0]) * v(&x[0])).tanh();
             let wide = linear(concat([pair.clone(), e(&x[1])]), &x[2])? + shared(&x[3]);
-            let gate = linear(pair, &x[4])?.sigmoid() * wide.clone().narrow(3, 9);
+            let gate = linear(pair, &x[4])?.sigmoid() * wide.clone().narrow_last(3, 9);
             let message = linear(wide.layer_norm(0.1).silu().dropout(0.2, 1), &x[5])? * gate;
             run(&relations[0], CUT, &[(message.clone(), Some(Reduce::Mean)), (message, None)])
         };

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use fusegraph::io::{self, Dataset};
-use fusegraph::task::{Architecture, Model, Training, TrainingBuilder};
+use fusegraph::task::{Architecture, Model, Precision, Training, TrainingBuilder};
 use fusegraph::{Device, Error, HeteroGraph, Result, Tensor};
 
 use crate::common::*;
@@ -29,10 +29,10 @@ fn a_run_that_the_command_wrote_predicts_from_several_threads() -> Result<()> {
         assert!(prediction.classes().iter().map(|class| class as f32).eq(column(1)));
         let probabilities = prediction.logits().softmax().unwrap().max(1).unwrap();
         assert_close(&probabilities, &tensor(&column(2), &[20]), 1e-5, "probabilities");
-        assert_fails(prediction.attention_csv(), "with_attention");
+        assert_fails(prediction.write_attention(Vec::new()), "with_attention");
     });
     assert!(matches!(model.predict(io::cora()?), Err(Error::NotFound { kind: "relation", .. })));
-    assert_fails(model.with_feature("x").predict(dataset()), "no feature named `x`");
+    assert_fails(model.with_feature("x")?.predict(dataset()), "no feature named `x`");
     assert!(matches!(Model::load(fixture().join("none"), &device()), Err(Error::Io { .. })));
     Ok(())
 }
@@ -46,7 +46,7 @@ fn a_run_that_is_finished_early_holds_a_model_and_resumes() -> Result<()> {
     };
     let mut early = start("parts")?;
     early.next_epoch()?;
-    assert_eq!(early.finish()?.epoch(), 1);
+    assert_eq!(early.finish()?.number(), 1);
     assert_fails(Model::load(folder.path().join("parts"), &device())?.with_attention(), "gat");
 
     let run = |name| -> Result<_> {
@@ -109,5 +109,28 @@ fn sampled_training_learns_the_same_wherever_its_data_fit() -> Result<()> {
         assert!((loss - want).abs() < 1e-4 * want, "{loss} is not {want} within {limit:?}");
         assert_eq!(on_host, crowded && on_cuda());
     }
+    Ok(())
+}
+
+#[test]
+fn tf32_ends_with_the_work_of_the_model_that_asked_for_it() -> Result<()> {
+    let own = Device::cpu_builder().build()?;
+    let settings = Training::builder().epochs(1).precision(Precision::Tf32);
+    settings.start(dataset(), &own)?.next_epoch()?;
+    Model::load(fixture(), &own)?.with_precision(Precision::Tf32)?.predict(dataset())?;
+    assert!(!own.tf32());
+    Ok(())
+}
+
+#[test]
+fn an_edge_column_of_two_widths_is_left_out_with_a_warning() -> Result<()> {
+    let (a, b, cpu) = (("n", "a", "n"), ("n", "b", "n"), Device::cpu());
+    let builder = HeteroGraph::builder().nodes("n", 20);
+    let mut graph = builder.edges(a, &[0, 1], &[1, 2]).edges(b, &[3], &[4]).build()?;
+    graph.edges_mut(a)?.insert("w", Tensor::randn(&[2, 2], 0, &cpu)?)?;
+    graph.edges_mut(b)?.insert("w", Tensor::randn(&[1, 3], 0, &cpu)?)?;
+    graph.nodes_mut("n")?.insert("label", Tensor::randn(&[20], 0, &cpu)?)?;
+    let training = Training::builder().start(io::Dataset::new(vec![graph]), &device())?;
+    assert!(training.warnings().iter().any(|own| own.contains("`w` is left out")));
     Ok(())
 }

@@ -51,8 +51,11 @@ fn ogb_gets_inverse_edges_by_its_files_and_only_without_a_split_by_its_name() {
         ("ogbn_products_dgl", &[], 2),
         ("copy", &[], 1),
     ] {
-        let fixed =
-            [("raw/edge.csv", "0,1"), ("raw/num-node-list.csv", "2"), ("raw/num-edge-list.csv", "1")];
+        let fixed = [
+            ("raw/edge.csv", "0,1"),
+            ("raw/num-node-list.csv", "2"),
+            ("raw/num-edge-list.csv", "1"),
+        ];
         let files = fixed.into_iter().chain(more.iter().map(|&name| (name, "1")));
         let files: Vec<_> = files.map(|(name, text)| (name.into(), text.into())).collect();
         let dataset = load_bytes(zip(&format!("{folder}/"), &files)).unwrap();

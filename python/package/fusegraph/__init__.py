@@ -17,7 +17,7 @@ from ._readout import (
     softmax_nodes,
     sum_nodes,
 )
-from ._trace.report import Report, UnfusedWarning
+from ._trace.report import FusionEntry, FusionReport, UnfusedWarning
 from ._transforms import (
     add_self_loop,
     edge_subgraph,
@@ -31,12 +31,12 @@ from ._transforms import (
     to_simple,
     unbatch,
 )
-from .geometry import knn_graph, radius_graph
 
 __version__: str = _native.VERSION
 __all__ = [
+    "FusionEntry",
+    "FusionReport",
     "Graph",
-    "Report",
     "UnfusedWarning",
     "accelerate",
     "add_self_loop",
@@ -53,7 +53,6 @@ __all__ = [
     "graph",
     "heterograph",
     "in_subgraph",
-    "knn_graph",
     "load_graphs",
     "max_nodes",
     "mean_nodes",
@@ -61,7 +60,6 @@ __all__ = [
     "node_subgraph",
     "ops",
     "pyg",
-    "radius_graph",
     "readout_edges",
     "readout_nodes",
     "remove_self_loop",

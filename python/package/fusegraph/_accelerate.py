@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ._graph import Graph
 from ._memo import forms_of
 from ._trace import lowering
-from ._trace.report import Entry, Report
+from ._trace.report import FusionEntry, FusionReport
 from ._trace.standin import StandIn, Trace, handle_of, job_of, real, softmax_of, trace, value_of
 from .pyg import _aggregation
 from .pyg._edges import graph_of
@@ -220,12 +220,12 @@ class _Call:
 
         return _aggregation.aggregate(self.layer.aggr_module, self.graph, reduce)
 
-    def propagate(self, entry: Entry) -> Any:
+    def propagate(self, entry: FusionEntry) -> Any:
         out = trace(entry, self.graph, self.aggregated)
         out = out() if isinstance(out, functools.partial) else out
         return self.layer.update(out, **self.arguments("update", Trace(entry, self.graph, True)))
 
-    def edge_updater(self, entry: Entry) -> Any:
+    def edge_updater(self, entry: FusionEntry) -> Any:
         def update(own: Trace) -> Any:
             return _rebound(self.layer.edge_update)(**self.arguments("edge_update", own))
 
@@ -235,7 +235,7 @@ class _Call:
 class _Method:
     """Takes the place of a layer's method. As an object, it is copied and pickled with it."""
 
-    def __init__(self, layer: Any, name: str, entry: Entry) -> None:
+    def __init__(self, layer: Any, name: str, entry: FusionEntry) -> None:
         self.layer, self.name, self.entry = layer, name, entry
 
     @property
@@ -281,7 +281,7 @@ def _overridden(layer: nn.Module, name: str) -> bool:
     return any(not own.endswith((f"_{name}", ".message_passing")) for own in modules)
 
 
-def accelerate(model: nn.Module) -> Report:
+def accelerate(model: nn.Module) -> FusionReport:
     """Makes each `MessagePassing` layer of a PyG model run its message and aggregation fused.
 
     The model is changed in place, and keeps its parameters and its `state_dict`. The layers'
@@ -297,11 +297,11 @@ def accelerate(model: nn.Module) -> Report:
             continue
         known = vars(layer).get("propagate")
         title = f"{path} ({type(layer).__name__})" if path else type(layer).__name__
-        entries.append(known.entry if isinstance(known, _Method) else Entry(title))
+        entries.append(known.entry if isinstance(known, _Method) else FusionEntry(title))
         if own := [name for name in ("propagate", "edge_updater") if _overridden(layer, name)]:
             entries[-1].reason = f"its own {own[0]} method"
             continue
         for name in ("propagate", "edge_updater", "forward"):
             if name != "forward" or name not in vars(layer):
                 vars(layer)[name] = _Method(layer, name, entries[-1])
-    return Report(entries)
+    return FusionReport(entries)

@@ -67,14 +67,14 @@ def narrowed(value: Expr, axis: int, start: int, length: int) -> Expr:
     if length == shape[axis]:
         return value
     if axis == len(shape) - 1:
-        return value.narrow(start, length)
+        return Expr("narrow", (value,), setting=(start, length))
     # The planner distributes a product over a concatenation only if it sees one.
     if value._name == "concat" and all(shape_of(p)[:-1] == shape[:-1] for p in value._children):
         return concat(narrowed(part, axis, start, length) for part in value._children)
     inner = math.prod(shape[axis + 1 :])
     flat = reshaped(value, (*shape[:axis], shape[axis] * inner))
     result = (*shape[:axis], length, *shape[axis + 1 :])
-    return reshaped(flat.narrow(start * inner, length * inner), result)
+    return reshaped(narrowed(flat, axis, start * inner, length * inner), result)
 
 
 def selected(value: Expr, axis: int, position: int) -> Expr:

@@ -210,23 +210,15 @@ class Expr:
         """1 where the values differ, and 0 elsewhere."""
         return Expr("ne", (self, as_expr(other)))
 
-    def sum(
-        self,
-        dim: int | Sequence[int] | None = None,
-        keepdim: bool = False,
-        *,
-        axis: int | None = None,
-    ) -> "Expr":
-        """The sum over `dim`, as of a tensor. Without one, it is over the last axis or over the
-        `axis` of one edge's value, which is kept with size 1."""
-        if dim is not None:
-            return self._rules["sum"](self, dim, keepdim)
-        if axis is None or axis == -1:
-            return Expr("sum", (self,))
-        shape = shape_of(self)
-        if not -len(shape) <= index(axis) < len(shape):
-            raise ValueError(f"a value of shape {list(shape)} has no axis {axis}")
-        return Expr("sum_over", (self,), setting=axis % len(shape))
+    def sum(self, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> "Expr":
+        """The sum over `dim`, as of a tensor; or over the last axis, which is kept with size 1."""
+        return Expr("sum", (self,)) if dim is None else self._rules["sum"](self, dim, keepdim)
+
+    def _sum_over(self, axis: int) -> "Expr":
+        """Over an axis of one edge's value, counted from its end, which is kept with size 1."""
+        if axis == -1:
+            return self.sum()
+        return Expr("sum_over", (self,), setting=axis % len(shape_of(self)))
 
     def mean(self, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> "Expr":
         """The mean over `dim`, as of a tensor; or over the last axis, which is kept with size 1."""
@@ -280,11 +272,9 @@ class Expr:
         """The product of each pair of elements: `[..., m]` and `[..., n]` give `[..., m, n]`."""
         return Expr("outer", (self, as_expr(other)))
 
-    def narrow(self, start: int, length: int) -> "Expr":
-        """`length` positions of the last axis from `start`."""
-        if index(start) < 0 or index(length) < 0:
-            raise ValueError(f"narrow takes no negative start or length, but got {start}, {length}")
-        return Expr("narrow", (self,), setting=(start, length))
+    def narrow(self, dim: int, start: int, length: int) -> "Expr":
+        """`length` positions of the axis `dim` from `start`, as of a tensor."""
+        return self._rules["narrow"](self, dim, start, length)
 
     def reshape(self, *shape: int) -> "Expr":
         """The same elements in another shape, such as `[heads, width]` after a product."""

@@ -36,7 +36,9 @@ def _step(node: Any, operands: list[_Text]) -> _Text:
     if not operands or name in ("where", "linear"):
         return f"{name}({', '.join(arguments)})", _ATOM
     if name == "sum_over":
-        name, arguments = "sum", [*arguments, f"axis={setting}"]
+        name, arguments = "sum", [*arguments, str(setting + 1), "keepdim=True"]
+    elif name == "narrow":
+        arguments += map(str, (-1, *setting))
     elif setting is not None:
         settings = setting if isinstance(setting, tuple) else (setting,)
         arguments += map(str, settings[:1] if name == "dropout" else settings)

@@ -102,7 +102,7 @@ def _arranged(value: Expr, letters: str, order: str) -> Expr:
 def _summed(value: Expr, letters: str, needed: str) -> tuple[Expr, str]:
     axes = [axis for axis, letter in enumerate(letters) if letter not in needed]
     for axis in reversed(axes):
-        value = value.sum(axis=axis - len(letters))
+        value = value._sum_over(axis - len(letters))
     return without(value, axes), "".join(letter for letter in letters if letter in needed)
 
 

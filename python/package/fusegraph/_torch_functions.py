@@ -95,7 +95,7 @@ def _along(method: Rule) -> Rule:
 def _sum(input: Expr, dim: Dims = None, keepdim: bool = False) -> Expr:
     axes, rank = axes_of("sum", input, dim), len(shape_of(input))
     for axis in reversed(axes):
-        input = input.sum(axis=axis - rank)
+        input = input._sum_over(axis - rank)
     return input if keepdim else without(input, axes)
 
 
@@ -120,6 +120,13 @@ def _var(
     return _sum((input - _mean(input, dim, True)).square(), dim, keepdim) / count
 
 
+def _std(*args: Any, **kwargs: Any) -> Expr:
+    """As in PyTorch, its gradient is zero where the variance is."""
+    variance = _var(*args, **kwargs)
+    is_zero = variance.eq(0)
+    return where(is_zero, 0, where(is_zero, 1, variance).sqrt())
+
+
 def _norm(input: Expr, p: Any = 2, dim: Dims = None, keepdim: bool = False) -> Expr:
     axes = axes_of("norm", input, dim)
     if p == 1:
@@ -130,6 +137,9 @@ def _norm(input: Expr, p: Any = 2, dim: Dims = None, keepdim: bool = False) -> E
 
 
 def _vector_norm(x: Expr, ord: Any = 2, dim: Dims = None, keepdim: bool = False) -> Expr:
+    # Over two axes, `linalg.norm` is a matrix norm and `linalg.vector_norm` is not.
+    if len(axes_of("norm", x, dim)) > 1:
+        raise ValueError("a norm of torch.linalg takes one axis of an expression")
     return _norm(x, ord, dim, keepdim)
 
 
@@ -141,7 +151,11 @@ def _cosine_similarity(x1: Expr, x2: Expr, dim: int = 1, eps: float = 1e-8) -> E
     return _sum(_normalize(as_expr(x1), 2, dim, eps) * _normalize(as_expr(x2), 2, dim, eps), dim)
 
 
-def _cross(input: Expr, other: Expr, dim: int = -1) -> Expr:
+def _cross(input: Expr, other: Expr, dim: int | None = None) -> Expr:
+    # Without `dim`, `cross` takes the first axis of size 3 and `linalg.cross` the last.
+    if dim is None and 3 in shape_of(as_expr(input))[:-1]:
+        raise ValueError("cross of an expression needs dim, unless only its last axis has size 3")
+    dim = -1 if dim is None else dim
     (a, b, c), (x, y, z) = (_axes.split(as_expr(own), 1, dim) for own in (input, other))
     return _axes.cat([b * z - c * y, c * x - a * z, a * y - b * x], dim)
 
@@ -223,7 +237,7 @@ RULES: dict[str, Rule] = {
     "sum": _sum,
     "mean": _mean,
     "var": _var,
-    "std": lambda *args, **kwargs: _var(*args, **kwargs).sqrt(),
+    "std": _std,
     "norm": _norm,
     "vector_norm": _vector_norm,
     "normalize": _normalize,

@@ -32,6 +32,7 @@ def radius_graph(
     cutoff: float,
     batch: _Batch = None,
     *,
+    sizes: Sequence[int] | None = None,
     max_neighbors: int | None = None,
     loop: bool = False,
     cell: Tensor | None = None,
@@ -39,15 +40,16 @@ def radius_graph(
 ) -> Graph:
     """An edge into each point from every other that is nearer than `cutoff`.
 
-    `batch` keeps the edges within graphs. It is a list of their sizes, or as in PyG an ascending
-    tensor with each point's graph. `max_neighbors` keeps the nearest, and `loop` makes a point its
-    own neighbour. `cell` is `[3, 3]` or `[graphs, 3, 3]`, with a cell's vectors as its rows, and
-    `pbc` says along which of them space repeats. The edge feature `"shift"` then says by how many
-    of each vector the source is moved.
+    `batch` keeps the edges within graphs. As in PyG it has each point's graph, in ascending order.
+    The graphs' `sizes` do the same without a wait for the GPU. `max_neighbors` keeps the nearest,
+    and `loop` makes a point its own neighbour. `cell` is `[3, 3]` or `[graphs, 3, 3]`, with a
+    cell's vectors as its rows, and `pbc` says along which of them space repeats. The edge feature
+    `"shift"` then says by how many of each vector the source is moved.
 
     The search runs on the device of `pos`, and the edges stay there.
     """
-    return _search(pos, (float(cutoff), _count(max_neighbors), loop), batch, cell, pbc)
+    limits = (float(cutoff), _count(max_neighbors), loop)
+    return _search(pos, limits, _sizes(batch, sizes, cell), cell, pbc)
 
 
 def knn_graph(
@@ -55,37 +57,45 @@ def knn_graph(
     k: int,
     batch: _Batch = None,
     *,
+    sizes: Sequence[int] | None = None,
     loop: bool = False,
     cell: Tensor | None = None,
     pbc: _Periodic = True,
 ) -> Graph:
     """An edge into each point from the `k` nearest, nearest first. The rest is `radius_graph`'s."""
-    return _search(pos, (None, _count(k), loop), batch, cell, pbc)
+    return _search(pos, (None, _count(k), loop), _sizes(batch, sizes, cell), cell, pbc)
 
 
 def _count(neighbors: int | None) -> int | None:
     return None if neighbors is None else max(index(neighbors), 0)
 
 
-def _sizes(batch: _Batch, cell: Tensor | None) -> list[int] | None:
-    if not isinstance(batch, Tensor):
-        if batch is not None and min(batch, default=0) < 0:
-            raise ValueError(f"a graph cannot have {min(batch)} points")
-        return None if batch is None else list(batch)
+def _sizes(batch: _Batch, sizes: Sequence[int] | None, cell: Tensor | None) -> list[int] | None:
+    if batch is None:
+        if sizes is not None and min(sizes, default=0) < 0:
+            raise ValueError(f"a graph cannot have {min(sizes)} points")
+        return None if sizes is None else list(sizes)
+    if sizes is not None:
+        raise ValueError("give batch or sizes, not both")
+    batch = torch.as_tensor(batch)
     if batch.dim() != 1 or batch.is_floating_point():
         raise TypeError(f"batch must be a vector of integers, not {batch.dtype} {[*batch.shape]}")
     graphs, counts = (own.tolist() for own in batch.unique_consecutive(return_counts=True))
     if graphs != sorted(graphs) or min(graphs, default=0) < 0:
-        raise ValueError("batch must ascend from 0; give the graphs' sizes as a list")
-    cells = len(cell) if cell is not None and cell.dim() == 3 else 1
-    sizes = [0] * max(cells, max(graphs, default=0) + 1)
+        raise ValueError("batch must ascend from 0, with the graph of each point; or give sizes")
+    cells = len(cell) if isinstance(cell, Tensor) and cell.dim() == 3 else 1
+    found = [0] * max(cells, max(graphs, default=0) + 1)
     for graph, count in zip(graphs, counts, strict=True):
-        sizes[graph] = count
-    return sizes
+        found[graph] = count
+    return found
 
 
 def _search(
-    pos: Tensor, limits: "_native._Limits", batch: _Batch, cell: Tensor | None, pbc: _Periodic
+    pos: Tensor,
+    limits: "_native._Limits",
+    sizes: list[int] | None,
+    cell: Tensor | None,
+    pbc: _Periodic,
 ) -> Graph:
     if not isinstance(pos, Tensor) or not isinstance(cell, Tensor | None):
         raise TypeError(f"pos and cell must be tensors, not {type(pos)} and {type(cell)}")
@@ -94,9 +104,7 @@ def _search(
         raise ValueError(f"pbc has one flag, three, or three for each graph, not {[*axes.shape]}")
     periodic = (axes.reshape(-1, 3) if axes.dim() else axes.expand(1, 3)).tolist()
     with selected(pos.device):
-        found = _native.neighbors(
-            context(pos.device), pos, limits, _sizes(batch, cell), cell, periodic
-        )
+        found = _native.neighbors(context(pos.device), pos, limits, sizes, cell, periodic)
     graph = Graph(found[0])
     if found[1] is not None:
         graph.edata["shift"] = found[1]

@@ -314,7 +314,7 @@ class FeatureStore:
         """How many rows are in the device's own memory."""
         return self._count if isinstance(self._rows, Tensor) else self._rows.cached_rows()
 
-    def gather(self, batch: Batch, ntype: str | None = None) -> Tensor:
+    def inputs(self, batch: Batch, ntype: str | None = None) -> Tensor:
         """The rows of the first block's sources, without a wait for the GPU that drew them."""
         name = batch._graph._ntype(ntype)
         nodes = batch._graph.num_nodes(name)

@@ -8,8 +8,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::console::{say, warn};
 use crate::tables::TableFlags;
+use crate::wording::{data_name, lost_data};
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Text files, where the content leaves it in doubt")]
 pub struct Reading {
     /// The form of the file
@@ -30,7 +31,7 @@ pub struct Reading {
     encoding: Option<String>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
     EdgeList,
     CountedEdges,
@@ -102,6 +103,25 @@ impl Reading {
         let dataset = self.loader()?.load_tables(&tables)?;
         warn(&dataset.warnings);
         Ok(dataset)
+    }
+
+    /// The data that is given, or else that which a run has `stored`, with its [`data_name`].
+    pub fn open_or_stored(
+        &self,
+        (file, flags): (Option<&Path>, &TableFlags),
+        known: Tables,
+        stored: impl FnOnce() -> fusegraph::Result<Option<Dataset>>,
+    ) -> crate::Result<(Dataset, String)> {
+        let is_given = file.is_some() || flags.has_files();
+        match if is_given { None } else { stored().map_err(lost_data)? } {
+            None => Ok((self.open_with(file, flags, known)?, data_name(file, !is_given))),
+            Some(_) if flags.names_columns() || *self != Self::default() => {
+                Err("the run reads its own data as it did in training; to set columns or the form \
+                     of the text, name the files too"
+                    .into())
+            }
+            Some(dataset) => Ok((dataset, String::new())),
+        }
     }
 }
 

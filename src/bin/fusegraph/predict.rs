@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
-use fusegraph::task::{Model, Prediction, Task};
+use fusegraph::task::{Model, Task};
 use fusegraph::{Error, io};
 
 use crate::compute::{Compute, Format, positive};
@@ -54,7 +54,9 @@ pub fn run(args: Args) -> Result {
     let device = args.compute.open(0, true)?;
     let mut model = Model::load(&args.folder, &device)?;
     if let Some(feature) = &args.feature {
-        model = model.with_feature(feature);
+        model = model
+            .with_feature(feature)
+            .map_err(|error| format!("--feature: {}", wording::for_user("")(error)))?;
     }
     if let Some(precision) = args.precision {
         model = model.with_precision(precision.into())?;
@@ -72,12 +74,10 @@ pub fn run(args: Args) -> Result {
             "--attention and --picture need a gat, gatv2 or transformer model of nodes or graphs";
         model = model.with_attention().map_err(|_| refusal)?;
     }
-    let (file, is_given) = (args.file.as_deref(), args.file.is_some() || args.tables.has_files());
-    let stored = if is_given { None } else { model.stored_data().map_err(wording::lost_data)? };
-    let name = wording::data_name(file, !is_given && stored.is_none());
+    let given = (args.file.as_deref(), &args.tables);
+    let (mut dataset, name) =
+        args.reading.open_or_stored(given, model.tables(), || model.stored_data())?;
     let for_user = wording::for_user(&name);
-    let mut dataset =
-        stored.map_or_else(|| args.reading.open_with(file, &args.tables, model.tables()), Ok)?;
     if args.tables.undirected {
         dataset = dataset.undirected()?;
     }
@@ -89,21 +89,20 @@ pub fn run(args: Args) -> Result {
     let picture = picture.map_err(|error| format!("--node: {}", for_user(error)))?;
     args.embeddings.iter().try_for_each(|path| prediction.save_embeddings(path))?;
     if let Some(path) = &args.attention {
-        io::write_atomically(path, prediction.attention_csv()?.as_bytes())?;
+        io::write_with(path, |out| prediction.write_attention(out).map_err(at(path)))?;
     }
     if let Some((path, picture)) = args.picture.as_ref().zip(picture) {
         io::write_atomically(path, picture.as_bytes())?;
     }
     // This comes last, since a reader of standard output may leave early.
     let top = (model.task() == Task::Links).then(|| args.top.unwrap_or(10));
+    let table = |out: &mut dyn Write| match top {
+        Some(top) => prediction.write_links(top, out),
+        None => prediction.write_csv(out),
+    };
     let written = match &args.out {
-        Some(path) => io::write_with(path, |out| write_table(&prediction, top, out, path)),
-        None => write_table(
-            &prediction,
-            top,
-            &mut std::io::stdout().lock(),
-            Path::new("standard output"),
-        ),
+        Some(path) => io::write_with(path, |out| table(out).map_err(at(path))),
+        None => table(&mut std::io::stdout().lock()).map_err(at(Path::new("standard output"))),
     };
     match written {
         Err(Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
@@ -111,19 +110,11 @@ pub fn run(args: Args) -> Result {
     }
 }
 
-/// The `top` links of each node, or else a row for each node or graph.
-fn write_table(
-    prediction: &Prediction,
-    top: Option<usize>,
-    out: &mut dyn Write,
-    name: &Path,
-) -> fusegraph::Result<()> {
-    match top.map(|top| prediction.write_links(top, &mut *out)) {
-        Some(Err(Error::Io { cause, .. })) => Err(Error::io(name, cause)),
-        Some(written) => written,
-        None => {
-            out.write_all(prediction.to_csv()?.as_bytes()).map_err(|cause| Error::io(name, cause))
-        }
+/// For `map_err`: gives a failed write the name of its file.
+fn at(path: &Path) -> impl Fn(Error) -> Error {
+    move |error| match error {
+        Error::Io { cause, .. } => Error::io(path, cause),
+        other => other,
     }
 }
 

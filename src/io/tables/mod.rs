@@ -126,7 +126,8 @@ impl Tables {
         self
     }
 
-    /// Whether any of those columns is named.
+    /// For the command: whether any of those columns is named.
+    #[doc(hidden)]
     pub fn names_columns(&self) -> bool {
         self.0.columns != Default::default()
     }

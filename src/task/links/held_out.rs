@@ -76,19 +76,15 @@ fn read(
         );
         ids.insert(*name, own);
     }
-    let mut by_name = HashMap::<Option<&str>, Vec<u32>>::default();
+    let (mut by_name, mut all) = (HashMap::<&str, Vec<u32>>::default(), Vec::new());
     for (kind, names) in (0..).zip(relations).filter(|own| is_predicted[own.0 as usize]) {
-        [None, Some(&*names[1])]
-            .into_iter()
-            .for_each(|name| by_name.entry(name).or_default().push(kind));
+        by_name.entry(&names[1]).or_default().push(kind);
+        all.push(kind);
     }
     let is_node = |id: &str| ids.values().any(|own| own.contains_key(id));
     let find = |src: &str, dst: &str, name: Option<&str>| {
-        let kinds = by_name
-            .iter()
-            .find(|own| *own.0 == name)
-            .ok_or((2, "is not among the predicted relations"))?
-            .1;
+        let kinds = name.map_or(Some(&all), |name| by_name.get(name));
+        let kinds = kinds.ok_or((2, "is not among the predicted relations"))?;
         let mut fitting = kinds.iter().filter_map(|&kind| {
             let [from, _, to] = &relations[kind as usize];
             Some(Edge { src: *ids[&**from].get(src)?, dst: *ids[&**to].get(dst)?, kind })

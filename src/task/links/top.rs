@@ -57,7 +57,15 @@ impl Ranking {
                         found = (0..)
                             .zip(download(&queries.narrow(0, row, 1)?.matmul(&keys.t()?)?)?)
                             .collect();
-                        found.sort_by(|a, b| b.1.total_cmp(&a.1));
+                        let by_score = |a: &(u32, f64), b: &(u32, f64)| {
+                            b.1.total_cmp(&a.1).then(a.0.cmp(&b.0))
+                        };
+                        let needed = most.saturating_add(known(src) + 1);
+                        if needed < found.len() {
+                            found.select_nth_unstable_by(needed, by_score);
+                            found.truncate(needed);
+                        }
+                        found.sort_by(by_score);
                     }
                     let links = found
                         .iter()

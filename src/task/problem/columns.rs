@@ -1,5 +1,6 @@
 //! Chooses and encodes the columns that a residual network reads.
 
+use super::ColumnUse;
 use super::{Maker, TrainingRows};
 use crate::io::excerpt;
 use crate::task::data::Data;
@@ -98,7 +99,7 @@ impl Maker<'_> {
         let mut choose = |table: &str, frame: &Frame, rows: &[u32], taken: &[String]| {
             let mut own = Vec::new();
             let columns = selection.columns(frame, rows, taken, &mut own)?;
-            told.extend(own.into_iter().map(|[name, words]| [table.into(), name, words]));
+            told.extend(own.into_iter().map(|[name, words]| ColumnUse::new(table, &name, words)));
             Ok::<_, Error>(columns)
         };
         let title =
@@ -151,7 +152,9 @@ impl Maker<'_> {
                     .transpose()?,
             );
             told.extend(
-                added.iter().map(|column| [title(name), column.name.clone(), column.treatment()]),
+                added
+                    .iter()
+                    .map(|column| ColumnUse::new(title(name), &column.name, column.treatment())),
             );
             own.extend(added);
         }
@@ -204,7 +207,7 @@ impl Maker<'_> {
                             .cloned(),
                     );
                 }
-                told.push([table.into(), column.name.clone(), column.treatment()]);
+                told.push(ColumnUse::new(table, &column.name, column.treatment()));
             }
             Ok::<_, Error>(())
         };

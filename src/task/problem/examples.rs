@@ -169,7 +169,7 @@ impl Maker<'_> {
                 notes.push(format!("there is no `feat`: the input is `{feature}`"));
             }
             let said = if inputs.values().any(|own| own.one_hot) { "one-hot" } else { "as it is" };
-            self.remarks.columns.push(["nodes".into(), feature.clone(), said.into()]);
+            self.remarks.columns.push(super::ColumnUse::new("nodes", feature, said));
             (description.feature, description.inputs) = (feature, inputs);
             let data = prepared::data(source, description, warnings)?;
             description.data_size[1] = data.structure.graph.num_edges();
@@ -179,7 +179,8 @@ impl Maker<'_> {
         } else {
             let joined = self.join(Task::Class)?;
             let rows = self.training_rows(&joined, &parts[0])?;
-            self.joined_data(&joined, &source.edges()?, rows, (&taken, Vec::new()))?
+            let edges = source.edges(&mut self.remarks.warnings)?;
+            self.joined_data(&joined, &edges, rows, (&taken, Vec::new()))?
         };
         let [train, validation, test] = parts.map(|rows| Ids::new(&rows));
         Ok((

@@ -10,7 +10,7 @@ use crate::task::{Measure, Task, bad_settings, split};
 
 impl Maker<'_> {
     pub(super) fn links(&mut self) -> Result<(Data, Work)> {
-        let (source, edges) = (self.source, self.source.edges()?);
+        let (source, edges) = (self.source, self.source.edges(&mut self.remarks.warnings)?);
         let settings = &self.description.settings;
         let has_split =
             split::column(&edges, settings)?.is_some() || edges.find(&settings.masks[0]).is_some();

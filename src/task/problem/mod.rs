@@ -43,8 +43,37 @@ pub struct Remarks {
     pub notes: Vec<String>,
     /// What may be a mistake.
     pub warnings: Vec<String>,
-    /// For each column: its table, its name, and what was done with it.
-    pub columns: Vec<[String; 3]>,
+    pub columns: Vec<ColumnUse>,
+}
+
+/// What training did with a column of the data.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ColumnUse {
+    /// `nodes` or a node type, `edges`, or `graphs`.
+    pub table: String,
+    /// The column's name.
+    pub name: String,
+    /// In words for a user.
+    pub treatment: String,
+}
+
+impl ColumnUse {
+    fn new(table: impl Into<String>, name: &str, treatment: impl Into<String>) -> Self {
+        Self { table: table.into(), name: name.into(), treatment: treatment.into() }
+    }
+}
+
+/// What training and prediction do alike to a data set. Links get their reverses later, once some
+/// are held out.
+pub fn directed_as(settings: &Settings, is_links: bool, dataset: Dataset) -> Result<Dataset> {
+    match dataset.graphs.len() {
+        count @ 2.. if is_links => {
+            Err(bad_data(format!("links are predicted in one graph, not in {count}")))
+        }
+        _ if settings.undirected && !is_links => dataset.undirected(),
+        _ => Ok(dataset),
+    }
 }
 
 pub struct Problem {
@@ -96,7 +125,7 @@ fn asks_for_links(dataset: &Dataset, settings: &Settings) -> bool {
 
 /// `stored` describes the run that is resumed, and `start` the one whose weights begin this one.
 pub fn new(
-    mut dataset: Dataset,
+    dataset: Dataset,
     choices: &Choices,
     stored: Option<&Description>,
     start: Option<&Description>,
@@ -117,15 +146,7 @@ pub fn new(
     let is_links = settings
         .task
         .map_or_else(|| asks_for_links(&dataset, &settings), |task| task == Task::Links);
-    if is_links && dataset.graphs.len() > 1 {
-        return Err(bad_data(format!(
-            "links are predicted in one graph, not in {}",
-            dataset.graphs.len()
-        )));
-    }
-    if settings.undirected && !is_links {
-        dataset = dataset.undirected()?;
-    }
+    let dataset = directed_as(&settings, is_links, dataset)?;
     let (label, of_graphs) = find_label(&dataset, &settings);
     let (is_several, merges_types) = (dataset.graphs.len() > 1, of_graphs && !dataset.is_tabular);
     let source = Source::new(dataset, is_several, merges_types)?;

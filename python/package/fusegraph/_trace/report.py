@@ -24,7 +24,7 @@ def _outside() -> int:
     return level
 
 
-class Entry:
+class FusionEntry:
     """One layer or function of a report."""
 
     name: str
@@ -60,23 +60,23 @@ class Entry:
         return f"{self.name}: {self._state()}"
 
 
-class Report(Sequence[Entry]):
+class FusionReport(Sequence[FusionEntry]):
     """An entry for each layer or function, which follows its calls. It prints as a table."""
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
+    def __init__(self, entries: Sequence[FusionEntry]) -> None:
         self._entries = list(entries)
 
     @overload
-    def __getitem__(self, index: int) -> Entry: ...
+    def __getitem__(self, index: int) -> FusionEntry: ...
     @overload
-    def __getitem__(self, index: slice) -> Sequence[Entry]: ...
-    def __getitem__(self, index: int | slice) -> Entry | Sequence[Entry]:
+    def __getitem__(self, index: slice) -> Sequence[FusionEntry]: ...
+    def __getitem__(self, index: int | slice) -> FusionEntry | Sequence[FusionEntry]:
         return self._entries[index]
 
     def __len__(self) -> int:
         return len(self._entries)
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[FusionEntry]:
         return iter(self._entries)
 
     def __repr__(self) -> str:

@@ -13,7 +13,7 @@ from .._axes import listed
 from .._expr import Expr, as_expr, shared
 from .._graph import Graph
 from . import kinds, lowering
-from .report import Entry
+from .report import FusionEntry
 from .values import Value, plainly
 
 Function = Callable[..., Any]
@@ -265,7 +265,7 @@ class Trace(TorchFunctionMode):
     """One call of a function on one relation. As a mode, it also sees the function's constants
     for each edge, and what it changes in place."""
 
-    def __init__(self, entry: Entry, graph: Graph, is_real: bool = False) -> None:
+    def __init__(self, entry: FusionEntry, graph: Graph, is_real: bool = False) -> None:
         super().__init__()
         self.entry, self.graph, self.is_real = entry, graph, is_real
         self.handles: list[weakref.ref[StandIn]] = []
@@ -351,7 +351,7 @@ class Trace(TorchFunctionMode):
                     _release(handle)
 
 
-def trace(entry: Entry, graph: Graph, function: Callable[[Trace], Result]) -> Result:
+def trace(entry: FusionEntry, graph: Graph, function: Callable[[Trace], Result]) -> Result:
     """Calls `function`, which reads its arguments from the trace, and returns no stand-in."""
     entry.calls += 1
     own = Trace(entry, graph, is_real=graph.num_edges() == 0)
@@ -384,6 +384,6 @@ def softmax_of(value: Value, norm_by: str = "dst") -> Value:
     return Value(value.graph, weights, value.dtype, value.device, tracked).inherit([value])
 
 
-def on_edges(entry: Entry, graph: Graph, function: Function, argument: Expr) -> Value:
+def on_edges(entry: FusionEntry, graph: Graph, function: Function, argument: Expr) -> Value:
     """A user's network, applied to an expression."""
     return trace(entry, graph, lambda own: value_of(graph, function(own.give(own.value(argument)))))

@@ -5,11 +5,11 @@ import os
 from collections.abc import Hashable
 from typing import Any
 
-from .._trace.report import Entry, Report
+from .._trace.report import FusionEntry, FusionReport
 from ._errors import UnfusedError
 
 
-class FunctionEntry(Entry):
+class FunctionEntry(FusionEntry):
     is_strict = False
 
     def _refuse(self, reason: str) -> None:
@@ -36,6 +36,6 @@ def entry_of(function: Any) -> FunctionEntry:
     return _entries[key]
 
 
-def report() -> Report:
+def report() -> FusionReport:
     """Each message, reduce and apply function met so far, and whether it was fused or why not."""
-    return Report(list(_entries.values()))
+    return FusionReport(list(_entries.values()))

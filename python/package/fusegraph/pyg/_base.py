@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .._compiling import is_compiling
 from .._graph import Graph
-from .._trace.report import Entry
+from .._trace.report import FusionEntry
 from .._trace.standin import Trace, on_edges, real, trace
 from ..nn._linear import reset
 from ..ops import Expr, update_all, update_many
@@ -27,7 +27,7 @@ def both(x: Pair) -> tuple[Tensor, Tensor | None]:
     return x[0], x[1]
 
 
-def traced(entry: Entry, graph: Graph, network: Callable[..., Any], argument: Expr) -> Expr:
+def traced(entry: FusionEntry, graph: Graph, network: Callable[..., Any], argument: Expr) -> Expr:
     """Any network on the edges. What cannot be fused runs on their rows, with a warning."""
     if is_compiling():
         return network(argument)
@@ -52,7 +52,7 @@ class Conv(nn.Module):
         self.aggr = aggr if isinstance(aggr, str | list) else str(aggr)
         self.aggr_module = _aggregation.resolve(aggr, aggr_kwargs)
         self.flow, self.node_dim, self.decomposed_layers = flow, node_dim, decomposed_layers
-        self._entry = Entry(type(self).__name__)
+        self._entry = FusionEntry(type(self).__name__)
 
     def reset_parameters(self) -> None:
         """Draws the weights as PyG does."""

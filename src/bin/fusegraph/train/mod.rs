@@ -16,13 +16,10 @@ pub fn run(args: Args) -> Result {
     let (settings, process) = join_job(args.settings()?)?;
     let device = args.compute.open(process.local_rank, process.leads)?;
     settings.check_folder().map_err(wording::for_user(""))?;
-    let (file, is_given) = (args.file.as_deref(), args.file.is_some() || args.tables.has_files());
-    let stored =
-        if is_given { None } else { settings.stored_data().map_err(wording::lost_data)? };
-    let name = wording::data_name(file, !is_given && stored.is_none());
+    let given = (args.file.as_deref(), &args.tables);
+    let (dataset, name) =
+        args.reading.open_or_stored(given, Tables::new(), || settings.stored_data())?;
     let for_user = wording::for_user(&name);
-    let dataset =
-        stored.map_or_else(|| args.reading.open_with(file, &args.tables, Tables::new()), Ok)?;
     let mut training = settings.start(dataset, &device).map_err(for_user)?;
     if process.leads {
         print_columns(training.columns());
@@ -35,15 +32,15 @@ pub fn run(args: Args) -> Result {
         false => ProgressBar::hidden(),
     };
     bar.set_style(ProgressStyle::with_template("{bar:30} epoch {pos}/{len}  {msg}  {eta} left")?);
-    while let Some(metrics) = training.next_epoch().map_err(for_user)? {
+    while let Some(epoch) = training.next_epoch().map_err(for_user)? {
         let is_read =
-            !(args.json && process.leads) || console::print(serde_json::to_string(&metrics)?)?;
+            !(args.json && process.leads) || console::print(serde_json::to_string(&epoch)?)?;
         if !is_read && args.out.is_none() && process.is_alone {
             return Ok(());
         }
-        let validation = figure(metric, metrics.val_score());
-        bar.set_message(format!("loss {:.3}  validation {validation}", metrics.loss()));
-        bar.set_position(metrics.epoch() as u64);
+        let validation = figure(metric, epoch.val_score());
+        bar.set_message(format!("loss {:.3}  validation {validation}", epoch.loss()));
+        bar.set_position(epoch.number() as u64);
     }
     bar.finish_and_clear();
     let (history, scores) = (training.history().to_vec(), training.scores().map_err(for_user)?);

@@ -1,16 +1,19 @@
 //! What `train` prints before and after the epochs.
 
 use fusegraph::Device;
-use fusegraph::task::{Measure, Metrics, Score, Task};
+use fusegraph::task::{ColumnUse, Epoch, Measure, Score, Task};
 use serde_json::json;
 
 use crate::compute::{self, median};
 use crate::console::{printable, say};
 
 /// What was done with each column.
-pub fn print_columns(columns: &[[String; 3]]) {
-    let columns =
-        Vec::from_iter(columns.iter().map(|own| own.each_ref().map(|cell| printable(cell))));
+pub fn print_columns(columns: &[ColumnUse]) {
+    let columns = Vec::from_iter(
+        columns
+            .iter()
+            .map(|own| [&own.table, &own.name, &own.treatment].map(|cell| printable(cell))),
+    );
     let [first, second] = [0, 1]
         .map(|at| columns.iter().map(|own| own[at].chars().count()).fold(0, usize::max).min(32));
     columns
@@ -29,19 +32,19 @@ pub fn figure(metric: Measure, score: Option<f64>) -> String {
 pub struct Ending<'a> {
     pub task: Task,
     pub metric: Measure,
-    pub best: Metrics,
-    pub history: Vec<Metrics>,
+    pub best: Epoch,
+    pub history: Vec<Epoch>,
     pub scores: Vec<Score>,
     pub device: &'a Device,
 }
 
 impl Ending<'_> {
-    fn last(&self) -> &Metrics {
+    fn last(&self) -> &Epoch {
         self.history.last().unwrap_or(&self.best)
     }
 
     fn epoch_ms(&self) -> f64 {
-        let durations = self.history.iter().filter_map(Metrics::duration);
+        let durations = self.history.iter().filter_map(Epoch::duration);
         median(&mut Vec::from_iter(durations.map(|time| time.as_secs_f64() * 1e3)))
     }
 
@@ -53,7 +56,7 @@ impl Ending<'_> {
             )
         };
         let line = json!({
-            "best_epoch": self.best.epoch(),
+            "best_epoch": self.best.number(),
             "val_accuracy": self.best.val_accuracy(),
             "test_accuracy": self.best.test_accuracy(),
             "last_test_accuracy": self.last().test_accuracy(),
@@ -70,7 +73,7 @@ impl Ending<'_> {
     }
 
     pub fn words(&self) -> String {
-        let (metric, best, device) = (self.metric, self.best.epoch(), self.device);
+        let (metric, best, device) = (self.metric, self.best.number(), self.device);
         let [validation, test] =
             [self.best.val_score(), self.best.test_score()].map(|own| figure(metric, own));
         let row = |name: &str, [val, test, baseline]: [String; 3]| {
@@ -79,7 +82,7 @@ impl Ending<'_> {
         let mut lines = vec![
             format!(
                 "best epoch {best} of {}: validation {metric} {validation}, test {metric} {test}",
-                self.last().epoch()
+                self.last().number()
             ),
             row("", ["validation", "test", "baseline"].map(String::from)),
         ];
