@@ -101,20 +101,24 @@ pub fn time_spent_preparing() -> std::time::Duration {
 mod docs {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/guide/first-model.md")]
+    struct FirstModel;
+    #[doc = include_str!("../docs/guide/expressions.md")]
+    struct Expressions;
+    #[doc = include_str!("../docs/guide/own-layer.md")]
+    struct OwnLayer;
+    #[doc = include_str!("../docs/guide/batches.md")]
+    struct Batches;
+    #[doc = include_str!("../docs/guide/forces.md")]
+    struct Forces;
+    #[doc = include_str!("../docs/guide/serving.md")]
+    struct Serving;
     #[doc = include_str!("../docs/messages.md")]
     struct Messages;
-    #[doc = include_str!("../docs/layers.md")]
-    struct Layers;
-    #[doc = include_str!("../docs/forces.md")]
-    struct Forces;
     #[doc = include_str!("../docs/precision.md")]
     struct Precision;
     #[doc = include_str!("../docs/memory.md")]
     struct Memory;
     #[doc = include_str!("../docs/commands.md")]
     struct Commands;
-    #[doc = include_str!("../docs/tables.md")]
-    struct Tables;
-    #[doc = include_str!("../docs/scaling.md")]
-    struct Scaling;
 }
