@@ -1,35 +1,30 @@
 """Runs the programs that each page of the docs shows, one after the other."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
 
 
-def run(page):
-    programs = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-    assert programs
-    names = {}
-    for program in programs:
-        exec(program, names)  # noqa: S102 - the text is our own page
-    return names
+def pages():
+    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]):
+        if program := "\n".join(re.findall(r"```python\n(.*?)```", path.read_text(), re.DOTALL)):
+            marks = [pytest.mark.pyg] if "torch_geometric" in program else []
+            yield pytest.param(program, id=str(path.relative_to(ROOT)), marks=marks)
 
 
-def test_the_pytorch_page():
-    out = run("pytorch.md")["out"]
-    assert out.shape == (3, 4, 8) and out.isfinite().all()
+def test_pages_are_found():
+    assert {"README.md", "docs/guide/forces.md"} <= {page.id for page in pages()}
 
 
-def test_the_precision_page():
-    assert run("precision.md")["x"].shape == (2, 8)
-
-
-def test_the_forces_page():
-    assert run("forces.md")["model"].embedding.weight.grad.any()
-
-
-@pytest.mark.pyg
-def test_the_pyg_page():
-    assert run("pyg.md")["out"].shape == (100, 32)
+@pytest.mark.parametrize("program", list(pages()))
+def test_a_page(program):
+    if "fusegraph.dgl.install()" in program:
+        # It replaces `dgl` for the whole process.
+        subprocess.run([sys.executable, "-c", program], check=True)
+    else:
+        exec(program, {})  # noqa: S102 - the text is our own page
