@@ -49,7 +49,7 @@ pub struct Joined {
     pub firsts: Vec<usize>,
     /// One relation after another, in the data set's order.
     pub edges: Vec<Edge>,
-    degrees: OnceLock<[Vec<f64>; 2]>,
+    pub(super) degrees: OnceLock<[Vec<f64>; 2]>,
 }
 
 /// The kind of the edges of a relation that only mirrors another, in a model of links.

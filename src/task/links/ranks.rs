@@ -107,7 +107,8 @@ mod tests {
     #[test]
     fn known_links_are_no_candidates_and_ties_count_half() -> Result<()> {
         let nodes = Tensor::from_vec(vec![1f32, 2.0, 2.0, 3.0, 4.0], &[5, 1], &Device::cpu())?;
-        let joined = Joined { names: vec![None], firsts: vec![0, 5], edges: Vec::new() };
+        let (edges, degrees) = Default::default();
+        let joined = Joined { names: vec![None], firsts: vec![0, 5], edges, degrees };
         let links = [1, 4].map(|dst| Edge { src: 0, dst, kind: 0 });
         let known = Known::new(
             &joined,

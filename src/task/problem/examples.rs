@@ -169,7 +169,7 @@ impl Maker<'_> {
                 notes.push(format!("there is no `feat`: the input is `{feature}`"));
             }
             let said = if inputs.values().any(|own| own.one_hot) { "one-hot" } else { "as it is" };
-            self.remarks.columns.push(super::ColumnUse::new("nodes", feature, said));
+            self.remarks.columns.push(super::ColumnUse::new("nodes", &feature, said));
             (description.feature, description.inputs) = (feature, inputs);
             let data = prepared::data(source, description, warnings)?;
             description.data_size[1] = data.structure.graph.num_edges();
