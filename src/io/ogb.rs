@@ -1,6 +1,7 @@
 //! The raw folders of the Open Graph Benchmark.
 
 use std::collections::BTreeMap;
+use std::iter::repeat_n;
 
 use super::array::tensor_ids;
 use super::flat::{self, FlatRelation, Part, mask};
@@ -83,8 +84,12 @@ pub(super) fn read(root: &Folder, raw: &Folder) -> Result<Dataset> {
         reader.split(&splits, count)?;
     }
     let Reader { nodes, mut relations, labels, warnings } = reader;
-    if is_undirected(root, &relations) {
-        relations.iter_mut().try_for_each(add_inverse_edges)?;
+    // A fault is reported with the files' own numbers of edges, so those of a faulty set stay.
+    if let [(_, part)] = &nodes[..]
+        && is_undirected(root, &relations)
+    {
+        let mut sound = relations.iter_mut().filter(|own| is_sound(own, &part.counts));
+        sound.try_for_each(add_inverse_edges)?;
     }
     let mut dataset = Dataset { labels, warnings, ..Dataset::default() };
     // Atoms, bonds and the nodes of syntax trees are lists of categories.
@@ -105,6 +110,13 @@ pub(super) fn read(root: &Folder, raw: &Folder) -> Result<Dataset> {
         dataset.set_heading(&Owner::Edges, "feat", Meaning::Codes.into());
     }
     Ok(Dataset { graphs: flat::split(count, nodes, relations)?, ..dataset })
+}
+
+/// Whether the edges are as many as announced, and each stays among the `nodes` of its graph.
+fn is_sound(FlatRelation { ends, edges, .. }: &FlatRelation, nodes: &[usize]) -> bool {
+    let limits = || edges.counts.iter().zip(nodes).flat_map(|(&len, &limit)| repeat_n(limit, len));
+    let fits = |ids: &Vec<u32>| ids.iter().zip(limits()).all(|(&id, limit)| (id as usize) < limit);
+    edges.rows() == ends[0].len() && ends.iter().all(fits)
 }
 
 /// Puts each edge's reverse directly after it.
