@@ -9,7 +9,7 @@ use super::folder::Folder;
 use super::heading::{Meaning, Owner};
 use super::npy::Npy;
 use super::source::{Source, blame, excerpt};
-use super::text::{Dialect, Keys, Kind, Table, Text, read_matrix, read_pairs};
+use super::text::{Keys, Kind, Table, Text, read_matrix, read_pairs};
 use super::{Dataset, budget, detect, npz};
 use crate::graph::{EDGES, NODES};
 use crate::{Result, Tensor};
@@ -149,7 +149,14 @@ impl Reader {
     /// A matrix in which whole rows may be missing.
     fn sparse_matrix(&mut self, source: &Source) -> Result<Tensor> {
         let text = Text::decode(source, &mut self.warnings)?;
-        Table::of_numbers(&text, true, &mut self.warnings).matrix(Kind::Values)
+        let table = Table::of_numbers(&text, true, &mut self.warnings);
+        let width = table.names.len();
+        let mut rows = table.dialect.rows(&text.content, table.start);
+        if width > 1 && rows.all(|row| row.width() < width) {
+            let doubt = "each row ends in a separator, which was read as a missing value";
+            self.warnings.push(source.error(doubt).to_string());
+        }
+        table.matrix(Kind::Values)
     }
 
     /// Reads `node-feat`, `node-label`, `node_year` and the like, under the names after `kind`.
@@ -255,7 +262,7 @@ impl Reader {
 
     fn graph_labels(&mut self, source: &Source, count: usize) -> Result<()> {
         let text = Text::decode(source, &mut Vec::new())?;
-        let sample = Dialect::new(b',', false).sample(&text.content);
+        let sample = text.dialect().sample(&text.content);
         if !sample.is_empty() && !sample.iter().any(|row| super::text::is_value(&row.cells[0])) {
             self.warnings.push(source.error("the labels are text, and are left out").to_string());
             return Ok(());

@@ -42,6 +42,15 @@ fn ogb_graphs_have_their_labels_and_split() {
 }
 
 #[test]
+fn ogb_labels_take_any_separator_and_warn_of_a_last_one() {
+    let load = |text: &str| load_folder(&changed("ogb", "raw/graph-label.csv", text)).unwrap();
+    for text in [";\n1;0\n", "\t\n1\t0\n"] {
+        assert_eq!(show(&load(text)), show(&load(",\n1,0\n")));
+    }
+    assert!(load("4,\n1,\n").warnings[0].contains("each row ends in a separator"));
+}
+
+#[test]
 fn ogb_gets_inverse_edges_by_its_files_and_only_without_a_split_by_its_name() {
     let (weights, years) = ("raw/edge_weight.csv", "raw/edge_year.csv");
     for (folder, more, edges) in [
