@@ -73,6 +73,17 @@ pub fn load(
     })
 }
 
+fn borrow(table: Given) -> PyResult<Table<Tensor>> {
+    table.into_iter().map(|(name, tensor)| Ok((name, borrow_host(&tensor)?))).collect()
+}
+
+/// Returns the writer's warnings.
+#[pyfunction]
+pub fn save_tensors(py: Python, path: PathBuf, tensors: Given) -> PyResult<Vec<String>> {
+    let tensors = borrow(tensors)?;
+    detached(py, || Ok(io::save_dgl_tensors(&path, &tensors)?.warnings))
+}
+
 /// Returns the writer's warnings.
 #[pyfunction]
 pub fn save<'py>(
@@ -81,9 +92,6 @@ pub fn save<'py>(
     graphs: Vec<(Py<Structure>, Vec<Given<'py>>)>,
     labels: Given<'py>,
 ) -> PyResult<Vec<String>> {
-    let borrow = |table: Given| -> PyResult<Table<Tensor>> {
-        table.into_iter().map(|(name, tensor)| Ok((name, borrow_host(&tensor)?))).collect()
-    };
     let mut dataset = Dataset::default();
     dataset.labels = borrow(labels)?;
     for (structure, tables) in graphs {

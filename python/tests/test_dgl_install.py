@@ -65,6 +65,12 @@ def test_the_page_is_true_and_every_module_and_name_can_be_imported(tmp_path):
         from dgl.heterograph import DGLBlock, DGLGraph
         from dgl.nn.pytorch.conv.cfconv import ShiftedSoftplus
         from dgl.nn.functional import edge_softmax
+        from dgl.dataloading import DistDataLoader
+        from dgl.distributed.constants import DEFAULT_ETYPE
+        from dgl.nn.pytorch.conv.gatconv import expand_as_pair
+
+        assert expand_as_pair is dgl.utils.expand_as_pair and DEFAULT_ETYPE == ("_N", "_E", "_N")
+        assert DistDataLoader is dgl.distributed.DistDataLoader
 
         names = {{}}
         for block in {re.findall(r"```python(.*?)```", PAGE, re.DOTALL)}:

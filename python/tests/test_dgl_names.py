@@ -77,7 +77,9 @@ def built_up(dgl):
 def saved(dgl, folder):
     other = ours if dgl is not ours else __import__("dgl")
     dgl.save_graphs(f"{folder}/new/g.bin", [simple(dgl), typed(dgl)], {"y": torch.arange(2)})
-    return other.load_graphs(f"{folder}/new/g.bin"), dgl.load_graphs(f"{folder}/new/g.bin", [1])
+    graphs = other.load_graphs(f"{folder}/new/g.bin"), dgl.load_graphs(f"{folder}/new/g.bin", [1])
+    written = dgl.data.utils.save_tensors(f"{folder}/t.bin", {"t": torch.eye(2)})
+    return graphs, written, other.data.utils.load_tensors(f"{folder}/t.bin")
 
 
 def points(count):
@@ -257,3 +259,11 @@ def test_a_csv_folder_is_read_as_dgl_reads_it(dgl, tmp_path):
         (tmp_path / path.name).write_bytes(path.read_bytes())
     found = [own.data.CSVDataset(str(tmp_path))[1] for own in (ours, dgl)]
     assert_same(*map(plain, found), "csv")
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min", "stack"])
+def test_a_named_aggregator_of_relations_is_dgls(dgl, name):
+    mine, theirs = ours.nn.get_aggregate_fn(name), dgl.nn.pytorch.hetero.get_aggregate_fn(name)
+    parts = list(points(4).split(2))
+    torch.testing.assert_close(mine(parts, "a"), theirs(parts, "a"))
+    assert mine([], "a") is theirs([], "a") is None

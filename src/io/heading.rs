@@ -29,6 +29,8 @@ pub(crate) struct Heading {
     pub files: Option<String>,
     /// Why text that may be meant as numbers or dates was not read so, with its file and row.
     pub doubt: Option<String>,
+    /// The form of dates whose order only some cells show, such as `%m/%d/%Y`.
+    pub date_form: Option<&'static str>,
 }
 
 impl From<Meaning> for Heading {

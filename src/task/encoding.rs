@@ -93,8 +93,14 @@ impl Scale {
 pub enum Encoding {
     /// With a long tail, `asinh(value / unit)` is a second number, which has this unit and scale.
     Number { scale: Scale, tail: Option<(f64, Scale)> },
-    /// Besides the time itself, its place in each cycle of these lengths.
-    Time { scale: Scale, cycles: Vec<f64> },
+    /// Besides the time itself, its place in each cycle of these lengths. `form` is how the
+    /// dates were written, which a few new rows may not show by themselves.
+    Time {
+        scale: Scale,
+        cycles: Vec<f64>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        form: Option<String>,
+    },
     /// A scale for each element, or one for all.
     Vector { width: usize, scales: Vec<Scale> },
     /// A file that may be larger than the memory, and is used as it is.
@@ -195,6 +201,7 @@ impl Column {
             Encoding::Time {
                 scale,
                 cycles: CYCLES.iter().map(|own| own.0).filter(varies).collect(),
+                form: field.heading.date_form.map(Into::into),
             }
         } else {
             let mut sizes =
@@ -310,7 +317,7 @@ impl Column {
                     tail.iter()
                         .for_each(|(unit, scale)| out[1] = scale.apply((own[0] / unit).asinh()));
                 }
-                Encoding::Time { scale, cycles } => {
+                Encoding::Time { scale, cycles, .. } => {
                     out[0] = scale.apply(own[0]);
                     for (period, out) in
                         cycles.iter().zip(out[1..].chunks_mut(2)).filter(|_| own[0].is_finite())
@@ -357,7 +364,13 @@ pub fn encode(columns: &[Column], frame: &Frame, notes: &mut Vec<String>) -> Res
             Tensor::zeros(&[0], DType::F32, &Device::cpu())
                 .map(|own| Field::new("", own, Meaning::Numbers))
         };
-        let field = if count == 0 { blank()? } else { frame.get(&column.name)? };
+        let mut field = if count == 0 { blank()? } else { frame.get(&column.name)? };
+        if let Encoding::Time { form: Some(form), .. } = &column.encoding
+            && let Some(times) = field.as_dates(form)?
+        {
+            notes.push(format!("`{}`: its dates are read in the order of training", column.name));
+            field = times;
+        }
         match column.category_names() {
             Some(_) if count == 0 => rows.codes.push(Ids::trusted(Vec::new())),
             Some(names) => rows.codes.push(column.codes(&field, names, notes)?),

@@ -59,6 +59,18 @@ impl Field {
         Ok(self.raw()?.iter().map(value).collect())
     }
 
+    /// The column as times, if it is text whose cells all have this form.
+    pub fn as_dates(&self, form: &str) -> Result<Option<Self>> {
+        let read = |names: &[String]| -> Option<Vec<f64>> {
+            names.iter().map(|name| io::tables::date_in_form(form, name)).collect()
+        };
+        let Some(times) = self.text().and_then(read) else { return Ok(None) };
+        let time = |place: f64| if place >= 0.0 { times[place as usize] } else { f64::NAN };
+        let times = Vec::from_iter(self.raw()?.into_iter().map(time));
+        let tensor = Tensor::from_vec(times, self.tensor.shape(), &Device::cpu())?;
+        Ok(Some(Self::new(&self.name, tensor, Meaning::Time)))
+    }
+
     /// Whether it is text, but all of the kind of `yes` and `false`.
     pub fn is_yes_or_no(&self) -> bool {
         let is_word = |name: &String| {

@@ -162,6 +162,33 @@ fn numbers_come_back_in_their_own_units() {
 }
 
 #[test]
+fn a_column_of_the_edges_is_refused_as_a_label() {
+    let line = format!("train {TABLES} --label Amount");
+    fail(bank().path(), &line, 1, "`Amount` belongs to the edges");
+}
+
+#[test]
+fn new_dates_are_read_in_the_order_of_training() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    let rows = (1..=28).map(|day| format!("{day},02/{day:02}/2024,{day}.5"));
+    write_table(&at("n.csv"), "id,opened,y", rows);
+    write_table(&at("e.csv"), "src,dst", ["1,2".to_string()].into_iter());
+    said(folder.path(), "train --nodes n.csv --edges e.csv --label y --epochs 3 --out run");
+    let [short, iso] =
+        [["02/03/2024", "02/04/2024"], ["2024-02-03", "2024-02-04"]].map(|[a, b]| {
+            write_table(
+                &at("new.csv"),
+                "id,opened",
+                [format!("1,{a}"), format!("2,{b}")].into_iter(),
+            );
+            said(folder.path(), "predict run --nodes new.csv --edges e.csv --out p.csv --force");
+            table(&at("p.csv"))
+        });
+    assert_eq!(short, iso);
+}
+
+#[test]
 fn several_labels_are_learned_together() {
     let folder = bank();
     let line =

@@ -58,6 +58,28 @@ fn tables_survive_being_saved_as_people_save_them() {
 }
 
 #[test]
+fn decimal_commas_in_one_column_make_points_mark_thousands_in_all() {
+    let load = |rows: &str| pair(format!("id;area;rent\n{rows}\n"), "src,dst\n1,2\n").unwrap();
+    for (european, plain) in [
+        ("1;12,5;1.042\n2;4;935", "1;12.5;1042\n2;4;935"),
+        ("1;12,5;1.000\n2;NA;2.000", "1;12.5;1000\n2;;2000"),
+        ("1;1.234,5;1,250\n2;1.234.567;3", "1;1234.5;1.25\n2;1234567;3"),
+        ("1;12,5;0.125\n2;4;1.042", "1;12.5;0.125\n2;4;1.042"),
+    ] {
+        assert_eq!(show(&load(european)), show(&load(plain)), "{european}");
+    }
+    assert_warns(&load("1;12;1.042\n2;4;935").warnings, "`1.042` was read with a decimal point");
+}
+
+#[test]
+fn dates_may_have_short_years() {
+    let load = |rows: &str| show(&pair(format!("id,x\n1,{rows}\n"), "src,dst\n1,2\n").unwrap());
+    for rows in ["09/21/23\n2,01/02/24", "21-Sep-23\n2,2-Jan-24"] {
+        assert_eq!(load(rows), load("2023-09-21\n2,2024-01-02"), "{rows}");
+    }
+}
+
+#[test]
 fn faults_name_the_file_the_row_and_the_column() {
     let unknown = pair(ACCOUNTS, PAYMENTS.replace("2,ann", "2,eve"));
     assert_fails(unknown, "payments.csv: row 3, column `to_account`: `eve` is not among the nodes");
@@ -79,6 +101,7 @@ fn faults_name_the_file_the_row_and_the_column() {
 fn doubtful_cells_are_told_and_never_guessed() {
     for (column, cause) in [
         ("01/02/2024\n2,03/04/2024", "may start with the day or the month"),
+        ("21/09/23\n2,22/09/23", "may start or end with the year"),
         ("\"$1,200\"\n2,30", "is not a plain number"),
         ("\"1,234.5\"\n2,\"2,000,000.25\"", "is not a plain number"),
         ("\"[1, 2]\"\n2,[3]", "is not a list of the length of those above"),

@@ -48,6 +48,8 @@ pub(super) fn join(
         let mut parts: BTreeMap<_, _> =
             parts.into_iter().map(|(at, own)| (at, own.values)).collect();
         parts.retain(|_, values| !values.is_blank());
+        let forms = BTreeSet::from_iter(parts.values().filter_map(Values::date_form));
+        let date_form = forms.first().copied().filter(|_| forms.len() == 1);
         let (tensor, meaning) =
             to_tensor(&name, merge(&name, parts, &sizes)?, sizes.iter().map(|own| own.1).sum())?;
         if let Meaning::Text(names) = &meaning {
@@ -58,7 +60,8 @@ pub(super) fn join(
             warnings
                 .extend(doubt.iter().map(|doubt| format!("{doubt}. The column was read as text")));
         }
-        let heading = Heading { meaning, files: Some(Vec::from_iter(files).join(", ")), doubt };
+        let files = Some(Vec::from_iter(files).join(", "));
+        let heading = Heading { meaning, files, doubt, date_form };
         Ok((name, Joined { tensor, heading, pieces }))
     };
     parts.into_iter().map(column).collect()
@@ -89,7 +92,7 @@ fn merge<'a>(
 ) -> Result<Values<'a>> {
     let kind = |values: &Values| match values {
         Values::Whole(_) | Values::Numbers(_) | Values::Text(_) => "single values".into(),
-        Values::Times(_) => "dates".into(),
+        Values::Times(..) => "dates".into(),
         Values::Vectors(_, shape, _) => format!("lists of shape {shape:?}"),
     };
     let Some((&first, values)) = parts.first_key_value() else {
@@ -114,7 +117,7 @@ fn merge<'a>(
                 drop(numbers.insert(index, own.iter().map(|&it| it as f64).collect()))
             }
             Values::Numbers(own) => drop(numbers.insert(index, own)),
-            Values::Times(own) => is_time = numbers.insert(index, own).is_none(),
+            Values::Times(own, _) => is_time = numbers.insert(index, own).is_none(),
             Values::Vectors(own, own_shape, whole) => {
                 (shape, is_whole) = (Some(own_shape), is_whole && whole);
                 elements.insert(index, own);
@@ -129,7 +132,7 @@ fn merge<'a>(
             is_whole,
         ),
         None if has_text => Values::Text(filled(text, sizes, (Cow::Borrowed(""), 1))?),
-        None if is_time => Values::Times(filled(numbers, sizes, (f64::NAN, 1))?),
+        None if is_time => Values::Times(filled(numbers, sizes, (f64::NAN, 1))?, None),
         None => Values::Numbers(filled(numbers, sizes, (f64::NAN, 1))?),
     })
 }
@@ -161,7 +164,7 @@ fn to_tensor(name: &str, values: Values, rows: usize) -> Result<(Tensor, Meaning
         Values::Numbers(own) => {
             Tensor::from_vec(own.iter().map(|&it| it as f32).collect(), &[rows], cpu)
         }
-        Values::Times(own) => return Ok((Tensor::from_vec(own, &[rows], cpu)?, Meaning::Time)),
+        Values::Times(own, _) => return Ok((Tensor::from_vec(own, &[rows], cpu)?, Meaning::Time)),
         Values::Vectors(own, shape, true) => Tensor::from_vec(
             own.iter().map(|&it| it as i64).collect(),
             &with_rows(rows, &shape),

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::values::is_gap;
 
 /// The forms of a date, besides ISO 8601. All cells of a column must have the same one.
-const FORMS: [&str; 12] = [
+const FORMS: [&str; 16] = [
     "%Y-%m-%d",
     "%Y/%m/%d",
     "%d.%m.%Y",
@@ -24,6 +24,10 @@ const FORMS: [&str; 12] = [
     "%d %B %Y",
     "%b %d, %Y",
     "%B %d, %Y",
+    "%d/%m/%y",
+    "%m/%d/%y",
+    "%y/%m/%d",
+    "%d-%b-%y",
 ];
 const CLOCKS: [&str; 5] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%H:%M:%S%.f UTC"];
 
@@ -42,7 +46,8 @@ fn iso(cell: &str) -> Option<f64> {
     }
 }
 
-fn in_form(form: &str, cell: &str) -> Option<f64> {
+/// The seconds since 1970 of a cell in one of [`FORMS`].
+pub(crate) fn in_form(form: &str, cell: &str) -> Option<f64> {
     let (parts, used) = strtime::BrokenDownTime::parse_prefix(form, cell).ok()?;
     let (date, rest): (Date, _) =
         (parts.to_date().ok()?, cell.get(used..)?.trim_start_matches([' ', ',']));
@@ -53,8 +58,8 @@ fn in_form(form: &str, cell: &str) -> Option<f64> {
 
 pub(super) enum Dates {
     None,
-    /// Seconds since 1970, and NaN for a gap.
-    All(Vec<f64>),
+    /// Seconds since 1970, and NaN for a gap. With them the form, if it has no word and no year first.
+    All(Vec<f64>, Option<&'static str>),
     /// A row, and why it keeps the column from being dates.
     Doubtful(usize, &'static str),
 }
@@ -68,13 +73,12 @@ pub(super) fn read(cells: &[Cow<str>]) -> Dates {
     };
     let forms = [None].into_iter().chain(FORMS.map(Some));
     let forms: Vec<_> = forms.filter(|&form| parse(form, &cells[first]).is_some()).collect();
-    let whole = |&form: &Option<&str>| -> Option<Vec<f64>> {
-        cells.par_iter().map(|cell| parse(form, cell)).collect()
+    let whole = |&form: &Option<&'static str>| -> Option<(_, Vec<f64>)> {
+        Some((form, cells.par_iter().map(|cell| parse(form, cell)).collect::<Option<_>>()?))
     };
     // ISO 8601 has no second reading.
-    let readings = if forms.first() == Some(&None) { 1 } else { 2 };
-    let mut found: Vec<Vec<f64>> = forms.iter().filter_map(whole).take(readings).collect();
-    let differs = |row: &usize| found[0][*row].to_bits() != found[found.len() - 1][*row].to_bits();
+    let readings = if forms.first() == Some(&None) { 1 } else { 3 };
+    let mut found = Vec::from_iter(forms.iter().filter_map(whole).take(readings));
     if found.is_empty() {
         let stray =
             |&form: &Option<&str>| cells.iter().position(|cell| parse(form, cell).is_none());
@@ -82,8 +86,15 @@ pub(super) fn read(cells: &[Cow<str>]) -> Dates {
         return stray
             .map_or(Dates::None, |row| Dates::Doubtful(row, "is not a date like those above"));
     }
-    match (0..cells.len()).find(differs) {
-        Some(row) => Dates::Doubtful(row, "may start with the day or the month; write 2024-01-31"),
-        None => Dates::All(found.swap_remove(0)),
+    let (form, times) = found.remove(0);
+    for (other, others) in found {
+        if let Some(row) = times.iter().zip(others).position(|(a, b)| a.to_bits() != b.to_bits()) {
+            let problem = match other.is_some_and(|own| own.starts_with("%y")) {
+                true => "may start or end with the year; write 2024-01-31",
+                false => "may start with the day or the month; write 2024-01-31",
+            };
+            return Dates::Doubtful(row, problem);
+        }
     }
+    Dates::All(times, form.filter(|own| !own.starts_with("%Y") && !own.contains(['b', 'B'])))
 }

@@ -13,6 +13,7 @@ mod values;
 
 use std::path::Path;
 
+pub(crate) use dates::in_form as date_in_form;
 pub(crate) use files::read_links;
 pub(super) use files::{edges, folder, node_data, read};
 pub(super) use sheet::is_parquet;

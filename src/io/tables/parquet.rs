@@ -291,5 +291,5 @@ impl<'a> Parquet<'a> {
 }
 
 fn as_times(values: Values) -> Values {
-    if let Values::Numbers(seconds) = values { Values::Times(seconds) } else { values }
+    if let Values::Numbers(seconds) = values { Values::Times(seconds, None) } else { values }
 }

@@ -5,9 +5,9 @@ use std::fmt::Display;
 use super::names;
 #[cfg(feature = "parquet")]
 use super::parquet::Parquet;
-use super::values::Values;
+use super::values::{Doubt, Values, doubtful_point, has_decimal_commas};
 use crate::io::source::{Source, excerpt};
-use crate::io::text::{Keys, Kind, Row, Table, Text, exact_number, plain_name};
+use crate::io::text::{Column, Keys, Kind, Row, Table, Text, exact_number, plain_name};
 use crate::{Error, Result};
 
 /// How many rows may stand above a header.
@@ -203,7 +203,7 @@ impl<'a> Sheet<'a> {
     }
 }
 
-type Read<'a> = (Vec<Keys<'a>>, Vec<(Values<'a>, Option<super::values::Doubt>)>);
+type Read<'a> = (Vec<Keys<'a>>, Vec<(Values<'a>, Option<Doubt>)>);
 
 /// Columns that start with numbers are read as such, in one pass with the rest. Only if that fails
 /// are all kept as cells first.
@@ -236,14 +236,47 @@ fn read_text<'a>(
     for (column, &at) in columns.iter_mut().zip(ids).filter(|(column, _)| column.is_padded()) {
         *column = table.read(&[(at, Kind::Text)])?.remove(0);
     }
-    let values = columns.split_off(ids.len()).into_iter().zip(&wanted[ids.len()..]);
-    let values = values.map(|(column, (_, kind))| match kind {
-        Kind::Numbers => (Values::Numbers(column.into_numbers()), None),
-        _ => Values::of_cells(column.into_text(), table.dialect.separator != b','),
-    });
+    let values = columns.split_off(ids.len());
+    let values = read_values(table, &sample, values, &wanted[ids.len()..], warnings)?;
     let keys: Vec<Keys> = columns.into_iter().map(|column| column.into_keys()).collect();
     if keys.iter().any(|keys| matches!(keys, Keys::Text(_))) {
         warnings.extend(table.doubtful_comment());
     }
-    Ok((keys, values.collect()))
+    Ok((keys, values))
+}
+
+/// What the `columns` that were read as `wanted` hold. Decimal commas in one of them make the
+/// points of all mark thousands.
+fn read_values<'a>(
+    table: &Table<'a>,
+    sample: &[Row],
+    columns: Vec<Column<'a>>,
+    wanted: &[(usize, Kind)],
+    warnings: &mut Vec<String>,
+) -> Result<Vec<(Values<'a>, Option<Doubt>)>> {
+    let as_read = |(column, &(_, kind)): (Column<'a>, &(usize, Kind))| match kind {
+        Kind::Numbers => Values::Numbers(column.into_numbers()),
+        _ => Values::Text(column.into_text()),
+    };
+    let mut values = Vec::from_iter(columns.into_iter().zip(wanted).map(as_read));
+    let separator = table.dialect.separator;
+    let is_european = separator != b','
+        && values.iter().any(|own| matches!(own, Values::Text(cells) if has_decimal_commas(cells)));
+    if is_european && wanted.iter().any(|own| own.1 == Kind::Numbers) {
+        let cells = table.read(&Vec::from_iter(wanted.iter().map(|own| (own.0, Kind::Cells))))?;
+        values = cells.into_iter().map(|column| Values::Text(column.into_text())).collect();
+    }
+    if separator == b';' && !is_european {
+        let point = |&(at, _): &(usize, Kind)| {
+            let firsts = sample.iter().map(|row| row.cells.get(at).map_or("", |cell| cell));
+            let doubt = "was read with a decimal point; if that marks thousands, write 1234";
+            doubtful_point(firsts).map(|row| table.cell_error(row, at, doubt).to_string())
+        };
+        warnings.extend(wanted.iter().find_map(point));
+    }
+    let settle = |values| match values {
+        Values::Text(cells) => Values::of_cells(cells, is_european),
+        numbers => (numbers, None),
+    };
+    Ok(values.into_iter().map(settle).collect())
 }

@@ -16,8 +16,8 @@ pub(super) enum Values<'a> {
     #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
     Whole(Vec<i64>),
     Numbers(Vec<f64>),
-    /// Seconds since 1970.
-    Times(Vec<f64>),
+    /// Seconds since 1970, and the form of their text where another could be mistaken for it.
+    Times(Vec<f64>, Option<&'static str>),
     /// The elements, the shape of a cell, and whether the file has them as integers.
     Vectors(Vec<f32>, Shape, bool),
     Text(Vec<Cow<'a, str>>),
@@ -38,17 +38,34 @@ fn all(cells: &[Cow<str>], read: impl Fn(&str) -> Option<f64> + Sync) -> Option<
     cells.par_iter().with_min_len(1 << 12).map(|cell| read(cell)).collect()
 }
 
-/// Numbers as a spreadsheet in Europe writes them, if one cell cannot be a count of thousands.
-fn with_decimal_commas(cells: &[Cow<str>]) -> Option<Vec<f64>> {
-    let read = |cell: &str| match cell.split_once(',') {
-        _ if cell.contains('.') => None,
-        Some((whole, rest)) => format!("{whole}.{rest}").parse().ok(),
-        None => exact_number(cell),
+/// A number as a spreadsheet in Europe writes it: `12,5`, `1.042` or `1.234,5`.
+fn european(cell: &str) -> Option<f64> {
+    let swap = |sign| match sign {
+        '.' => ',',
+        ',' => '.',
+        other => other,
     };
+    if !cell.contains(['.', ',']) {
+        return if is_gap(cell) { Some(f64::NAN) } else { exact_number(cell) };
+    }
+    let cell: String = cell.chars().map(swap).collect();
+    let is_grouped = has_thousands(&cell) && !cell.trim_start_matches(['-', '+']).starts_with('0');
+    (is_grouped || !cell.contains(',')).then(|| cell.replace(',', "").parse().ok())?
+}
+
+/// Whether the cells are [`european`] numbers, with a comma that cannot mark thousands.
+pub(super) fn has_decimal_commas(cells: &[Cow<str>]) -> bool {
     let is_fraction = |cell: &Cow<str>| {
-        cell.split_once(',').is_some_and(|(whole, rest)| rest.len() != 3 || whole == "0")
+        let split = cell.split_once(',');
+        split.is_some_and(|(whole, rest)| rest.len() != 3 || whole == "0" || whole.contains('.'))
     };
-    all(cells, read).filter(|_| cells.iter().any(is_fraction))
+    cells.iter().any(is_fraction) && cells.par_iter().all(|cell| european(cell).is_some())
+}
+
+/// The first of plain numbers that has a point, if each point among them may mark thousands.
+pub(super) fn doubtful_point<'a>(cells: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
+    let fits = |cell: &str| european(cell).is_some() && (cell.contains('.') || cell.len() <= 4);
+    cells.clone().position(|cell| cell.contains('.')).filter(|_| cells.clone().all(fits))
 }
 
 fn vectors<'a>(cells: &[Cow<str>]) -> Result<Option<Values<'a>>, Doubt> {
@@ -120,12 +137,11 @@ fn stray(cells: &[Cow<str>]) -> Option<Doubt> {
 }
 
 impl<'a> Values<'a> {
-    /// Reads cells of a text file. `commas_are_free` if they do not separate its columns.
-    pub fn of_cells(cells: Vec<Cow<'a, str>>, commas_are_free: bool) -> (Self, Option<Doubt>) {
+    /// Reads cells of a text file, in which some column may have decimal commas.
+    pub fn of_cells(cells: Vec<Cow<'a, str>>, is_european: bool) -> (Self, Option<Doubt>) {
         let number = |cell: &str| if is_gap(cell) { Some(f64::NAN) } else { exact_number(cell) };
-        let numbers = all(&cells, number);
-        let numbers = numbers.or_else(|| with_decimal_commas(&cells).filter(|_| commas_are_free));
-        if let Some(numbers) = numbers {
+        let numbers = is_european.then(|| all(&cells, european)).flatten();
+        if let Some(numbers) = numbers.or_else(|| all(&cells, number)) {
             return (Self::Numbers(numbers), None);
         }
         let may_be_number = |cell: &Cow<str>| {
@@ -145,7 +161,7 @@ impl<'a> Values<'a> {
     /// Reads cells that are known to be no plain numbers.
     pub fn of_strings(cells: Vec<Cow<'a, str>>) -> (Self, Option<Doubt>) {
         match dates::read(&cells) {
-            Dates::All(times) => (Self::Times(times), None),
+            Dates::All(times, form) => (Self::Times(times, form), None),
             Dates::Doubtful(row, problem) => (Self::Text(cells), Some((row, problem))),
             Dates::None => match vectors(&cells) {
                 Ok(Some(vectors)) => (vectors, None),
@@ -155,11 +171,15 @@ impl<'a> Values<'a> {
         }
     }
 
+    pub fn date_form(&self) -> Option<&'static str> {
+        if let Self::Times(_, form) = self { *form } else { None }
+    }
+
     /// Whether no cell has a value.
     pub fn is_blank(&self) -> bool {
         match self {
             Self::Whole(values) => values.is_empty(),
-            Self::Numbers(values) | Self::Times(values) => values.iter().all(|own| own.is_nan()),
+            Self::Numbers(values) | Self::Times(values, _) => values.iter().all(|own| own.is_nan()),
             Self::Vectors(values, ..) => values.is_empty(),
             Self::Text(cells) => cells.iter().all(|cell| is_gap(cell)),
         }
@@ -172,7 +192,7 @@ impl<'a> Values<'a> {
             Self::Text(cells) => Some(cells),
             Self::Whole(values) => Some(values.iter().map(|own| own.to_string().into()).collect()),
             Self::Numbers(values) => Some(values.into_iter().map(show).collect()),
-            Self::Times(_) | Self::Vectors(..) => None,
+            Self::Times(..) | Self::Vectors(..) => None,
         }
     }
 
@@ -189,7 +209,7 @@ impl<'a> Values<'a> {
             Self::Text(ids) => {
                 ids.iter().position(|id| id.is_empty()).map_or(Ok(Keys::Text(ids)), Err)
             }
-            Self::Times(_) | Self::Vectors(..) => Err(0),
+            Self::Times(..) | Self::Vectors(..) => Err(0),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Labelled nodes or graphs: their labels and split, and the family of network that reads them.
 
 use super::{Maker, Remarks, Work};
+use crate::io::text::plain_name;
 use crate::task::data::Data;
 use crate::task::description::Level;
 use crate::task::examples::Examples;
@@ -8,7 +9,7 @@ use crate::task::frame::{Frame, is_file};
 use crate::task::labels::{self, Labels, class_count, usual_measure};
 use crate::task::selection::listed;
 use crate::task::{Measure, Task, bad_data, bad_settings, chosen_by, prepared, split};
-use crate::{Error, HeteroGraph, Ids, Result};
+use crate::{Error, HeteroGraph, Ids, Relation, Result};
 
 /// Whether most of a sample of the edges have no reverse in any relation.
 fn runs_one_way(graph: &HeteroGraph) -> Result<bool> {
@@ -64,8 +65,23 @@ impl Maker<'_> {
         let labelled = Vec::from_iter(
             types.iter().zip(&source.nodes).filter(|own| has(own.1)).map(|own| own.0),
         );
+        let is_on_edges = |own: &Relation| {
+            source.graph.edges(own).is_ok_and(|edges| edges.get(&plain_name(label)).is_ok())
+        };
+        let is_named = settings.label.is_some() && labelled.is_empty();
+        if is_named && source.graph.relations().iter().any(is_on_edges) {
+            return Err(bad_data(format!(
+                "`{label}` belongs to the edges, and `.label()` must name a column of nodes or \
+                 graphs. To predict it, make each edge a node that is joined to its two ends"
+            )));
+        }
         self.description.node_type = match (&settings.node_type, types, &labelled[..]) {
             (Some(name), ..) | (None, [name], _) | (None, _, &[name]) => name.clone(),
+            (None, _, []) if !is_file(label) => {
+                let names = source.nodes.iter().flat_map(|own| own.fields.keys());
+                let missing = Error::not_found("feature", label, names);
+                return Err(bad_data(format!("`.label()`: in all node types there is {missing}")));
+            }
             (None, ..) => {
                 return Err(bad_data(format!(
                     "{} node types have a feature `{label}`; name one with `.node_type()`, or the feature with `.label()`",

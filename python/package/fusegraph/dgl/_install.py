@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from ._errors import DGLError, unsupported
+from ._errors import unsupported
 from ._report import FunctionEntry
 
 _AREAS = "backend data dataloading function nn ops sampling sparse utils".split()
@@ -58,9 +58,9 @@ def _implemented(module: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The names of the module's own area, and those that any module may have imported."""
     path = module.partition(".")[2]
     area = path.partition(".")[0]
-    if any(_is_within(path, own) for own in _FOREIGN):
-        return {}, {"DGLError": DGLError}
     everywhere = _exported("._api") | _exported("._internals")
+    if any(_is_within(path, own) for own in _FOREIGN):
+        return {}, everywhere
     if area == "multiprocessing":
         own = vars(importlib.import_module("torch.multiprocessing"))
         return {name: x for name, x in own.items() if not name.startswith("_")}, {}
@@ -76,9 +76,8 @@ class View(ModuleType):
             )
             public = _exported("._api") if module == "dgl" else dict.fromkeys(listed)
             return [own for own in public if not own.startswith("_")]
-        homes = (
-            key for key, names in _known().items() if name in names and _is_within(key, module)
-        )
+        anywhere = [key for key, names in _known().items() if name in names]
+        homes = (key for key in anywhere if _is_within(key, module))
         if name in own:
             found = own[name]
         elif f"{module}.{name}" in _known():
@@ -89,6 +88,10 @@ class View(ModuleType):
             found = _placeholder(home, name)
         elif name in others:
             found = others[name]
+        elif anywhere and module not in ("dgl", "dgl.function"):
+            # An inner module of DGL also has whatever it imports from the others.
+            home = min(anywhere, key=lambda key: not _implemented(key)[0].get(name))
+            found = getattr(importlib.import_module(home), name)
         else:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
         vars(self)[name] = found

@@ -7,7 +7,11 @@ from .ops import edge_softmax
 from .random import choice
 from .udf import EdgeBatch, NodeBatch
 
+DEFAULT_NTYPE, DEFAULT_ETYPE = "_N", ("_N", "_E", "_N")
+
 __all__ = [
+    "DEFAULT_ETYPE",
+    "DEFAULT_NTYPE",
     "DGLBlock",
     "DGLWarning",
     "EdgeBatch",

@@ -24,6 +24,7 @@ from ._utils import (
     load_tensors,
     makedirs,
     save_info,
+    save_tensors,
     split_dataset,
 )
 
@@ -50,5 +51,6 @@ __all__ = [
     "makedirs",
     "save_graphs",
     "save_info",
+    "save_tensors",
     "split_dataset",
 ]

@@ -9,6 +9,7 @@ import ssl
 import tarfile
 import urllib.error
 import urllib.request
+import warnings
 import zipfile
 from itertools import accumulate
 from typing import Any
@@ -16,6 +17,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ... import _native
+from ..._files import _on_host
 from .._errors import DGLError
 from .._libraries import load_graphs
 
@@ -135,6 +138,14 @@ def load_labels(filename: Any) -> dict[str, Tensor]:
 def load_tensors(filename: Any, return_dgl_ndarray: bool = False) -> dict[str, Tensor]:
     """The tensors of a file that DGL's `save_tensors` wrote."""
     return load_graphs(filename)[1]
+
+
+def save_tensors(filename: Any, tensor_dict: dict[str, Tensor]) -> bool:
+    """Writes a file that DGL's `load_tensors` reads too."""
+    tensors = {name: x.detach() for name, x in _on_host(tensor_dict).items()}
+    for note in _native.save_tensors(filename, tensors):
+        warnings.warn(note, stacklevel=2)
+    return True
 
 
 def idx2mask(idx: Any, len: int) -> Any:

@@ -65,6 +65,7 @@ from ._shared import (
     SAGEConv,
     ShiftedSoftplus,
     TypedLinear,
+    get_aggregate_fn,
 )
 
 __all__ = [k for k, own in list(globals().items()) if k[0] != "_" and not isinstance(own, _Module)]

@@ -13,7 +13,7 @@ from ..._expr import Expr, e
 from ..._graph import Graph
 from ..._trace import lowering
 from ..._trace.standin import on_edges, real
-from ...nn import _physical, _typed
+from ...nn import _hetero, _physical, _typed
 from .._errors import DGLError, translated
 from .._report import entry_of
 
@@ -108,3 +108,14 @@ class HeteroGraphConv(nn.HeteroGraphConv):
         with translated:
             super().__init__(mods, aggregate)
         self.mod_dict = mods
+
+
+def get_aggregate_fn(agg: str) -> Callable[[list[Tensor], str], Tensor | None]:
+    """The function by which `HeteroGraphConv` combines a node type's results under this name."""
+    if agg not in _hetero.CROSS:
+        raise DGLError(f"The aggregator must be one of {', '.join(_hetero.CROSS)}, not {agg!r}.")
+    return functools.partial(_combine, agg)
+
+
+def _combine(agg: str, inputs: list[Tensor], dsttype: str) -> Tensor | None:
+    return _hetero.CROSS[agg](inputs) if inputs else None
