@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
-from operator import index
 from typing import Any, ClassVar, Literal, NoReturn
 
 import torch
