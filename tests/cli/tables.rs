@@ -182,7 +182,7 @@ fn new_dates_are_read_in_the_order_of_training() {
                 "id,opened",
                 [format!("1,{a}"), format!("2,{b}")].into_iter(),
             );
-            said(folder.path(), "predict run --nodes new.csv --edges e.csv --out p.csv --force");
+            said(folder.path(), "predict run --nodes new.csv --edges e.csv --out p.csv");
             table(&at("p.csv"))
         });
     assert_eq!(short, iso);

@@ -77,11 +77,6 @@ impl Maker<'_> {
         }
         self.description.node_type = match (&settings.node_type, types, &labelled[..]) {
             (Some(name), ..) | (None, [name], _) | (None, _, &[name]) => name.clone(),
-            (None, _, []) if !is_file(label) => {
-                let names = source.nodes.iter().flat_map(|own| own.fields.keys());
-                let missing = Error::not_found("feature", label, names);
-                return Err(bad_data(format!("`.label()`: in all node types there is {missing}")));
-            }
             (None, ..) => {
                 return Err(bad_data(format!(
                     "{} node types have a feature `{label}`; name one with `.node_type()`, or the feature with `.label()`",
