@@ -78,8 +78,9 @@ def saved(dgl, folder):
     other = ours if dgl is not ours else __import__("dgl")
     dgl.save_graphs(f"{folder}/new/g.bin", [simple(dgl), typed(dgl)], {"y": torch.arange(2)})
     graphs = other.load_graphs(f"{folder}/new/g.bin"), dgl.load_graphs(f"{folder}/new/g.bin", [1])
-    written = dgl.data.utils.save_tensors(f"{folder}/t.bin", {"t": torch.eye(2)})
-    return graphs, written, other.data.utils.load_tensors(f"{folder}/t.bin")
+    mine, theirs = (getattr(own.data, "utils", own.data) for own in (dgl, other))
+    written = mine.save_tensors(f"{folder}/t.bin", {"t": torch.eye(2)})
+    return graphs, written, theirs.load_tensors(f"{folder}/t.bin")
 
 
 def points(count):

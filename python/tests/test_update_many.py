@@ -74,7 +74,7 @@ def test_bad_messages(device):
         ([value], TypeError, "pairs, not Expr"),
         ([(value, "median")], ValueError, "not 'median'"),
         ([(torch.ones(8), "sum")], TypeError, "wrap a tensor"),
-        ([(value.reshape(2, 2), None), (value, "sum")], ValueError, "reshape"),
+        ([(value.reshape(2, 2), None), (value, "sum")], ValueError, "cannot become"),
     ):
         with pytest.raises(kind, match=cause):
             ops.update_many(graph, messages)
