@@ -73,6 +73,13 @@ pub fn load(
     })
 }
 
+#[pyfunction]
+pub fn load_tensors(py: Python, context: &Context, path: PathBuf) -> PyResult<Table<Output>> {
+    detached(py, || {
+        export(context, io::load_tensors(&path)?.iter().map(|(name, own)| (&**name, own)))
+    })
+}
+
 fn borrow(table: Given) -> PyResult<Table<Tensor>> {
     table.into_iter().map(|(name, tensor)| Ok((name, borrow_host(&tensor)?))).collect()
 }

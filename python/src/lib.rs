@@ -33,7 +33,7 @@ mod _native {
         after_fork,
         call::{Recording, explain, run},
         context::Context,
-        files::{load, save, save_tensors},
+        files::{load, load_tensors, save, save_tensors},
         geometry::neighbors,
         graph::Structure,
         plan::Plan,

@@ -80,7 +80,7 @@ def saved(dgl, folder):
     graphs = other.load_graphs(f"{folder}/new/g.bin"), dgl.load_graphs(f"{folder}/new/g.bin", [1])
     mine, theirs = (getattr(own.data, "utils", own.data) for own in (dgl, other))
     written = mine.save_tensors(f"{folder}/t.bin", {"t": torch.eye(2)})
-    return graphs, written, theirs.load_tensors(f"{folder}/t.bin")
+    return graphs, bool(written), theirs.load_tensors(f"{folder}/t.bin")
 
 
 def points(count):

@@ -126,6 +126,7 @@ impl Numbering {
     }
 
     /// For each number, the row of `keys` that has its id; or the first row that repeats an id.
+    #[cfg(feature = "graphml")]
     pub fn rows(&self, keys: &Keys) -> Result<Vec<usize>, usize> {
         let mut rows = vec![usize::MAX; self.len()];
         for (row, &number) in self.apply(keys)?.iter().enumerate() {

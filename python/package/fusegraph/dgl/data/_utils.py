@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from ... import _native
+from ..._bridge import CPU, context
 from ..._files import _on_host
 from .._errors import DGLError
 from .._libraries import load_graphs
@@ -137,7 +138,7 @@ def load_labels(filename: Any) -> dict[str, Tensor]:
 
 def load_tensors(filename: Any, return_dgl_ndarray: bool = False) -> dict[str, Tensor]:
     """The tensors of a file that DGL's `save_tensors` wrote."""
-    return load_graphs(filename)[1]
+    return _native.load_tensors(context(CPU), filename)
 
 
 def save_tensors(filename: Any, tensor_dict: dict[str, Tensor]) -> bool:
