@@ -68,6 +68,7 @@ fn decimal_commas_in_one_column_make_points_mark_thousands_in_all() {
     ] {
         assert_eq!(show(&load(european)), show(&load(plain)), "{european}");
     }
+    assert_warns(&load("1;1,5;1.042\n2;4;935").warnings, "`1.042` was read with a point between");
     assert_warns(&load("1;12;1.042\n2;4;935").warnings, "`1.042` was read with a decimal point");
 }
 

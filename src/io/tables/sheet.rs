@@ -266,10 +266,13 @@ fn read_values<'a>(
         let cells = table.read(&Vec::from_iter(wanted.iter().map(|own| (own.0, Kind::Cells))))?;
         values = cells.into_iter().map(|column| Values::Text(column.into_text())).collect();
     }
-    if separator == b';' && !is_european {
+    if separator == b';' || is_european {
+        let doubt = match is_european {
+            true => "was read with a point between thousands, as the file has decimal commas",
+            false => "was read with a decimal point; if that marks thousands, write 1234",
+        };
         let point = |&(at, _): &(usize, Kind)| {
             let firsts = sample.iter().map(|row| row.cells.get(at).map_or("", |cell| cell));
-            let doubt = "was read with a decimal point; if that marks thousands, write 1234";
             doubtful_point(firsts).map(|row| table.cell_error(row, at, doubt).to_string())
         };
         warnings.extend(wanted.iter().find_map(point));
