@@ -54,7 +54,11 @@ impl Field {
             )),
         };
         let values = names.iter().map(|name| number(name).ok_or_else(|| refusal(name)));
-        let values = values.collect::<Result<Vec<f64>>>()?;
+        self.looked_up(&values.collect::<Result<Vec<f64>>>()?)
+    }
+
+    /// The elements of text, given a value for each of its names, with NaN for a gap.
+    fn looked_up(&self, values: &[f64]) -> Result<Vec<f64>> {
         let value = |&place: &f64| if place >= 0.0 { values[place as usize] } else { f64::NAN };
         Ok(self.raw()?.iter().map(value).collect())
     }
@@ -65,9 +69,8 @@ impl Field {
             names.iter().map(|name| io::tables::date_in_form(form, name)).collect()
         };
         let Some(times) = self.text().and_then(read) else { return Ok(None) };
-        let time = |place: f64| if place >= 0.0 { times[place as usize] } else { f64::NAN };
-        let times = Vec::from_iter(self.raw()?.into_iter().map(time));
-        let tensor = Tensor::from_vec(times, self.tensor.shape(), &Device::cpu())?;
+        let tensor =
+            Tensor::from_vec(self.looked_up(&times)?, self.tensor.shape(), &Device::cpu())?;
         Ok(Some(Self::new(&self.name, tensor, Meaning::Time)))
     }
 

@@ -3,9 +3,8 @@
 //! Types and relations then count only as an input of each node and edge, so the cost of a layer
 //! does not grow with their number.
 
-use std::sync::OnceLock;
-
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use foldhash::HashMap;
 
