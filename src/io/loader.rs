@@ -10,7 +10,8 @@ use super::{Dataset, Tables, detect, tables};
 use crate::{Error, Result};
 
 /// Loads as [`load`](super::load) does, but is told what a text file leaves in doubt. Whatever is
-/// not set is told from the content, and a binary file needs none of it.
+/// not set is told from the content, and a binary file needs none of it. Errors and warnings name
+/// a setting as the command does: `--header yes` is [`header(true)`](Self::header) here.
 ///
 /// ```
 /// use fusegraph::io::Loader;

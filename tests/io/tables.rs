@@ -73,6 +73,20 @@ fn decimal_commas_in_one_column_make_points_mark_thousands_in_all() {
 }
 
 #[test]
+fn a_column_may_have_a_unit_and_marks_between_thousands() {
+    let load = |rows: &str| show(&pair(format!("id;x\n1;{rows}\n"), "src,dst\n1,2\n").unwrap());
+    for (dressed, plain) in [
+        ("$4.45\n2;-$3\n3;NA", "4.45\n2;-3\n3;"),
+        ("£1,200.50\n2;£3,000", "1200.5\n2;3000"),
+        ("1,200\n2;2,000,000", "1200\n2;2000000"),
+        ("1.042 €\n2;-12,5 €", "1042\n2;-12.5"),
+        ("12%\n2;7.5 %", "0.12\n2;0.075"),
+    ] {
+        assert_eq!(load(dressed), load(plain), "{dressed}");
+    }
+}
+
+#[test]
 fn dates_may_have_short_years() {
     let load = |rows: &str| show(&pair(format!("id,x\n1,{rows}\n"), "src,dst\n1,2\n").unwrap());
     for rows in ["09/21/23\n2,01/02/24", "21-Sep-23\n2,2-Jan-24"] {
@@ -104,7 +118,9 @@ fn doubtful_cells_are_told_and_never_guessed() {
         ("01/02/2024\n2,03/04/2024", "may start with the day or the month"),
         ("21/09/23\n2,22/09/23", "may start or end with the year"),
         ("\"$1,200\"\n2,30", "is not a plain number"),
-        ("\"1,234.5\"\n2,\"2,000,000.25\"", "is not a plain number"),
+        ("\"$1,200\"\n2,$30", "is not a plain number"),
+        ("$4.45\n2,€30", "is not a plain number"),
+        ("12%\n2,0.5", "is not a plain number"),
         ("\"[1, 2]\"\n2,[3]", "is not a list of the length of those above"),
     ] {
         let dataset = pair(format!("id,x\n1,{column}\n"), "src,dst\n1,2\n").unwrap();

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::numbers::is_gap;
 use super::sheet::Named;
-use super::values::{Values, is_gap};
+use super::values::Values;
 use crate::io::budget;
 use crate::io::heading::{Heading, Meaning};
 use crate::io::numbering::Numbering;

@@ -8,7 +8,7 @@ use jiff::fmt::strtime;
 use jiff::tz::Offset;
 use rayon::prelude::*;
 
-use super::values::is_gap;
+use super::numbers::is_gap;
 
 /// The forms of a date, besides ISO 8601. All cells of a column must have the same one.
 const FORMS: [&str; 16] = [

@@ -5,6 +5,7 @@ mod columns;
 mod dates;
 mod files;
 mod names;
+mod numbers;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod rows;

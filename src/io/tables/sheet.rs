@@ -3,9 +3,10 @@
 use std::fmt::Display;
 
 use super::names;
+use super::numbers::{Decimal, doubtful_point, without_unit};
 #[cfg(feature = "parquet")]
 use super::parquet::Parquet;
-use super::values::{Doubt, Values, doubtful_point, has_decimal_commas};
+use super::values::{Doubt, Values};
 use crate::io::source::{Source, excerpt};
 use crate::io::text::{Column, Keys, Kind, Row, Table, Text, exact_number, plain_name};
 use crate::{Error, Result};
@@ -260,8 +261,11 @@ fn read_values<'a>(
     };
     let mut values = Vec::from_iter(columns.into_iter().zip(wanted).map(as_read));
     let separator = table.dialect.separator;
-    let is_european = separator != b','
-        && values.iter().any(|own| matches!(own, Values::Text(cells) if has_decimal_commas(cells)));
+    let shows_commas = |own: &Values| {
+        let Values::Text(cells) = own else { return false };
+        Decimal::Comma.is_shown_by(without_unit(cells).as_ref().map_or(cells, |bare| &bare.0))
+    };
+    let is_european = separator != b',' && values.iter().any(shows_commas);
     if is_european && wanted.iter().any(|own| own.1 == Kind::Numbers) {
         let cells = table.read(&Vec::from_iter(wanted.iter().map(|own| (own.0, Kind::Cells))))?;
         values = cells.into_iter().map(|column| Values::Text(column.into_text())).collect();

@@ -2,12 +2,9 @@
 
 use std::borrow::Cow;
 
-use rayon::prelude::*;
-
 use super::dates::{self, Dates};
-use crate::io::text::{
-    Keys, Scalar, exact_number, has_thousands, may_be_one_number, scalar, vector,
-};
+use super::numbers::{self, is_dressed_up, is_gap};
+use crate::io::text::{Keys, Scalar, has_thousands, may_be_one_number, scalar, vector};
 use crate::shape::Shape;
 
 /// A gap is NaN, or empty text.
@@ -25,48 +22,6 @@ pub(super) enum Values<'a> {
 
 /// A row, and why it keeps a column of text from being what it seems meant as.
 pub(super) type Doubt = (usize, &'static str);
-
-/// `None` is left out, since it is a common category.
-pub(super) fn is_gap(cell: &str) -> bool {
-    matches!(
-        cell,
-        "" | "NA" | "N/A" | "n/a" | "#N/A" | "<NA>" | "NaN" | "nan" | "NaT" | "null" | "NULL"
-    )
-}
-
-fn all(cells: &[Cow<str>], read: impl Fn(&str) -> Option<f64> + Sync) -> Option<Vec<f64>> {
-    cells.par_iter().with_min_len(1 << 12).map(|cell| read(cell)).collect()
-}
-
-/// A number as a spreadsheet in Europe writes it: `12,5`, `1.042` or `1.234,5`.
-fn european(cell: &str) -> Option<f64> {
-    let swap = |sign| match sign {
-        '.' => ',',
-        ',' => '.',
-        other => other,
-    };
-    if !cell.contains(['.', ',']) {
-        return if is_gap(cell) { Some(f64::NAN) } else { exact_number(cell) };
-    }
-    let cell: String = cell.chars().map(swap).collect();
-    let is_grouped = has_thousands(&cell) && !cell.trim_start_matches(['-', '+']).starts_with('0');
-    (is_grouped || !cell.contains(',')).then(|| cell.replace(',', "").parse().ok())?
-}
-
-/// Whether the cells are [`european`] numbers, with a comma that cannot mark thousands.
-pub(super) fn has_decimal_commas(cells: &[Cow<str>]) -> bool {
-    let is_fraction = |cell: &Cow<str>| {
-        let split = cell.split_once(',');
-        split.is_some_and(|(whole, rest)| rest.len() != 3 || whole == "0" || whole.contains('.'))
-    };
-    cells.iter().any(is_fraction) && cells.par_iter().all(|cell| european(cell).is_some())
-}
-
-/// The first of plain numbers that has a point, if each point among them may mark thousands.
-pub(super) fn doubtful_point<'a>(cells: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
-    let fits = |cell: &str| european(cell).is_some() && (cell.contains('.') || cell.len() <= 4);
-    cells.clone().position(|cell| cell.contains('.')).filter(|_| cells.clone().all(fits))
-}
 
 fn vectors<'a>(cells: &[Cow<str>]) -> Result<Option<Values<'a>>, Doubt> {
     let (mut elements, mut shape, mut is_whole) = (Vec::new(), None::<Shape>, true);
@@ -108,15 +63,6 @@ fn vectors<'a>(cells: &[Cow<str>]) -> Result<Option<Values<'a>>, Doubt> {
     Ok(Some(Values::Vectors(elements, shape, is_whole)))
 }
 
-/// Whether a cell is a number as people dress one up: `$1,200`, `12 %` or `(3)`.
-fn is_dressed_up(cell: &str) -> bool {
-    let is_dress = |letter: char| letter.is_whitespace() || ",.$€£¥%'()+-".contains(letter);
-    let is_marked = cell.contains([',', '$', '€', '£', '¥', '%']);
-    is_marked
-        && cell.contains(|letter: char| letter.is_ascii_digit())
-        && cell.chars().all(|letter| letter.is_ascii_digit() || is_dress(letter))
-}
-
 /// The first cell that is no number, in a column of which nine tenths are, or could be meant so.
 fn stray(cells: &[Cow<str>]) -> Option<Doubt> {
     let is_number =
@@ -139,9 +85,7 @@ fn stray(cells: &[Cow<str>]) -> Option<Doubt> {
 impl<'a> Values<'a> {
     /// Reads cells of a text file, in which some column may have decimal commas.
     pub fn of_cells(cells: Vec<Cow<'a, str>>, is_european: bool) -> (Self, Option<Doubt>) {
-        let number = |cell: &str| if is_gap(cell) { Some(f64::NAN) } else { exact_number(cell) };
-        let numbers = is_european.then(|| all(&cells, european)).flatten();
-        if let Some(numbers) = numbers.or_else(|| all(&cells, number)) {
+        if let Some(numbers) = numbers::read(&cells, is_european) {
             return (Self::Numbers(numbers), None);
         }
         let may_be_number = |cell: &Cow<str>| {
