@@ -58,6 +58,9 @@ FUNCTIONS = {
     "std of equal numbers": [lambda a, b: torch.std(a * (b[..., :1] > 0), -1)],
     "softmax": [lambda a, b: a.softmax(), lambda a, b: a.softmax(-1)],
     "log_softmax": [lambda a, b: a.log_softmax(), lambda a, b: a.log_softmax(-1)],
+    "norm_of_heads": [lambda a, b: a.norm(dim=1)],
+    "vector_norm": [lambda a, b: torch.linalg.vector_norm(a, dim=(1, 2), keepdim=True)],
+    "matrix_norm": [lambda a, b: torch.linalg.norm(a, "fro", (1, 2), True)],
     "layer_norm": [lambda a, b: a.layer_norm(eps=0.1), lambda a, b: F.layer_norm(a, [5], eps=0.1)],
     "outer": [
         lambda a, b: a.outer(b[..., :3]),
@@ -197,7 +200,7 @@ def test_an_expression_is_hashable_and_has_no_truth():
         (lambda a, t: a.gelu("erf"), ValueError, "'none' or 'tanh'"),
         (lambda a, t: a.narrow(1, 2, 2), IndexError, "outside an axis"),
         (lambda a, t: torch.cross(a.outer(a), a.outer(a)), ValueError, "needs dim"),
-        (lambda a, t: torch.linalg.norm(a.outer(a), 1, (1, 2)), ValueError, "one axis"),
+        (lambda a, t: torch.linalg.norm(a.outer(a), 1, (1, 2)), ValueError, "Frobenius"),
         (lambda a, t: a @ t, ValueError, "cannot be multiplied"),
         (lambda a, t: a @ a, ValueError, "cannot be multiplied"),
         (lambda a, t: a.matmul(a), TypeError, "Tensor, not Expr"),

@@ -122,25 +122,34 @@ def _var(
 
 def _std(*args: Any, **kwargs: Any) -> Expr:
     """As in PyTorch, its gradient is zero where the variance is."""
-    variance = _var(*args, **kwargs)
-    is_zero = variance.eq(0)
-    return where(is_zero, 0, where(is_zero, 1, variance).sqrt())
+    return _root(_var(*args, **kwargs))
+
+
+def _root(squares: Expr) -> Expr:
+    """A square root whose slope at zero is zero."""
+    is_zero = squares.eq(0)
+    return where(is_zero, 0, where(is_zero, 1, squares).sqrt())
 
 
 def _norm(input: Expr, p: Any = 2, dim: Dims = None, keepdim: bool = False) -> Expr:
     axes = axes_of("norm", input, dim)
     if p == 1:
         return _sum(input.abs(), dim, keepdim)
-    if p not in (2, "fro", None) or axes != [len(shape_of(input)) - 1]:
-        raise ValueError("norm of an expression has p=1, or p=2 over the last axis")
+    if p not in (2, "fro", None):
+        raise ValueError("norm of an expression has p=1 or p=2")
+    if axes != [len(shape_of(input)) - 1]:
+        return _root(_sum(input.square(), dim, keepdim))
     return input.norm() if keepdim else without(input.norm(), axes)
 
 
 def _vector_norm(x: Expr, ord: Any = 2, dim: Dims = None, keepdim: bool = False) -> Expr:
-    # Over two axes, `linalg.norm` is a matrix norm and `linalg.vector_norm` is not.
-    if len(axes_of("norm", x, dim)) > 1:
-        raise ValueError("a norm of torch.linalg takes one axis of an expression")
     return _norm(x, ord, dim, keepdim)
+
+
+def _linalg_norm(input: Expr, ord: Any = None, dim: Dims = None, keepdim: bool = False) -> Expr:
+    if len(axes_of("norm", input, dim)) > 1 and ord not in (None, "fro"):
+        raise ValueError("the only matrix norm of an expression is Frobenius's")
+    return _norm(input, ord, dim, keepdim)
 
 
 def _normalize(input: Expr, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Expr:
@@ -240,6 +249,7 @@ RULES: dict[str, Rule] = {
     "std": _std,
     "norm": _norm,
     "vector_norm": _vector_norm,
+    "linalg_norm": _linalg_norm,
     "normalize": _normalize,
     "cosine_similarity": _cosine_similarity,
     "cross": _cross,
@@ -274,7 +284,7 @@ def by_function(names: Iterable[str]) -> dict[Callable[..., Any], str]:
 
 
 NAMES = by_function(RULES) | {
-    torch.linalg.norm: "vector_norm",
+    torch.linalg.norm: "linalg_norm",
     torch.linalg.vector_norm: "vector_norm",
     torch.linalg.cross: "cross",
 }

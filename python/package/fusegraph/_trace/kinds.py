@@ -49,7 +49,7 @@ DIMS: dict[str, tuple[int, str, int | None]] = {
         unflatten unsqueeze var""".split(),
         _FIRST,
     ),
-    **dict.fromkeys(("norm", "vector_norm", "repeat_interleave"), _SECOND),
+    **dict.fromkeys(("norm", "vector_norm", "linalg_norm", "repeat_interleave"), _SECOND),
     **dict.fromkeys(("cat", "stack", "unbind"), (1, "dim", 0)),
     **dict.fromkeys(("chunk", "split", "tensor_split"), (2, "dim", 0)),
     **dict.fromkeys(("normalize", "cosine_similarity"), (2, "dim", 1)),

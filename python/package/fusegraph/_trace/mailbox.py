@@ -193,7 +193,7 @@ def _across(reducer: Reducer, call: edges.Call, value: Value, dims: list[int]) -
         )
         weights.inherit([value]).at = at
         return weights
-    position = 3 if name in ("var", "std", "norm", "vector_norm") else 2
+    position = 3 if name in ("var", "std") else 2
     keepdim = call.args[position] if len(call.args) > position else kwargs.get("keepdim", False)
     if others := [dim for dim in dims if dim != at]:
         if name not in ("sum", "mean"):

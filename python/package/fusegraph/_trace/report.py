@@ -82,4 +82,4 @@ class FusionReport(Sequence[FusionEntry]):
     def __repr__(self) -> str:
         width = max((len(entry.name) for entry in self), default=0)
         lines = [f"{entry.name:{width}}  {entry._state()}" for entry in self]
-        return "\n".join(lines) or "no message passing was met"
+        return "\n".join(lines) or "no message function was met; builtins are not listed"
