@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::folder::{self, Folder};
 use super::recipe::Choices;
 use super::team::Team;
-use super::{Architecture, Measure, Precision, Task, Training, bad_settings};
+use super::{Architecture, Metric, Precision, Task, Training, bad_settings};
 use crate::io::Dataset;
 use crate::{Device, Result};
 
@@ -84,8 +84,8 @@ impl TrainingBuilder {
         classes: usize,
         /// What to predict. The default follows from the label.
         task: Task,
-        /// The measure that picks the best epoch. The default follows from the task.
-        metric: Measure,
+        /// The metric that picks the best epoch. The default follows from the task.
+        metric: Metric,
         /// Stops after so many epochs without a better validation score.
         patience: usize,
         /// Whether each class counts as much in the loss as any other, however rare it is.

@@ -20,13 +20,13 @@ pub fn draw(progress: &Progress) -> String {
         &[("training loss", COLORS[0], |metrics| Some(metrics.loss))],
     );
     let [validation, test] =
-        ["validation", "test"].map(|part| format!("{part} {}", progress.measure));
+        ["validation", "test"].map(|part| format!("{part} {}", progress.metric));
     let scores: [Series; 2] = [
         (&validation, COLORS[1], |metrics| metrics.val_score),
         (&test, COLORS[2], |metrics| metrics.test_score),
     ];
     let all = progress.history().iter().flat_map(|own| [own.val_score, own.test_score]).flatten();
-    let largest = if progress.measure.is_error() {
+    let largest = if progress.metric.is_error() {
         all.filter(|own| own.is_finite()).fold(1e-9, f64::max)
     } else {
         1.0

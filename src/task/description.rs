@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::encoding::{Column, Encoding, Scale};
-use super::{Measure, Precision, Task};
+use super::{Metric, Precision, Task};
 use crate::io::excerpt;
 use crate::io::origin::Origin;
 use crate::{Error, Result};
@@ -94,7 +94,7 @@ pub struct Settings {
     pub classes: Option<usize>,
     // Version 1 has none of these.
     pub task: Option<Task>,
-    pub metric: Option<Measure>,
+    pub metric: Option<Metric>,
     pub patience: Option<usize>,
     #[serde(default)]
     pub class_weights: bool,
@@ -115,7 +115,8 @@ pub struct Settings {
 pub struct Target {
     pub task: Task,
     /// What picks the best epoch.
-    pub measure: Measure,
+    #[serde(rename = "measure")]
+    pub metric: Metric,
     /// The columns that held the labels, or for links the one relation that is predicted.
     pub label: String,
     /// Of the classes or the outputs. Without them, the classes are their own numbers.
@@ -197,7 +198,7 @@ impl Description {
             || split.is_some()
             || patience.is_some()
             || *precision != Precision::F32;
-        if is_new || self.columns.is_some() || self.target.measure != Measure::Accuracy {
+        if is_new || self.columns.is_some() || self.target.metric != Metric::Accuracy {
             FORMAT_VERSION
         } else {
             1

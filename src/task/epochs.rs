@@ -99,7 +99,7 @@ impl Epochs for WholeGraph {
         _: usize,
     ) -> Result<(f64, [Outcome; 2])> {
         let (target, alone) = (&description.target, learner.team.is_alone());
-        let ([train, held_out], whole) = (&self.picked, target.measure.ranks());
+        let ([train, held_out], whole) = (&self.picked, target.metric.ranks());
         let mut epoch = || {
             let loss = learner.step(train.len(), |network, pass| {
                 self.wanted
@@ -249,7 +249,7 @@ impl Epochs for InBatches {
             Ok(())
         })?;
         let loss = learner.team.sum(total) / self.examples.parts[0].len() as f64;
-        Ok((loss, self.outcomes(description, learner, &plans, target.measure.ranks())?))
+        Ok((loss, self.outcomes(description, learner, &plans, target.metric.ranks())?))
     }
 
     fn evaluate(

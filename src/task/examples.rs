@@ -4,7 +4,7 @@ use super::description::Target;
 use super::encoding::Scale;
 use super::labels::Labels;
 use super::outcome::{Outcome, largest};
-use super::{Measure, Task};
+use super::{Metric, Task};
 use crate::{DType, Device, Ids, Result, Tensor};
 
 pub struct Examples {
@@ -38,9 +38,9 @@ impl Wanted {
             Self::WeightedClasses(places, weights) => {
                 (outputs.log_softmax()?.reshape(&[outputs.len()])?.gather(places)?.neg()?, weights)
             }
-            Self::Values { values, weights } => match (target.task, target.measure) {
+            Self::Values { values, weights } => match (target.task, target.metric) {
                 (Task::Multilabel, _) => (outputs.softplus()?.sub(&outputs.mul(values)?)?, weights),
-                (_, Measure::Mae) => (outputs.sub(values)?.abs()?, weights),
+                (_, Metric::Mae) => (outputs.sub(values)?.abs()?, weights),
                 _ => (outputs.sub(values)?.square()?, weights),
             },
         };

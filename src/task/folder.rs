@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use super::description::Description;
 use super::learner::Learner;
 use super::progress::{Epoch, Progress};
-use super::{ByType, Measure, bad_settings};
+use super::{ByType, Metric, bad_settings};
 use crate::io::atomic::TEMPORARY;
 use crate::{Device, Error, Result, Tensor, io};
 
@@ -220,7 +220,7 @@ impl Folder {
         let history = table(&|own| vec![Some(own.loss), own.val_accuracy, own.test_accuracy])?;
         let step = Tensor::from_vec(vec![learner.params.step()? as i64], &[], &Device::cpu())?;
         let mut tensors = ByType::from([("history".into(), history), ("step".into(), step)]);
-        if progress.measure != Measure::Accuracy {
+        if progress.metric != Metric::Accuracy {
             tensors.insert("scores".into(), table(&|own| vec![own.val_score, own.test_score])?);
         }
         for (prefix, part) in [
@@ -235,7 +235,7 @@ impl Folder {
         io::save_safetensors(self.file(CHECKPOINT), &tensors)
     }
 
-    pub fn load_checkpoint(&self, learner: &mut Learner, measure: Measure) -> Result<Progress> {
+    pub fn load_checkpoint(&self, learner: &mut Learner, metric: Metric) -> Result<Progress> {
         let path = &self.file(CHECKPOINT);
         let tensors = io::load_tensors(path)?;
         let part = |prefix| {
@@ -256,7 +256,7 @@ impl Folder {
             learner.params.set_step(get("step")?.item()? as u64)?;
             learner.optimizer.load(&learner.params, &part("optimizer/"))?;
             let history = get("history")?;
-            let scores = if measure == Measure::Accuracy {
+            let scores = if metric == Metric::Accuracy {
                 history.narrow(1, 1, 2)?
             } else {
                 get("scores")?.clone()
@@ -265,7 +265,7 @@ impl Folder {
         };
         let rows = restore().map_err(|error| Error::format(path, error))?;
         let known = |score: f64| Some(score).filter(|score| !score.is_nan());
-        let mut progress = Progress::new(measure);
+        let mut progress = Progress::new(metric);
         for (epoch, &[loss, ref scores @ ..]) in (1..).zip(rows.as_chunks::<5>().0) {
             let [val_accuracy, test_accuracy, val_score, test_score] = scores.map(known);
             progress.push(Epoch {

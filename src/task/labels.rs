@@ -6,7 +6,7 @@ use super::description::{Settings, Target};
 use super::encoding::{Scale, distinct};
 use super::frame::{Field, Frame};
 use super::selection::listed;
-use super::{Measure, Task, bad_data, bad_settings, chosen_by};
+use super::{Metric, Task, bad_data, bad_settings, chosen_by};
 use crate::Result;
 use crate::io::heading::Meaning;
 use crate::io::{budget, excerpt};
@@ -161,7 +161,7 @@ fn looks_like_a_count(name: &str, classes: &[Option<usize>], values: &[f64]) -> 
 }
 
 impl Labels {
-    /// The labels, and what is asked of the model. Its measure and scales are not yet set.
+    /// The labels, and what is asked of the model. Its metric and scales are not yet set.
     pub fn read(
         fields: &[Field],
         settings: &Settings,
@@ -251,12 +251,12 @@ impl Labels {
     }
 }
 
-/// The measure that picks the best epoch, unless one is asked for. Where three quarters of the
+/// The metric that picks the best epoch, unless one is asked for. Where three quarters of the
 /// training examples have one class, accuracy says little.
-pub fn usual_measure(task: Task, scales: &[Scale]) -> Measure {
+pub fn usual_metric(task: Task, scales: &[Scale]) -> Metric {
     match task {
-        Task::Class if scales.iter().all(|class| class.mean <= 0.75) => Measure::Accuracy,
-        Task::Regress => Measure::Mae,
-        _ => Measure::RocAuc,
+        Task::Class if scales.iter().all(|class| class.mean <= 0.75) => Metric::Accuracy,
+        Task::Regress => Metric::Mae,
+        _ => Metric::RocAuc,
     }
 }

@@ -42,7 +42,7 @@ impl Learner {
 
 /// A way of going through the data. The outcomes are those of validation and test, in all processes.
 pub trait Epochs {
-    /// Trains once. Returns the mean loss, and outcomes that suffice for the run's own measure.
+    /// Trains once. Returns the mean loss, and outcomes that suffice for the run's own metric.
     fn run(
         &mut self,
         description: &Description,
@@ -50,7 +50,7 @@ pub trait Epochs {
         epoch: usize,
     ) -> Result<(f64, [Outcome; 2])>;
 
-    /// Outcomes for every measure, with the random draws of `epoch`.
+    /// Outcomes for every metric, with the random draws of `epoch`.
     fn evaluate(
         &mut self,
         description: &Description,

@@ -36,9 +36,9 @@ impl fmt::Display for Task {
 }
 
 impl Task {
-    /// The measures that suit it.
-    pub(super) fn measures(self) -> &'static [Measure] {
-        use Measure::*;
+    /// The metrics that suit it.
+    pub(super) fn metrics(self) -> &'static [Metric] {
+        use Metric::*;
         match self {
             Self::Class | Self::Multilabel => &[Accuracy, MacroF1, RocAuc, AveragePrecision],
             Self::Regress => &[Mae, Rmse],
@@ -52,7 +52,7 @@ impl Task {
 /// With several classes or labels, the scores other than accuracy are means over those.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Measure {
+pub enum Metric {
     /// The share of rows that are wholly right.
     #[default]
     Accuracy,
@@ -72,7 +72,7 @@ pub enum Measure {
     Hits(usize),
 }
 
-impl Measure {
+impl Metric {
     /// Whether it is in the label's units, and less is better.
     pub(super) fn is_error(self) -> bool {
         matches!(self, Self::Mae | Self::Rmse)
@@ -83,7 +83,7 @@ impl Measure {
     }
 
     pub(super) fn suits(self, task: Task) -> bool {
-        task.measures().contains(&if let Self::Hits(1..) = self { Self::Hits(1) } else { self })
+        task.metrics().contains(&if let Self::Hits(1..) = self { Self::Hits(1) } else { self })
     }
 
     /// Whether it needs a score for each class or candidate, and not only the best one.
@@ -92,7 +92,7 @@ impl Measure {
     }
 }
 
-impl fmt::Display for Measure {
+impl fmt::Display for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Accuracy => f.pad("accuracy"),
@@ -107,7 +107,7 @@ impl fmt::Display for Measure {
     }
 }
 
-impl FromStr for Measure {
+impl FromStr for Metric {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
@@ -132,25 +132,25 @@ impl FromStr for Measure {
     }
 }
 
-impl Serialize for Measure {
+impl Serialize for Metric {
     fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         out.collect_str(self)
     }
 }
 
-impl<'de> Deserialize<'de> for Measure {
+impl<'de> Deserialize<'de> for Metric {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
     }
 }
 
-/// One measure of the best epoch's model. A figure is `None` if there are no examples for it, or
-/// if they have only one class and the measure needs two.
+/// One metric of the best epoch's model. A figure is `None` if there are no examples for it, or
+/// if they have only one class and the metric needs two.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Score {
     /// What was measured.
-    pub metric: Measure,
+    pub metric: Metric,
     /// On the validation examples.
     pub val: Option<f64>,
     /// On the test examples.

@@ -39,7 +39,7 @@ mod joined;
 mod labels;
 mod learner;
 mod links;
-mod measure;
+mod metric;
 mod model;
 mod network;
 mod outcome;
@@ -61,7 +61,7 @@ mod transfer;
 
 pub use builder::TrainingBuilder;
 pub use description::Architecture;
-pub use measure::{Measure, Score, Task};
+pub use metric::{Metric, Score, Task};
 pub use model::Model;
 pub use precision::Precision;
 pub use prediction::Prediction;

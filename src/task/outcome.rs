@@ -1,11 +1,11 @@
 //! A model's answers for some examples beside the right ones, and their scores.
 
-use super::Measure;
+use super::Metric;
 use crate::nn::metrics::{area_under_roc, mean_f1, precision_at_positives};
 
 /// Matrices have a row for each example, and `width` columns. An unknown truth is NaN.
 pub enum Outcome {
-    /// `probabilities` is empty if no measure needs it.
+    /// `probabilities` is empty if no metric needs it.
     Classes {
         truth: Vec<usize>,
         predicted: Vec<usize>,
@@ -35,11 +35,11 @@ fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     (count > 0).then(|| sum / count as f64)
 }
 
-/// A measure of scores against yes and no.
-pub fn binary(measure: Measure, mut rows: Vec<(f64, bool)>) -> Option<f64> {
-    match measure {
-        Measure::RocAuc => area_under_roc(&mut rows),
-        Measure::AveragePrecision => precision_at_positives(&mut rows),
+/// A metric of scores against yes and no.
+pub fn binary(metric: Metric, mut rows: Vec<(f64, bool)>) -> Option<f64> {
+    match metric {
+        Metric::RocAuc => area_under_roc(&mut rows),
+        Metric::AveragePrecision => precision_at_positives(&mut rows),
         _ => {
             let right = rows.iter().filter(|row| row.0 > 0.5 && row.1).count();
             let seen: usize =
@@ -71,26 +71,26 @@ impl Outcome {
         }
     }
 
-    pub fn score(&self, measure: Measure) -> Option<f64> {
-        match (self, measure) {
-            (Self::Classes { truth, predicted, .. }, Measure::Accuracy) => {
+    pub fn score(&self, metric: Metric) -> Option<f64> {
+        match (self, metric) {
+            (Self::Classes { truth, predicted, .. }, Metric::Accuracy) => {
                 mean(truth.iter().zip(predicted).map(|(a, b)| f64::from(a == b)))
             }
-            (Self::Classes { truth, predicted, width, .. }, Measure::MacroF1) => {
+            (Self::Classes { truth, predicted, width, .. }, Metric::MacroF1) => {
                 mean_f1(predicted.iter().copied().zip(truth.iter().copied()), *width)
             }
             (Self::Classes { truth, probabilities, width, .. }, _) => {
                 let of_class = |class: usize| {
                     let scores = probabilities.iter().skip(class).step_by(*width);
                     binary(
-                        measure,
+                        metric,
                         scores.zip(truth).map(|(&own, &truth)| (own, truth == class)).collect(),
                     )
                 };
                 // Of two classes, the second is the positive one.
                 mean((usize::from(*width == 2)..*width).filter_map(of_class))
             }
-            (Self::Labels { truth, probabilities, width }, Measure::Accuracy) => {
+            (Self::Labels { truth, probabilities, width }, Metric::Accuracy) => {
                 let is_right =
                     |(truth, own): (&f64, &f64)| truth.is_nan() || (*truth == 1.0) == (*own > 0.5);
                 let rows = truth.chunks(*width).zip(probabilities.chunks(*width));
@@ -98,37 +98,35 @@ impl Outcome {
             }
             (Self::Labels { truth, probabilities, width }, _) => {
                 mean((0..*width).filter_map(|at| {
-                    binary(measure, label_column(truth, probabilities, *width, at))
+                    binary(metric, label_column(truth, probabilities, *width, at))
                 }))
             }
             (Self::Values { truth, predicted, width }, _) => {
                 let of_column = |at: usize| {
                     let errors = truth.iter().zip(predicted).skip(at).step_by(*width);
                     let errors = errors.filter(|pair| !pair.0.is_nan()).map(|(a, b)| (a - b).abs());
-                    match measure {
-                        Measure::Mae => mean(errors),
+                    match metric {
+                        Metric::Mae => mean(errors),
                         _ => mean(errors.map(|error| error * error)).map(f64::sqrt),
                     }
                 };
                 mean((0..*width).filter_map(of_column))
             }
-            (Self::Links { ranks, .. }, Measure::Mrr) => {
-                mean(ranks.iter().map(|own| own.0.recip()))
-            }
-            (Self::Links { ranks, .. }, Measure::Hits(most)) => {
+            (Self::Links { ranks, .. }, Metric::Mrr) => mean(ranks.iter().map(|own| own.0.recip())),
+            (Self::Links { ranks, .. }, Metric::Hits(most)) => {
                 mean(ranks.iter().map(|own| f64::from(own.0 <= most as f64)))
             }
-            (Self::Links { scores, .. }, _) => binary(measure, scores.clone()),
+            (Self::Links { scores, .. }, _) => binary(metric, scores.clone()),
         }
     }
 
     /// The score of giving every row `usual`, the mean of the training labels.
-    pub fn baseline(&self, measure: Measure, usual: &[f64]) -> Option<f64> {
+    pub fn baseline(&self, metric: Metric, usual: &[f64]) -> Option<f64> {
         let repeated = |truth: &[f64]| usual.iter().copied().cycle().take(truth.len()).collect();
-        let trivial = match (self, measure) {
+        let trivial = match (self, metric) {
             (Self::Classes { truth, width, .. }, _) => Self::Classes {
                 predicted: vec![largest(usual); truth.len()],
-                probabilities: if measure.ranks() { usual.repeat(truth.len()) } else { Vec::new() },
+                probabilities: if metric.ranks() { usual.repeat(truth.len()) } else { Vec::new() },
                 truth: truth.clone(),
                 width: *width,
             },
@@ -138,10 +136,10 @@ impl Outcome {
             (Self::Values { truth, width, .. }, _) => {
                 Self::Values { predicted: repeated(truth), truth: truth.clone(), width: *width }
             }
-            (Self::Links { ranks, .. }, Measure::Mrr) => {
+            (Self::Links { ranks, .. }, Metric::Mrr) => {
                 return mean(ranks.iter().map(|own| harmonic(own.1) / own.1 as f64));
             }
-            (Self::Links { ranks, .. }, Measure::Hits(most)) => {
+            (Self::Links { ranks, .. }, Metric::Hits(most)) => {
                 return mean(ranks.iter().map(|own| most.min(own.1) as f64 / own.1 as f64));
             }
             (Self::Links { scores, .. }, _) => Self::Links {
@@ -149,7 +147,7 @@ impl Outcome {
                 ranks: Vec::new(),
             },
         };
-        trivial.score(measure)
+        trivial.score(metric)
     }
 }
 
@@ -168,9 +166,9 @@ mod tests {
 
     #[track_caller]
     fn assert_scores(outcome: &Outcome, task: Task, want: &[f64]) {
-        for (&measure, want) in task.measures().iter().zip(want) {
-            let got = outcome.score(measure).unwrap();
-            assert!((got - want).abs() < 1e-9, "{measure}: {got} is not {want}");
+        for (&metric, want) in task.metrics().iter().zip(want) {
+            let got = outcome.score(metric).unwrap();
+            assert!((got - want).abs() < 1e-9, "{metric}: {got} is not {want}");
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{ByType, Measure};
+use super::{ByType, Metric};
 
 /// The result of one epoch. It serializes to a line of the run folder's `metrics.jsonl`.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -58,7 +58,7 @@ impl Epoch {
 
 /// The epochs so far, and the weights of the best.
 pub struct Progress {
-    pub measure: Measure,
+    pub metric: Metric,
     history: Vec<Epoch>,
     /// The epoch with the best validation score; without one, the last.
     best: Option<Epoch>,
@@ -68,17 +68,17 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(measure: Measure) -> Self {
-        Self { measure, history: Vec::new(), best: None, improved: 0, best_weights: ByType::new() }
+    pub fn new(metric: Metric) -> Self {
+        Self { metric, history: Vec::new(), best: None, improved: 0, best_weights: ByType::new() }
     }
 
     /// Adds an epoch, and says whether it is the best so far. Of equals that is the first, unless the
-    /// measure sees only ranks: those may be perfect long before the probabilities are of any use.
+    /// metric sees only ranks: those may be perfect long before the probabilities are of any use.
     pub fn push(&mut self, next: Epoch) -> bool {
         let scores = next.val_score.zip(self.best.and_then(|best| best.val_score));
-        let is_better = scores.is_none_or(|(next, best)| self.measure.is_better(next, best));
+        let is_better = scores.is_none_or(|(next, best)| self.metric.is_better(next, best));
         let is_best =
-            is_better || (self.measure.ranks() && scores.is_some_and(|(next, best)| next == best));
+            is_better || (self.metric.ranks() && scores.is_some_and(|(next, best)| next == best));
         self.improved = if is_better { next.epoch } else { self.improved };
         self.best = if is_best { Some(next) } else { self.best };
         self.history.push(next);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::description::{Description, Level, MASKS, Settings};
 use super::encoding::width;
 use super::residual::WIDE;
-use super::{Architecture, Measure, Precision, Task, bad_settings};
+use super::{Architecture, Metric, Precision, Task, bad_settings};
 use crate::Result;
 
 /// What the caller has set.
@@ -30,7 +30,7 @@ pub struct Choices {
     pub masks: Option<Vec<String>>,
     pub classes: Option<usize>,
     pub task: Option<Task>,
-    pub metric: Option<Measure>,
+    pub metric: Option<Metric>,
     pub patience: Option<usize>,
     pub class_weights: Option<bool>,
     pub undirected: Option<bool>,
@@ -254,12 +254,12 @@ impl Choices {
             {
                 "`.batch_size()` needs `.fanout()`: without it every step uses the whole graph"
             }
-            _ if !target.measure.suits(target.task) => {
-                let known = Vec::from_iter(target.task.measures().iter().map(Measure::to_string))
-                    .join(", ");
+            _ if !target.metric.suits(target.task) => {
+                let known =
+                    Vec::from_iter(target.task.metrics().iter().map(Metric::to_string)).join(", ");
                 &format!(
                     "`.metric()` {} does not suit the task {}, which has {known}",
-                    target.measure, target.task
+                    target.metric, target.task
                 )
             }
             _ if settings.class_weights

@@ -6,7 +6,7 @@ use super::outcome::{Outcome, binary, label_column};
 use super::problem::Remarks;
 use super::progress::Progress;
 use super::svg::{COLORS, FAINT, INK, Svg, escaped};
-use super::{Measure, Score};
+use super::{Metric, Score};
 
 /// The most classes or labels that a table shows, and the most points in a picture.
 const ROWS: usize = 30;
@@ -172,11 +172,11 @@ impl Report<'_> {
                 confusion(target, truth, predicted, *width),
             ),
             Outcome::Labels { truth, probabilities, width } => {
-                let measures = [Measure::MacroF1, Measure::RocAuc, Measure::AveragePrecision];
+                let metrics = [Metric::MacroF1, Metric::RocAuc, Metric::AveragePrecision];
                 let row = |at: usize| {
                     figures(
                         &target.name(at),
-                        &measures
+                        &metrics
                             .map(|by| binary(by, label_column(truth, probabilities, *width, at))),
                     )
                 };
@@ -226,7 +226,7 @@ impl Report<'_> {
                 settings.seed,
                 self.progress.best().map_or(0, |best| best.epoch),
                 self.progress.history().len(),
-                self.progress.measure,
+                self.progress.metric,
             ),
         );
         let scores = self

@@ -12,7 +12,7 @@ use super::progress::Progress;
 use super::recipe::Choices;
 use super::report::Report;
 use super::team::Team;
-use super::{ColumnUse, Epoch, Measure, Score, Task, bad_data, bad_settings, epochs, transfer};
+use super::{ColumnUse, Epoch, Metric, Score, Task, bad_data, bad_settings, epochs, transfer};
 use crate::backend::Tf32Hold;
 use crate::io::Dataset;
 use crate::optim::Optimizer;
@@ -79,7 +79,7 @@ impl Training {
         if stored.is_some_and(|stored| !description.has_the_data_of(&stored)) {
             return Err(bad_data("`.resume()`: the run was started on other data"));
         }
-        let (settings, measure) = (&description.settings, description.target.measure);
+        let (settings, metric) = (&description.settings, description.target.metric);
         let (network, mut params) = learner::build(&description, device)?;
         if let Some((folder, start)) = init.zip(start) {
             remarks.notes.push(folder.with_weights(|weights| {
@@ -90,8 +90,8 @@ impl Training {
         let mut learner =
             Learner { network, params: team.separate_dropout(params), optimizer, team };
         let progress = match checkpoint {
-            Some(folder) => folder.load_checkpoint(&mut learner, measure)?,
-            None => Progress::new(measure),
+            Some(folder) => folder.load_checkpoint(&mut learner, metric)?,
+            None => Progress::new(metric),
         };
         // This also holds the leader back until every process has read the folder.
         let (done, team) = (progress.history().len(), &learner.team);
@@ -161,9 +161,9 @@ impl Training {
         self.description.target.task
     }
 
-    /// The measure that picks the best epoch.
-    pub fn metric(&self) -> Measure {
-        self.progress.measure
+    /// The metric that picks the best epoch.
+    pub fn metric(&self) -> Metric {
+        self.progress.metric
     }
 
     /// How many epochs the whole run has, unless its patience ends first.
@@ -200,11 +200,11 @@ impl Training {
         Ok(Some(metrics))
     }
 
-    /// Every measure that suits the task, for the best epoch so far. The run's own metric is first.
+    /// Every metric that suits the task, for the best epoch so far. The run's own metric is first.
     /// Under MPI, all processes must call it.
     pub fn scores(&mut self) -> Result<Vec<Score>> {
         self.judge()?;
-        let others = self.task().measures().iter().copied().filter(|&own| own != self.metric());
+        let others = self.task().metrics().iter().copied().filter(|&own| own != self.metric());
         let scores = self.judged.iter().flat_map(|(_, [val, test])| {
             [self.metric()].into_iter().chain(others.clone()).map(|metric| Score {
                 metric,
@@ -251,11 +251,11 @@ impl Training {
                 "the loss is {loss} in epoch {epoch}; {advice} `.lr()`"
             )));
         }
-        let by = |measure: Measure| {
-            outcomes.each_ref().map(|own| measure.suits(self.task()).then(|| own.score(measure))?)
+        let by = |metric: Metric| {
+            outcomes.each_ref().map(|own| metric.suits(self.task()).then(|| own.score(metric))?)
         };
         let ([val_accuracy, test_accuracy], [val_score, test_score]) =
-            (by(Measure::Accuracy), by(self.metric()));
+            (by(Metric::Accuracy), by(self.metric()));
         if [val_score, test_score].iter().flatten().any(|own| !own.is_finite()) {
             return Err(bad_settings(format!(
                 "the predictions are not finite after epoch {epoch}; lower `.lr()`"

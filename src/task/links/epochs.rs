@@ -11,7 +11,7 @@ use super::ranks::Vectors;
 use crate::graph::NODES;
 use crate::nn::Pass;
 use crate::sample::{NeighborSampler, overlap};
-use crate::task::Measure;
+use crate::task::Metric;
 use crate::task::batches::Batches;
 use crate::task::data::{Data, Input, Structure};
 use crate::task::description::Description;
@@ -272,7 +272,7 @@ impl Epochs for LinkEpochs {
                 }
             }
         }
-        let ranks = matches!(description.target.measure, Measure::Mrr | Measure::Hits(_));
+        let ranks = matches!(description.target.metric, Metric::Mrr | Metric::Hits(_));
         Ok((
             learner.team.sum(total) / count as f64,
             self.outcomes(description, learner, epoch, ranks)?,

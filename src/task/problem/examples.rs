@@ -6,9 +6,9 @@ use crate::task::data::Data;
 use crate::task::description::Level;
 use crate::task::examples::Examples;
 use crate::task::frame::{Frame, is_file};
-use crate::task::labels::{self, Labels, class_count, usual_measure};
+use crate::task::labels::{self, Labels, class_count, usual_metric};
 use crate::task::selection::listed;
-use crate::task::{Measure, Task, bad_data, bad_settings, chosen_by, prepared, split};
+use crate::task::{Metric, Task, bad_data, bad_settings, chosen_by, prepared, split};
 use crate::{Error, HeteroGraph, Ids, Relation, Result};
 
 /// Whether most of a sample of the edges have no reverse in any relation.
@@ -140,9 +140,9 @@ impl Maker<'_> {
                 .error("has the same value in all training rows, so there is nothing to learn"));
         }
         let is_rare =
-            target.task == Task::Class && usual_measure(target.task, &usual) != Measure::Accuracy;
-        let kept = self.stored.map(|own| own.target.measure);
-        target.measure = settings.metric.or(kept).unwrap_or(usual_measure(target.task, &usual));
+            target.task == Task::Class && usual_metric(target.task, &usual) != Metric::Accuracy;
+        let kept = self.stored.map(|own| own.target.metric);
+        target.metric = settings.metric.or(kept).unwrap_or(usual_metric(target.task, &usual));
         if target.task == Task::Regress {
             let same = self.stored.or(self.start).filter(|own| own.target.is_like(&target));
             target.scales = same.map_or_else(|| usual.clone(), |own| own.target.scales.clone());

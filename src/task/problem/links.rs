@@ -6,7 +6,7 @@ use crate::task::data::Data;
 use crate::task::description::{Description, Target};
 use crate::task::joined::{Edge, MIRROR, sorted_types};
 use crate::task::links::{self, Links};
-use crate::task::{Measure, Task, bad_settings, split};
+use crate::task::{Metric, Task, bad_settings, split};
 
 impl Maker<'_> {
     pub(super) fn links(&mut self) -> Result<(Data, Work)> {
@@ -44,14 +44,14 @@ impl Maker<'_> {
             settings,
             [notes, warnings],
         )?;
-        let measure = settings.metric.unwrap_or(if relations.len() > 1 {
-            Measure::Mrr
+        let metric = settings.metric.unwrap_or(if relations.len() > 1 {
+            Metric::Mrr
         } else {
-            Measure::RocAuc
+            Metric::RocAuc
         });
         *target = Target {
             task: Task::Links,
-            measure,
+            metric,
             label: settings.label.clone().unwrap_or_default(),
             ..Target::default()
         };

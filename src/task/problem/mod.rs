@@ -194,7 +194,7 @@ pub fn new(
     let (model, what) = (settings.model.name(), description.question());
     remarks.notes.push(format!(
         "task {}: {what}, with {model}; {} picks the best epoch",
-        target.task, target.measure
+        target.task, target.metric
     ));
     Ok(Problem { description, data, work, remarks })
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use fusegraph::task::{Architecture, Measure, Task, Training, TrainingBuilder};
+use fusegraph::task::{Architecture, Metric, Task, Training, TrainingBuilder};
 
 use crate::Result;
 use crate::compute::{Compute, Format, non_negative, positive};
@@ -67,8 +67,8 @@ pub struct Args {
     task: Option<Question>,
     /// What picks the best epoch: accuracy, macro-f1, roc-auc, average-precision, mae, rmse, mrr or
     /// hits@K [default: what suits the task]
-    #[arg(long, value_name = "NAME", value_parser = measure)]
-    metric: Option<Measure>,
+    #[arg(long, value_name = "NAME", value_parser = metric)]
+    metric: Option<Metric>,
     /// The layer [default: what suits the data]
     #[arg(long, value_enum)]
     model: Option<Kind>,
@@ -172,7 +172,7 @@ fn fanout(text: &str) -> std::result::Result<usize, String> {
     if text.trim() == "-1" { Ok(usize::MAX) } else { positive(text) }
 }
 
-fn measure(text: &str) -> std::result::Result<Measure, String> {
+fn metric(text: &str) -> std::result::Result<Metric, String> {
     text.parse().map_err(|error| crate::wording::for_user("")(error).to_string())
 }
 

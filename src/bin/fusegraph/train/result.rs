@@ -1,7 +1,7 @@
 //! What `train` prints before and after the epochs.
 
 use fusegraph::Device;
-use fusegraph::task::{ColumnUse, Epoch, Measure, Score, Task};
+use fusegraph::task::{ColumnUse, Epoch, Metric, Score, Task};
 use serde_json::json;
 
 use crate::compute::{self, median};
@@ -21,17 +21,17 @@ pub fn print_columns(columns: &[ColumnUse]) {
         .for_each(|[table, name, words]| say(format!("{table:first$}  {name:second$}  {words}")));
 }
 
-pub fn figure(metric: Measure, score: Option<f64>) -> String {
+pub fn figure(metric: Metric, score: Option<f64>) -> String {
     match score {
         None => "not measured".into(),
-        Some(score) if metric == Measure::Accuracy => format!("{:.1}%", 100.0 * score),
+        Some(score) if metric == Metric::Accuracy => format!("{:.1}%", 100.0 * score),
         Some(score) => Score::figure(score),
     }
 }
 
 pub struct Ending<'a> {
     pub task: Task,
-    pub metric: Measure,
+    pub metric: Metric,
     pub best: Epoch,
     pub history: Vec<Epoch>,
     pub scores: Vec<Score>,
