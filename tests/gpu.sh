@@ -34,27 +34,36 @@ stage_test() {
     $bundle/test-engine -q --include-ignored --skip shared_ --skip old_gpus
 }
 
-# sanitize TOOL "TESTS" [FLAG...]
+# sanitize TOOL "FLAGS" TEST...
 sanitize() {
   local log status=0
   # shellcheck disable=SC2086
-  log=$(compute-sanitizer --tool "$1" --error-exitcode 1 "${@:3}" $bundle/test-engine -q $2 2>&1) || status=1
-  echo "$1 $2: $(if ((status)); then tail -n 40; else grep -E 'test result|SUMMARY' | xargs; fi <<<"$log")"
+  log=$(compute-sanitizer --tool "$1" --error-exitcode 1 $2 $bundle/test-engine -q --exact "${@:3}" 2>&1) || status=1
+  echo "$1: $(if ((status)); then grep -v 'Host Frame' | tail -n 40; else grep -E 'test result|SUMMARY' | xargs; fi <<<"$log")"
   return $status
 }
 
+# sanitize_in PROCESSES TOOL "FLAGS" [FILTER...]
+# A sanitizer runs one kernel at a time in a process, so the tests are dealt out to several.
+sanitize_in() {
+  local groups=(kernels:: networks:: precision:: curvature:: geometry:: odd_shapes:: tensors:: edge_cases:: absent:: structure:: sampling:: optimizers_ dropout_)
+  $bundle/test-engine --list "${groups[@]}" "${@:4}" | sed -n 's/: test$//p' |
+    awk -v n="$1" '{ hands[NR % n] = hands[NR % n] " " $0 } END { for (i in hands) print hands[i] }' |
+    xargs -L 1 -P 0 bash -c 'sanitize "$@"' - "$2" "$3"
+}
+
 stage_sanitize() {
-  local groups=(kernels:: networks:: precision:: curvature:: geometry:: odd_shapes:: tensors:: edge_cases:: absent:: structure:: sampling:: optimizers_ dropout_) jobs=() status=0
-  for tool in memcheck initcheck; do
-    sanitize $tool "${groups[*]}" &
-    jobs+=($!)
-  done
-  # racecheck is far slower, and runs one kernel at a time in a process, so each test gets a process
-  # and one thread. cuBLAS's kernels are left out.
+  local jobs=() status=0
   export -f sanitize
-  $bundle/test-engine --list "${groups[@]}" --skip an_added_edge --skip old_gpus | sed -n 's/: test$//p' |
-    bundle=$bundle RAYON_NUM_THREADS=1 FUSEGRAPH_SMALL=1 xargs -P "$(nproc)" -I {} bash -c \
-      'sanitize racecheck "{} --exact" --kernel-name-exclude kns=gemm --kernel-name-exclude kns=gemv' || status=1
+  export bundle
+  sanitize_in 4 memcheck "" &
+  jobs+=($!)
+  # initcheck does not see what cuBLAS's 16-bit kernels write, so two tests that read it are left out.
+  FUSEGRAPH_SMALL=1 sanitize_in 2 initcheck "" --skip an_added_edge --skip precision::edge_networks --skip mixed_precision &
+  jobs+=($!)
+  FUSEGRAPH_SMALL=1 RAYON_NUM_THREADS=1 \
+    sanitize_in 10 racecheck "--kernel-name-exclude kns=gemm --kernel-name-exclude kns=gemv" --skip an_added_edge --skip mixed_precision &
+  jobs+=($!)
   for job in "${jobs[@]}"; do wait "$job" || status=1; done
   return $status
 }

@@ -134,7 +134,7 @@ fn a_gpu_resumes_each_row_from_block_to_block() -> fusegraph::Result<()> {
             ])
         };
         let plan = on_host.explain(None, u(&far_rows))?.to_string();
-        assert!(!on_cuda() || plan.contains("blocks of neighbours") || !small_sizes(), "{plan}");
+        assert!(!on_simulator() || plan.contains("blocks of neighbours"), "{plan}");
         compare("resumed", std::slice::from_ref(&relation), &tensors, layer);
         if !is_reversed {
             crate::reference::compare_in_halves("resumed", &[relation], &tensors, layer);

@@ -46,6 +46,24 @@ const CUT: &str = "dense products on chunks";
 const CHUNKS: &str = "dense operations on chunks";
 
 #[test]
+fn a_shallow_product_loses_no_digit() -> Result<()> {
+    let relation = skewed(40, 150);
+    for [depth, width] in [[5, 4], [8, 70]] {
+        // Each column of the weight picks one factor.
+        let picks = (0..depth * width).map(|at| f32::from(at % width % depth == at / width));
+        let (x, weight) =
+            (randn(&[150, depth], 0), tensor(&picks.collect::<Vec<_>>(), &[depth, width]));
+        let value = e(&x).abs().matmul(&weight);
+        let plan = relation.explain_apply_edges(value.clone())?.to_string();
+        assert!(plan.contains(NETWORK), "{plan}");
+        let factors = values(&x.abs()?);
+        let want = (0..150 * width).map(|at| factors[at / width * depth + at % width % depth]);
+        assert_eq!(values(&relation.apply_edges(value)?), Vec::from_iter(want));
+    }
+    Ok(())
+}
+
+#[test]
 fn four_products_match_the_reference_at_every_width() {
     let all =
         [[5, 7, 33], [32, 64, 32], [100, 50, 100], [128, 128, 128], [256, 255, 256], [9, 200, 2]];
