@@ -58,15 +58,16 @@ fn tables_survive_being_saved_as_people_save_them() {
 }
 
 #[test]
-fn decimal_commas_in_one_column_make_points_mark_thousands_in_all() {
+fn the_decimal_sign_of_one_column_holds_for_all() {
     let load = |rows: &str| pair(format!("id;area;rent\n{rows}\n"), "src,dst\n1,2\n").unwrap();
-    for (european, plain) in [
+    for (marked, plain) in [
         ("1;12,5;1.042\n2;4;935", "1;12.5;1042\n2;4;935"),
         ("1;12,5;1.000\n2;NA;2.000", "1;12.5;1000\n2;;2000"),
         ("1;1.234,5;1,250\n2;1.234.567;3", "1;1234.5;1.25\n2;1234567;3"),
+        ("1;1,213.61;3,683\n2;4;935", "1;1213.61;3683\n2;4;935"),
         ("1;12,5;0.125\n2;4;1.042", "1;12.5;0.125\n2;4;1.042"),
     ] {
-        assert_eq!(show(&load(european)), show(&load(plain)), "{european}");
+        assert_eq!(show(&load(marked)), show(&load(plain)), "{marked}");
     }
     assert_warns(&load("1;1,5;1.042\n2;4;935").warnings, "`1.042` was read with a point between");
     assert_warns(&load("1;12;1.042\n2;4;935").warnings, "`1.042` was read with a decimal point");
@@ -80,6 +81,8 @@ fn a_column_may_have_a_unit_and_marks_between_thousands() {
         ("£1,200.50\n2;£3,000", "1200.5\n2;3000"),
         ("1,200\n2;2,000,000", "1200\n2;2000000"),
         ("1.042 €\n2;-12,5 €", "1042\n2;-12.5"),
+        ("1\u{a0}213,61\n2;7", "1213.61\n2;7"),
+        ("1'213\n2;7", "1213\n2;7"),
         ("12%\n2;7.5 %", "0.12\n2;0.075"),
     ] {
         assert_eq!(load(dressed), load(plain), "{dressed}");

@@ -7,6 +7,8 @@ use rayon::prelude::*;
 use crate::io::text::{exact_number, has_thousands};
 
 const CURRENCIES: [char; 4] = ['$', '€', '£', '¥'];
+/// These stand between thousands beside either decimal sign. A plain space separates a list's numbers.
+const GROUPERS: [char; 4] = ['\u{a0}', '\u{202f}', '\'', '’'];
 
 /// `None` is left out, since it is a common category.
 pub(super) fn is_gap(cell: &str) -> bool {
@@ -24,19 +26,20 @@ pub(super) enum Decimal {
 }
 
 impl Decimal {
-    /// The cell as it would be written with a decimal point.
-    fn with_point(self, cell: &str) -> Cow<'_, str> {
-        let swap = |sign| match sign {
-            '.' => ',',
-            ',' => '.',
-            other => other,
+    /// The cell as it would be written with a decimal point, and commas between thousands.
+    fn with_point(self, cell: &str) -> String {
+        let swap = |sign| match (self, sign) {
+            (Self::Comma, '.') => ',',
+            (Self::Comma, ',') => '.',
+            _ if GROUPERS.contains(&sign) => ',',
+            _ => sign,
         };
-        if self == Self::Point { cell.into() } else { cell.chars().map(swap).collect() }
+        cell.chars().map(swap).collect()
     }
 
     /// NaN for a gap.
     fn number(self, cell: &str) -> Option<f64> {
-        if !cell.contains(['.', ',']) {
+        if !cell.contains(['.', ',']) && !cell.contains(GROUPERS) {
             return plain(cell);
         }
         let cell = self.with_point(cell);
@@ -45,12 +48,19 @@ impl Decimal {
         (is_grouped || !cell.contains(',')).then(|| cell.replace(',', "").parse().ok())?
     }
 
-    /// Whether the cells are numbers with this sign, and one of them fits no other.
+    /// Whether the cells are numbers with this sign, some with a comma, and one of them fits no other.
     pub fn is_shown_by(self, cells: &[Cow<str>]) -> bool {
-        let other = if self == Self::Point { Self::Comma } else { Self::Point };
+        let (other, bare) =
+            (if self == Self::Point { Self::Comma } else { Self::Point }, without_unit(cells));
+        let cells = bare.as_ref().map_or(cells, |own| &own.0);
         cells.par_iter().all(|cell| self.number(cell).is_some())
+            && has_comma(cells)
             && cells.iter().any(|cell| other.number(cell).is_none())
     }
+}
+
+fn has_comma(cells: &[Cow<str>]) -> bool {
+    cells.iter().any(|cell| cell.contains(','))
 }
 
 fn plain(cell: &str) -> Option<f64> {
@@ -66,7 +76,7 @@ pub(super) fn doubtful_point<'a>(cells: impl Iterator<Item = &'a str> + Clone) -
 }
 
 /// The cells without the unit that they all have, and what a number in that unit is divided by.
-pub(super) fn without_unit<'a>(cells: &'a [Cow<str>]) -> Option<(Vec<Cow<'a, str>>, f64)> {
+fn without_unit<'a>(cells: &'a [Cow<str>]) -> Option<(Vec<Cow<'a, str>>, f64)> {
     let first = cells.iter().find(|cell| !is_gap(cell))?;
     let unit = first.chars().find(|sign| *sign == '%' || CURRENCIES.contains(sign))?;
     let bare = |cell: &'a Cow<str>| -> Option<Cow<'a, str>> {
@@ -84,18 +94,17 @@ pub(super) fn without_unit<'a>(cells: &'a [Cow<str>]) -> Option<(Vec<Cow<'a, str
     Some((cells.iter().map(bare).collect::<Option<_>>()?, if unit == '%' { 100.0 } else { 1.0 }))
 }
 
-/// The column as numbers, unless a cell leaves a doubt. Some column of the file may have shown
-/// decimal commas.
-pub(super) fn read(cells: &[Cow<str>], has_commas: bool) -> Option<Vec<f64>> {
+/// The column as numbers, unless a cell leaves a doubt. Some column of the file may have `shown`
+/// its decimal sign.
+pub(super) fn read(cells: &[Cow<str>], shown: Option<Decimal>) -> Option<Vec<f64>> {
     let bare = without_unit(cells);
     let (cells, divisor) = bare.as_ref().map_or((cells, 1.0), |own| (&own.0, own.1));
     let all = |number: &(dyn Fn(&str) -> Option<f64> + Sync)| -> Option<Vec<f64>> {
         cells.par_iter().with_min_len(1 << 12).map(|cell| Some(number(cell)? / divisor)).collect()
     };
     let with = |sign: Decimal| all(&|cell| sign.number(cell));
-    (has_commas.then(|| with(Decimal::Comma)).flatten())
-        .or_else(|| all(&plain))
-        .or_else(|| Decimal::Point.is_shown_by(cells).then(|| with(Decimal::Point))?)
+    (shown.and_then(with).or_else(|| all(&plain)))
+        .or_else(|| with(Decimal::Point).filter(|_| !has_comma(cells)))
 }
 
 /// Whether a cell is a number as people dress one up: `$1,200`, `12 %` or `(3)`.

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::names;
-use super::numbers::{Decimal, doubtful_point, without_unit};
+use super::numbers::{Decimal, doubtful_point};
 #[cfg(feature = "parquet")]
 use super::parquet::Parquet;
 use super::values::{Doubt, Values};
@@ -261,11 +261,13 @@ fn read_values<'a>(
     };
     let mut values = Vec::from_iter(columns.into_iter().zip(wanted).map(as_read));
     let separator = table.dialect.separator;
-    let shows_commas = |own: &Values| {
-        let Values::Text(cells) = own else { return false };
-        Decimal::Comma.is_shown_by(without_unit(cells).as_ref().map_or(cells, |bare| &bare.0))
+    let shows = |sign: Decimal| {
+        let is_shown = |own: &Values| matches!(own, Values::Text(cells) if sign.is_shown_by(cells));
+        values.iter().any(is_shown).then_some(sign)
     };
-    let is_european = separator != b',' && values.iter().any(shows_commas);
+    let shown = (separator != b',').then(|| shows(Decimal::Comma)).flatten();
+    let shown = shown.or_else(|| shows(Decimal::Point));
+    let is_european = shown == Some(Decimal::Comma);
     if is_european && wanted.iter().any(|own| own.1 == Kind::Numbers) {
         let cells = table.read(&Vec::from_iter(wanted.iter().map(|own| (own.0, Kind::Cells))))?;
         values = cells.into_iter().map(|column| Values::Text(column.into_text())).collect();
@@ -282,7 +284,7 @@ fn read_values<'a>(
         warnings.extend(wanted.iter().find_map(point));
     }
     let settle = |values| match values {
-        Values::Text(cells) => Values::of_cells(cells, is_european),
+        Values::Text(cells) => Values::of_cells(cells, shown),
         numbers => (numbers, None),
     };
     Ok(values.into_iter().map(settle).collect())

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::dates::{self, Dates};
-use super::numbers::{self, is_dressed_up, is_gap};
+use super::numbers::{self, Decimal, is_dressed_up, is_gap};
 use crate::io::text::{Keys, Scalar, has_thousands, may_be_one_number, scalar, vector};
 use crate::shape::Shape;
 
@@ -83,9 +83,9 @@ fn stray(cells: &[Cow<str>]) -> Option<Doubt> {
 }
 
 impl<'a> Values<'a> {
-    /// Reads cells of a text file, in which some column may have decimal commas.
-    pub fn of_cells(cells: Vec<Cow<'a, str>>, is_european: bool) -> (Self, Option<Doubt>) {
-        if let Some(numbers) = numbers::read(&cells, is_european) {
+    /// Reads cells of a text file, in which some column may have `shown` the decimal sign.
+    pub fn of_cells(cells: Vec<Cow<'a, str>>, shown: Option<Decimal>) -> (Self, Option<Doubt>) {
+        if let Some(numbers) = numbers::read(&cells, shown) {
             return (Self::Numbers(numbers), None);
         }
         let may_be_number = |cell: &Cow<str>| {
