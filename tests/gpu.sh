@@ -7,6 +7,7 @@
 #                                 test, sanitize (compute-sanitizer) and train; and with Python,
 #                                 torch and torch_geometric: python, jobs, bench and cliffs
 #
+# Run one stage at a time: the tests wait for the GPU often, so other work on it slows them severalfold.
 # FUSEGRAPH_AGAINST names another build of the command, which `bench` then times in the same run.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -59,6 +60,7 @@ stage_sanitize() {
   sanitize_in 4 memcheck "" &
   jobs+=($!)
   # initcheck does not see what cuBLAS's 16-bit kernels write, so two tests that read it are left out.
+  # The simulator runs them on memory that starts as NaN.
   FUSEGRAPH_SMALL=1 sanitize_in 2 initcheck "" --skip an_added_edge --skip precision::edge_networks --skip mixed_precision &
   jobs+=($!)
   FUSEGRAPH_SMALL=1 RAYON_NUM_THREADS=1 \
@@ -82,11 +84,14 @@ stage_jobs() {
   python3 -m jobs stream short long thin molecules sage full-gat pyg-gat egnn schnet mesh forces \
     --device cuda --loops $bundle/loops --json $bundle/jobs.jsonl
   python3 -m jobs stream full-gat egnn schnet mesh --device cuda --precisions tf32,bf16
+  python3 -m jobs stream:sum --device cuda --ways fusegraph-dgl,fusegraph
 }
 
 stage_bench() {
   python3 benches/compare.py --device cuda --binary $bundle/fusegraph --json $bundle/cuda.jsonl \
     ${FUSEGRAPH_AGAINST:+--against "$FUSEGRAPH_AGAINST"}
+  python3 benches/compare.py --device cuda --binary $bundle/fusegraph --peers none \
+    --flags="--precision bf16" {arxiv,reddit}-like:{gat,dot}
 }
 
 stage_cliffs() {
