@@ -53,8 +53,8 @@ impl Decimal {
         let (other, bare) =
             (if self == Self::Point { Self::Comma } else { Self::Point }, without_unit(cells));
         let cells = bare.as_ref().map_or(cells, |own| &own.0);
-        cells.par_iter().all(|cell| self.number(cell).is_some())
-            && has_comma(cells)
+        has_comma(cells)
+            && cells.par_iter().all(|cell| self.number(cell).is_some())
             && cells.iter().any(|cell| other.number(cell).is_none())
     }
 }

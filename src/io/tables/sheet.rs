@@ -246,8 +246,8 @@ fn read_text<'a>(
     Ok((keys, values))
 }
 
-/// What the `columns` that were read as `wanted` hold. Decimal commas in one of them make the
-/// points of all mark thousands.
+/// What the `columns` that were read as `wanted` hold. A decimal sign that one of them shows holds
+/// for all.
 fn read_values<'a>(
     table: &Table<'a>,
     sample: &[Row],
