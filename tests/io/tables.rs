@@ -71,6 +71,10 @@ fn the_decimal_sign_of_one_column_holds_for_all() {
     }
     assert_warns(&load("1;1,5;1.042\n2;4;935").warnings, "`1.042` was read with a point between");
     assert_warns(&load("1;12;1.042\n2;4;935").warnings, "`1.042` was read with a decimal point");
+    assert_warns(
+        &load("1;12;1.042 €\n2;4;935 €").warnings,
+        "`1.042 €` was read with a decimal point",
+    );
 }
 
 #[test]

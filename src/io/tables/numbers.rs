@@ -67,12 +67,14 @@ fn plain(cell: &str) -> Option<f64> {
     if is_gap(cell) { Some(f64::NAN) } else { exact_number(cell) }
 }
 
-/// The first of plain numbers that has a point, if each point among them may mark thousands.
-pub(super) fn doubtful_point<'a>(cells: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
-    let fits = |cell: &str| {
+/// The first of the numbers that has a point, if each point among them may mark thousands.
+pub(super) fn doubtful_point(cells: &[Cow<str>]) -> Option<usize> {
+    let bare = without_unit(cells);
+    let cells = bare.as_ref().map_or(cells, |own| &own.0);
+    let fits = |cell: &Cow<str>| {
         Decimal::Comma.number(cell).is_some() && (cell.contains('.') || cell.len() <= 4)
     };
-    cells.clone().position(|cell| cell.contains('.')).filter(|_| cells.clone().all(fits))
+    cells.iter().position(|cell| cell.contains('.')).filter(|_| cells.iter().all(fits))
 }
 
 /// The cells without the unit that they all have, and what a number in that unit is divided by.

@@ -278,8 +278,9 @@ fn read_values<'a>(
             false => "was read with a decimal point; if that marks thousands, write 1234",
         };
         let point = |&(at, _): &(usize, Kind)| {
-            let firsts = sample.iter().map(|row| row.cells.get(at).map_or("", |cell| cell));
-            doubtful_point(firsts).map(|row| table.cell_error(row, at, doubt).to_string())
+            let firsts = sample.iter().map(|row| row.cells.get(at).cloned().unwrap_or_default());
+            doubtful_point(&Vec::from_iter(firsts))
+                .map(|row| table.cell_error(row, at, doubt).to_string())
         };
         warnings.extend(wanted.iter().find_map(point));
     }
