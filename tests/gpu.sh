@@ -63,8 +63,9 @@ stage_sanitize() {
   # The simulator runs them on memory that starts as NaN.
   FUSEGRAPH_SMALL=1 sanitize_in 2 initcheck "" --skip an_added_edge --skip precision::edge_networks --skip mixed_precision &
   jobs+=($!)
+  # racecheck is far slower, so it gets most of the processes, and leaves out cuBLAS's kernels.
   FUSEGRAPH_SMALL=1 RAYON_NUM_THREADS=1 \
-    sanitize_in 10 racecheck "--kernel-name-exclude kns=gemm --kernel-name-exclude kns=gemv" --skip an_added_edge --skip mixed_precision &
+    sanitize_in 10 racecheck "--kernel-name-exclude kns=gemm --kernel-name-exclude kns=gemv" --skip an_added_edge &
   jobs+=($!)
   for job in "${jobs[@]}"; do wait "$job" || status=1; done
   return $status
