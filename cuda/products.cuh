@@ -46,8 +46,7 @@ template <int M, bool BRAIN, class Spent> INLINE void product_step(float (&sums)
   spent();
 }
 
-// Multiplies the DEPTH columns from FACTOR by a padded weight, into the columns from PLACE.
-template <int FACTOR, int DEPTH, int PLACE, int WIDTH> INLINE void product(const Lane& lane, int index) {
+template <int FACTOR, int DEPTH, int PLACE, int WIDTH> INLINE void deep_product(const Lane& lane, int index) {
   constexpr int STEPS = (DEPTH + DEEP - 1) / DEEP, SLABS = (WIDTH + 31) / 32;
   constexpr int ACROSS = SLABS > 4 ? 8 : SLABS > 2 ? 4 : SLABS;
   constexpr int M = ROWS * ACROSS > 128 ? ROWS * ACROSS / 128 : 1;
@@ -88,4 +87,31 @@ template <int FACTOR, int DEPTH, int PLACE, int WIDTH> INLINE void product(const
             Numbers<Cell, 8>::of([&](int i) { return sums[m][i % 4][2 * half + i / 4]; });
   }
   __syncthreads();
+}
+
+// An `f32` product of a single step, without tensor cores. So short a sum has less error than the split
+// of its factors would add. Each team multiplies its own rows.
+template <int FACTOR, int DEPTH, int PLACE, int WIDTH> INLINE void shallow_product(const Lane& lane, int index) {
+  constexpr int SLABS = (WIDTH + 31) / 32;
+  const float* weight = (const float*)lane.call.weights[index];
+  float factors[EACH][DEPTH];
+  EACH_ROW UNROLLED for (int k = 0; k < DEPTH; k++) factors[row][k] = lane.line(row)[FACTOR + k];
+  // The result may take the factor's place.
+  __syncwarp();
+  EACH_COLUMN(WIDTH) {
+    Value<4> sums = {};
+    UNROLLED for (int k = 0; k < DEPTH; k++) {
+      float own[4];
+      load_four<true>(weight + 4 * (k % 2 * 32 * SLABS + column + k / 2), true, own);
+      EACH_CELL(4) sums.x[row][i] += factors[row][k] * own[i];
+    }
+    lane.stage<PLACE, 32 * SLABS>(sums, column);
+  }
+  __syncwarp();
+}
+
+// Multiplies the DEPTH columns from FACTOR by a padded weight, into the columns from PLACE.
+template <int FACTOR, int DEPTH, int PLACE, int WIDTH> INLINE void product(const Lane& lane, int index) {
+  if constexpr (!NARROW && DEPTH <= DEEP) shallow_product<FACTOR, DEPTH, PLACE, WIDTH>(lane, index);
+  else deep_product<FACTOR, DEPTH, PLACE, WIDTH>(lane, index);
 }

@@ -8,9 +8,6 @@ use crate::backend::Compiled;
 use crate::ir::network::{EDGE_LIST, POSITIONS, Room, Work};
 use crate::ir::{Effect, Segment, Storage};
 
-/// The deepest product that `cuda/shallow.cuh` takes: one step of the tensor cores.
-const MAX_SHALLOW: usize = 8;
-
 /// The compile-time choices of a kernel.
 #[derive(Hash)]
 pub(super) struct Layout {
@@ -41,7 +38,7 @@ pub(super) fn source(compiled: &Compiled, layout: &Layout) -> String {
     let Compiled { network, phases, .. } = compiled;
     let lists = network.feeds.iter().filter_map(|feed| feed.list).filter(|&list| list != POSITIONS);
     let lists = 1 + lists.fold(EDGE_LIST, usize::max);
-    let (mut body, mut shallow) = (String::new(), "");
+    let mut body = String::new();
     for phase in &phases.phases {
         let factor = phase.product.map_or(0, |product| product.1);
         body.extend(phase.segments.iter().map(|own| segment(compiled, types, own, factor)));
@@ -49,16 +46,12 @@ pub(super) fn source(compiled: &Compiled, layout: &Layout) -> String {
             && let Work::Product { weight, .. } = network.nodes[node].work
         {
             let ([depth, width], place) = (network.weights[weight], phases.places[node]);
-            let mut name = "product";
-            if *cell == DType::F32 && depth <= MAX_SHALLOW {
-                (name, shallow) = ("shallow_product", include_str!("../../../cuda/shallow.cuh"));
-            }
-            body += &format!("  {name}<{factor}, {depth}, {place}, {width}>(lane, {weight});\n");
+            body += &format!("  product<{factor}, {depth}, {place}, {width}>(lane, {weight});\n");
         }
     }
     format!(
         "constexpr int ROWS = {rows}, COLUMNS = {}, PITCH = {}, LISTS = {lists}, POSITIONS = {POSITIONS};\n\
-         constexpr bool ALIGNED = {aligned}, LONG = {};\ntypedef {cell} Cell;\n{}\n{}\n{}\n{}\n{shallow}\
+         constexpr bool ALIGNED = {aligned}, LONG = {};\ntypedef {cell} Cell;\n{}\n{}\n{}\n{}\n\
          KERNEL __launch_bounds__(32 * WARPS, 2) network(const __grid_constant__ Network call) {{\n  \
          extern __shared__ float4 memory[];\n  \
          Lane lane = {{call, (Cell*)memory, threadIdx.x / 8, threadIdx.x % 8}};\n  \
