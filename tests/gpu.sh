@@ -4,8 +4,9 @@
 #   tests/gpu.sh                  everything
 #   tests/gpu.sh build            only fills gpu-bundle/, on a machine with cargo
 #   tests/gpu.sh STAGE...         runs stages from gpu-bundle/, which needs no cargo:
-#                                 test, sanitize (compute-sanitizer) and train; and with Python,
-#                                 torch and torch_geometric: python, jobs, bench and cliffs
+#                                 test and train; with compute-sanitizer: memcheck, initcheck and
+#                                 racecheck, or sanitize for all three; and with Python, torch and
+#                                 torch_geometric: python, jobs, bench and cliffs
 #
 # Run one stage at a time: the tests wait for the GPU often, so other work on it slows them severalfold.
 # FUSEGRAPH_AGAINST names another build of the command, which `bench` then times in the same run.
@@ -48,27 +49,34 @@ sanitize() {
 # A sanitizer runs one kernel at a time in a process, so the tests are dealt out to several.
 sanitize_in() {
   local groups=(kernels:: networks:: precision:: curvature:: geometry:: odd_shapes:: tensors:: edge_cases:: absent:: structure:: sampling:: optimizers_ dropout_)
+  export -f sanitize
+  export bundle
   $bundle/test-engine --list "${groups[@]}" "${@:4}" | sed -n 's/: test$//p' |
     awk -v n="$1" '{ hands[NR % n] = hands[NR % n] " " $0 } END { for (i in hands) print hands[i] }' |
     xargs -L 1 -P 0 bash -c 'sanitize "$@"' - "$2" "$3"
 }
 
+stage_memcheck() {
+  sanitize_in 4 memcheck ""
+}
+
+# initcheck does not see what cuBLAS's 16-bit kernels write, so two tests that read it are left out.
+# The simulator runs them on memory that starts as NaN.
+stage_initcheck() {
+  FUSEGRAPH_SMALL=1 sanitize_in 2 initcheck "" --skip an_added_edge --skip precision::edge_networks --skip mixed_precision
+}
+
+# racecheck loses track of launches from several threads. It is far slower than the others, so it leaves
+# out cuBLAS's kernels, and two tests that need a million edges to measure memory.
+stage_racecheck() {
+  FUSEGRAPH_SMALL=1 RUST_TEST_THREADS=1 RAYON_NUM_THREADS=1 sanitize_in 16 racecheck \
+    "--kernel-name-exclude kns=gemm --kernel-name-exclude kns=gemv" --skip an_added_edge --skip store_no_row_for_each_edge
+}
+
 stage_sanitize() {
-  local jobs=() status=0
-  export -f sanitize
-  export bundle
-  sanitize_in 4 memcheck "" &
-  jobs+=($!)
-  # initcheck does not see what cuBLAS's 16-bit kernels write, so two tests that read it are left out.
-  # The simulator runs them on memory that starts as NaN.
-  FUSEGRAPH_SMALL=1 sanitize_in 2 initcheck "" --skip an_added_edge --skip precision::edge_networks --skip mixed_precision &
-  jobs+=($!)
-  # racecheck is far slower, so it gets most of the processes, and leaves out cuBLAS's kernels.
-  FUSEGRAPH_SMALL=1 RAYON_NUM_THREADS=1 \
-    sanitize_in 10 racecheck "--kernel-name-exclude kns=gemm --kernel-name-exclude kns=gemv" --skip an_added_edge &
-  jobs+=($!)
-  for job in "${jobs[@]}"; do wait "$job" || status=1; done
-  return $status
+  stage_memcheck
+  stage_initcheck
+  stage_racecheck
 }
 
 stage_train() {
