@@ -85,8 +85,9 @@ stage_train() {
   $bundle/fusegraph train --device cuda --json | tail -n 1
 }
 
+# Much of the time goes to compiling kernels, on one core for each process.
 stage_python() {
-  python3 -m pytest -q -n 8 python/tests -m 'not dgl'
+  OMP_NUM_THREADS=1 python3 -m pytest -q -n logical --maxprocesses 16 --dist worksteal python/tests -m 'not dgl'
 }
 
 stage_jobs() {
